@@ -1,0 +1,1 @@
+"""Probing scenes and writing the lock."""

@@ -1,0 +1,58 @@
+"""The kinds of value that catalog fields hold. Each rule also becomes part of the JSON Schemas."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+import attrs
+
+
+@attrs.frozen(eq=False)
+class Rule:
+    """A condition on a field, what to say when it fails, and the same in JSON Schema."""
+
+    holds: Callable[[Any], object]
+    expected: str
+    schema: Mapping[str, Any]
+
+
+class FieldError(ValueError):
+    """A fault that involves several fields of one entry; `key` is the one to point at."""
+
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def at_least(bound: int) -> Rule:
+    return Rule(lambda value: value >= bound, f"{bound} or more", {"minimum": bound})
+
+
+def entries(least: int, expected: str) -> Rule:
+    return Rule(lambda value: len(value) >= least, expected, {"minItems": least})
+
+
+def _is_import_string(text: str) -> bool:
+    module, _, name = text.partition(":")
+    return all(part.isidentifier() for part in [*module.split("."), *name.split(".")])
+
+
+NOT_EMPTY = entries(1, "at least one entry")
+ABOVE_ZERO = Rule(lambda value: value > 0, "a number above 0", {"exclusiveMinimum": 0})
+PAIR = Rule(lambda value: len(value) == 2, "two numbers", {"minItems": 2, "maxItems": 2})
+
+Name = Annotated[
+    str,
+    Rule(lambda text: text.strip() and text.isprintable(), "one line of text", {"minLength": 1}),
+]
+ImportString = Annotated[
+    str,
+    Rule(
+        _is_import_string,
+        "an import string, module:name, such as refractal.predicates:body_near",
+        {"pattern": r"^[^\s:]+:[^\s:]+$"},
+    ),
+]
+Count = Annotated[int, at_least(1)]
+Natural = Annotated[int, at_least(0)]
+Seconds = Annotated[float, at_least(0)]
+Arguments = dict[str, Any]

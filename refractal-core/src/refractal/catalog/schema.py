@@ -1,0 +1,258 @@
+"""The five catalog files as frozen classes. The text beside each field is its editor tooltip."""
+
+from typing import Annotated, Any, Literal
+
+import attrs
+
+from refractal.catalog.fields import (
+    ABOVE_ZERO,
+    NOT_EMPTY,
+    PAIR,
+    Arguments,
+    Count,
+    FieldError,
+    ImportString,
+    Name,
+    Natural,
+    Seconds,
+    entries,
+)
+
+API_VERSION = "refractal.dev/v1alpha1"
+
+Tier = Literal["smoke", "regression", "full"]
+ExecutionMode = Literal["serial", "concurrent"]
+
+
+def _exactly_one(entry: object, first: str, second: str) -> None:
+    if (getattr(entry, first) is None) == (getattr(entry, second) is None):
+        raise FieldError(f"give exactly one of {first} and {second}")
+
+
+@attrs.frozen(kw_only=True)
+class External:
+    provider: Annotated[ImportString, "The class that supplies the scene."]
+    ref: Annotated[Arguments, "How the provider identifies the scene."] = attrs.Factory(dict)
+    params: Annotated[Arguments, "Keywords for the provider's constructor."] = attrs.Factory(dict)
+
+
+@attrs.frozen(kw_only=True)
+class ResourceShape:
+    hardware_profile: Annotated[Name, "The profile in hardware.yaml that these figures are for."]
+    envs_per_process: Annotated[Count, "Environments that one worker steps as a batch."]
+    vram_per_env_mb: Annotated[Natural, "GPU memory for each environment."]
+    vram_base_mb: Annotated[Natural, "GPU memory for the worker at any batch width."] = 0
+    cpu_cores: Annotated[Count, "Cores for one environment, or for one batch."]
+    memory_mb: Annotated[Count, "Host RAM for one worker."] = 2048
+    sec_per_1k_steps: Annotated[Seconds, "Seconds for 1000 steps of the batch, with inference."]
+    startup_sec: Annotated[Seconds, "Seconds to open the scene once."]
+    partition_unit: Annotated[
+        Literal["scene", "task", "scenario"], "The smallest piece that a worker takes whole."
+    ] = "task"
+    max_envs: Annotated[Count | None, "A known ceiling on envs_per_process."] = None
+    measured_at: Annotated[str | None, "When these figures were measured; only a note."] = None
+
+    def __attrs_post_init__(self) -> None:
+        if self.max_envs is not None and self.envs_per_process > self.max_envs:
+            message = f"{self.envs_per_process} is above max_envs, {self.max_envs}"
+            raise FieldError(message, "envs_per_process")
+
+
+@attrs.frozen(kw_only=True)
+class Metric:
+    extractor: Annotated[ImportString, "Turns the simulator's state into named numbers."]
+    produces: Annotated[tuple[Name, ...], NOT_EMPTY, "The names of those numbers."]
+    args: Annotated[Arguments, "Keywords for the extractor."] = attrs.Factory(dict)
+
+
+@attrs.frozen(kw_only=True)
+class Scene:
+    id: Annotated[Name, "The name that tasks and scenario sets use."]
+    engine: Annotated[Name, "The simulator, such as mujoco."] = attrs.field(converter=str.lower)
+    model: Annotated[Name | None, "The model file, relative to the catalog."] = None
+    external: Annotated[External | None, "A scene from an installed package, not a file."] = None
+    engine_version: Annotated[str | None, "Written by refractal build."] = None
+    model_hash: Annotated[str | None, "Written by refractal build."] = None
+    assets: Annotated[tuple[Name, ...], "More files or folders that are part of the scene."] = ()
+    adapter: Annotated[ImportString | None, "A class to use in place of the engine's own."] = None
+    adapter_args: Annotated[Arguments, "Keywords for the adapter."] = attrs.Factory(dict)
+    resource_shape: Annotated[tuple[ResourceShape, ...], "What a worker needs, by profile."] = ()
+    metrics: Annotated[tuple[Metric, ...], "What to measure in every episode."] = ()
+    description: Annotated[str, "Free text."] = ""
+
+    def __attrs_post_init__(self) -> None:
+        _exactly_one(self, "model", "external")
+        if self.external and (self.adapter or self.adapter_args):
+            raise FieldError(
+                "an external scene takes no adapter or adapter_args; use external.params",
+                "adapter" if self.adapter else "adapter_args",
+            )
+
+
+@attrs.frozen(kw_only=True)
+class Phase:
+    name: Annotated[Name, "The sub-goal's name in the results."]
+    predicate: Annotated[ImportString | None, "The phase is reached once this has held."] = None
+    predicate_args: Annotated[Arguments, "Keywords for the predicate."] = attrs.Factory(dict)
+
+    def __attrs_post_init__(self) -> None:
+        if self.predicate_args and not self.predicate:
+            raise FieldError("there is no predicate to take them", "predicate_args")
+
+
+@attrs.frozen(kw_only=True)
+class Threshold:
+    metric: Annotated[Name, "A name that an extractor of the task's scene produces."]
+    at_least: Annotated[float | None, "Passes at this value or above."] = None
+    at_most: Annotated[float | None, "Passes at this value or below."] = None
+
+    def __attrs_post_init__(self) -> None:
+        _exactly_one(self, "at_least", "at_most")
+
+
+@attrs.frozen(kw_only=True)
+class Success:
+    all_of: Annotated[tuple[Threshold, ...], NOT_EMPTY, "Thresholds that must all hold."]
+
+    def __attrs_post_init__(self) -> None:
+        floors = [(t.metric, t.at_least) for t in self.all_of if t.at_least is not None]
+        for metric, floor in floors:
+            for other in self.all_of:
+                if other.metric == metric and other.at_most is not None and other.at_most < floor:
+                    message = f"{metric} cannot be at least {floor} and at most {other.at_most}"
+                    raise FieldError(message, "all_of")
+
+
+@attrs.frozen(kw_only=True)
+class Task:
+    id: Annotated[Name, "Unique in the catalog."]
+    scene: Annotated[Name, "The scene that it runs on."]
+    instruction: Annotated[str, "The goal in words, given to the policy."]
+    predicate: Annotated[ImportString, "The episode ends when this holds."]
+    predicate_args: Annotated[Arguments, "Keywords for the predicate."] = attrs.Factory(dict)
+    phases: Annotated[tuple[Phase, ...], "Sub-goals to record."] = ()
+    max_steps: Annotated[Count, "The most actions in an episode."] = 400
+    provider_ref: Annotated[Arguments, "How a provider identifies the task."] = attrs.Factory(dict)
+    success: Annotated[Success | None, "Decides from metrics, in place of the predicate."] = None
+    description: Annotated[str, "Free text."] = ""
+
+
+@attrs.frozen(kw_only=True)
+class Param:
+    range: Annotated[Annotated[tuple[float, ...], PAIR] | None, "[low, high]."] = None
+    steps: Annotated[Count | None, "Evenly spaced points across range, for a grid."] = None
+    choices: Annotated[Annotated[tuple[Any, ...], NOT_EMPTY] | None, "The values to use."] = None
+    value: Annotated[Any, "A constant."] = None
+    samples: Annotated[Count | None, "How many rows a sampler draws."] = None
+    distribution: Annotated[Literal["uniform", "normal"] | None, "How it draws from range."] = None
+    mean: Annotated[float | None, "The centre of a normal distribution."] = None
+    std: Annotated[Annotated[float, ABOVE_ZERO] | None, "Its standard deviation."] = None
+
+    def __attrs_post_init__(self) -> None:
+        if self.range and self.range[0] > self.range[1]:
+            raise FieldError("write it as [low, high]", "range")
+
+
+@attrs.frozen(kw_only=True)
+class Perturbation:
+    type: Annotated[Name, "The effect, such as scale_actuator."]
+    target: Annotated[Name | None, "The body, actuator or observation field that it acts on."] = (
+        None
+    )
+    at_step: Annotated[Natural, "It starts just before this step; 0 is the first."]
+    until_step: Annotated[Natural | None, "It ends just before this step."] = None
+    args: Annotated[Arguments, "The effect's arguments."] = attrs.Factory(dict)
+    sweep: Annotated[
+        dict[str, Annotated[tuple[Any, ...], NOT_EMPTY]], "One argument, and the levels to try."
+    ] = attrs.Factory(dict)
+
+    def __attrs_post_init__(self) -> None:
+        if self.until_step is not None and self.until_step <= self.at_step:
+            raise FieldError(f"must be after at_step, {self.at_step}", "until_step")
+        if len(self.sweep) > 1:
+            raise FieldError("sweep one argument; use another set for each other", "sweep")
+        for name in self.sweep.keys() & self.args.keys():
+            raise FieldError(f"{name} is in args too; keep one", "sweep")
+
+
+@attrs.frozen(kw_only=True)
+class ScenarioSet:
+    id: Annotated[Name, "The name that run.yaml uses."]
+    scene: Annotated[Name, "The scene that it varies."]
+    generator: Annotated[ImportString, "Turns params into scenarios."]
+    generator_seed: Annotated[int, "Fixes what a sampler draws."]
+    params: Annotated[dict[str, Param], "What varies, by parameter name."]
+    filter: Annotated[ImportString | None, "Keeps the scenarios for which it is true."] = None
+    tasks: Annotated[
+        Annotated[tuple[Name, ...], NOT_EMPTY] | None, "Only these of the scene's tasks."
+    ] = None
+    perturbations: Annotated[tuple[Perturbation, ...], "Timed changes in every episode."] = ()
+
+    def __attrs_post_init__(self) -> None:
+        if sum(bool(perturbation.sweep) for perturbation in self.perturbations) > 1:
+            raise FieldError("only one may have a sweep; use a set for each", "perturbations")
+
+
+@attrs.frozen(kw_only=True)
+class Interface:
+    """How one checkpoint wants the scene. None leaves the choice to the scene."""
+
+    cameras: Annotated[tuple[Name, ...] | None, "Send only these of the scene's cameras."] = None
+    image_size: Annotated[
+        Annotated[tuple[Count, ...], PAIR] | None, "[height, width] of images."
+    ] = None
+    chunk_steps: Annotated[Count | None, "Play only this many actions of each chunk."] = None
+
+
+@attrs.frozen(kw_only=True)
+class Checkpoint:
+    id: Annotated[Name, "The arm's name in the results."]
+    path: Annotated[Name, "The weights: a file or folder relative to the catalog, or a hub id."]
+    server: Annotated[ImportString, "The policy class, called as Cls(path, **server_args)."]
+    server_args: Annotated[Arguments, "Keywords for that class."] = attrs.Factory(dict)
+    vram_mb: Annotated[Natural, "GPU memory that it reserves; 0 loads it in each worker."] = 8192
+    interface: Annotated[Interface, "How it wants the scene."] = attrs.Factory(Interface)
+
+
+@attrs.frozen(kw_only=True)
+class Run:
+    checkpoints: Annotated[
+        tuple[Checkpoint, ...],
+        entries(2, "two or more checkpoints to compare"),
+        "What is compared; the first is the baseline.",
+    ]
+    results_uri: Annotated[Name, "Where results go, relative to the catalog."]
+    seeds: Annotated[Count, "Replicates of each scenario."] = 3
+    seed_base: Annotated[int, "The first seed."] = 0
+    tier: Annotated[Tier, "About a tenth of the scenarios, half, or all."] = "full"
+    scenario_sets: Annotated[Annotated[tuple[Name, ...], NOT_EMPTY] | None, "Only these sets."] = (
+        None
+    )
+    execution_mode: Annotated[ExecutionMode, "Whether a worker's checkpoints take turns."] = (
+        "serial"
+    )
+
+
+@attrs.frozen(kw_only=True)
+class Device:
+    id: Annotated[Name, "Such as cuda:0."]
+    vram_mb: Annotated[Natural, "What can be allocated, which is less than the card's total."]
+
+
+@attrs.frozen(kw_only=True)
+class HardwareProfile:
+    id: Annotated[Name, "The name that --hardware takes."]
+    cpu_cores: Annotated[Count, "Cores for workers."]
+    memory_mb: Annotated[Count, "Host RAM for workers."]
+    devices: Annotated[tuple[Device, ...], "GPUs."] = ()
+    max_workers: Annotated[Count | None, "The most workers, whatever fits."] = None
+
+
+# Each file's stem, its one key beside apiVersion, and what that key holds.
+FILES: dict[str, tuple[str, Any]] = {
+    "scenes": ("scenes", Annotated[tuple[Scene, ...], NOT_EMPTY]),
+    "tasks": ("tasks", Annotated[tuple[Task, ...], NOT_EMPTY]),
+    "scenarios": ("scenario_sets", Annotated[tuple[ScenarioSet, ...], NOT_EMPTY]),
+    "run": ("run", Run),
+    "hardware": ("hardware_profiles", Annotated[tuple[HardwareProfile, ...], NOT_EMPTY]),
+}

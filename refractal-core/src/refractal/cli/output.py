@@ -1,0 +1,15 @@
+"""Printing that all commands share."""
+
+import json
+from typing import Any
+
+import click
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on stdout."
+)
+
+
+def echo_json(data: Any) -> None:
+    """Print a command's `--json` answer."""
+    click.echo(json.dumps(data, indent=2, allow_nan=False))

@@ -1,0 +1,1 @@
+"""The adapter and policy protocols, and the one loop that runs episodes."""

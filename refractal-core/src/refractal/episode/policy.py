@@ -1,0 +1,53 @@
+"""What a policy is told about the episodes that it acts in.
+
+A policy is `Cls(path, **server_args)` with `act(observation, episode)`, which returns one action
+or a 2-D chunk, or with `act_batch(observations, episodes)`, where all has a leading batch axis.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from refractal.episode.adapter import Indices
+
+
+@attrs.define(kw_only=True, eq=False)
+class Episode:
+    """One episode, as its policy sees it.
+
+    `seed` numbers the replicate and recurs in every scenario, so draw randomness from `rng`.
+    `step` counts the actions applied so far. `memory` starts empty and is this episode's alone.
+    """
+
+    rng: np.random.Generator
+    seed: int = 0
+    step: int = 0
+    instruction: str = ""
+    memory: dict[str, Any] = attrs.Factory(dict)
+
+
+class Episodes:
+    """The episodes of one `act_batch` call, in the order of the observation's rows.
+
+    Indexing and iterating give each `Episode`. To do no work for each of them, use the arrays:
+    `slots[i]` is a small integer that row i keeps for its whole episode, and `steps[i]` is 0 when
+    a new episode has taken that slot.
+    """
+
+    def __init__(self, by_slot: Sequence[Episode], slots: Indices, steps: Indices) -> None:
+        self._by_slot = by_slot
+        self.slots = slots
+        self.steps = steps
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def __getitem__(self, row: int) -> Episode:
+        episode = self._by_slot[int(self.slots[row])]
+        episode.step = int(self.steps[row])
+        return episode
+
+    def __iter__(self) -> Iterator[Episode]:
+        return (self[row] for row in range(len(self)))

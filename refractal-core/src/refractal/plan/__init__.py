@@ -1,0 +1,1 @@
+"""Expanding a catalog into episodes and placing them on workers."""

@@ -1,0 +1,68 @@
+"""The columns of a results file, and which attempt of an episode counts."""
+
+import polars as pl
+
+RECEIPT = pl.Struct(
+    {
+        "effect": pl.String,
+        "target": pl.String,
+        "event": pl.String,
+        "at_step": pl.Int64,
+        "fired_step": pl.Int64,
+        "status": pl.String,
+        "reason": pl.String,
+        "before": pl.List(pl.Float64),
+        "after": pl.List(pl.Float64),
+        "digest_before": pl.String,
+        "digest_after": pl.String,
+        "steps_applied": pl.Int64,
+        "steps_changed": pl.Int64,
+    }
+)
+
+COLUMNS = pl.Schema(
+    {
+        "episode_id": pl.String,
+        "unit_id": pl.String,
+        "checkpoint_id": pl.String,
+        "checkpoint_hash": pl.String,
+        "scene_id": pl.String,
+        "scene_hash": pl.String,
+        "task_id": pl.String,
+        "task_hash": pl.String,
+        "scenario_set": pl.String,
+        "scenario_hash": pl.String,
+        "base_scenario_hash": pl.String,
+        "params": pl.String,
+        "perturbations": pl.String,
+        "perturbation_level": pl.Float64,
+        "seed": pl.Int64,
+        "attempt": pl.Int64,
+        "success": pl.Boolean,
+        "failure_reason": pl.String,
+        "error": pl.String,
+        "error_kind": pl.String,
+        "steps": pl.Int64,
+        "start_digest": pl.String,
+        "final_digest": pl.String,
+        "phase_outcomes": pl.Map(pl.String, pl.Boolean),
+        "metrics": pl.Map(pl.String, pl.Float64),
+        "receipts": pl.List(RECEIPT),
+        "start_state": pl.List(pl.Float64),
+        "final_state": pl.List(pl.Float64),
+        "lane": pl.Int64,
+        "width": pl.Int64,
+        "worker_id": pl.String,
+        "started_at": pl.Datetime("us", "UTC"),
+        "duration_sec": pl.Float64,
+        "versions": pl.String,
+    }
+)
+
+
+def counted(attempts: pl.LazyFrame) -> pl.LazyFrame:
+    """One row for each episode: its earliest attempt without an error, or else its last error."""
+    errored = pl.col("error").is_not_null()
+    rank = pl.when(errored).then(-pl.col("attempt")).otherwise(pl.col("attempt"))
+    ordered = attempts.sort(errored, rank, "started_at", maintain_order=True)
+    return ordered.unique("episode_id", keep="first")

@@ -1,0 +1,1 @@
+"""Running a plan's workers, and resuming them."""

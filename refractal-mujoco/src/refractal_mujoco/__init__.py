@@ -1,0 +1,1 @@
+"""Refractal plugin."""
