@@ -1,0 +1,44 @@
+"""The JSON files that Refractal stores: lock, plan and manifest, each with a format version."""
+
+import json
+from typing import Any, TypeVar
+
+import cattrs
+from cattrs.preconf.json import make_converter
+
+from refractal.errors import RefractalError
+
+T = TypeVar("T")
+
+_converter = make_converter()
+
+
+def to_data(value: object) -> Any:
+    """Frozen classes as JSON data."""
+    return _converter.unstructure(value)
+
+
+def encode(value: object, version: int) -> bytes:
+    data = {"format_version": version, **to_data(value)}
+    return json.dumps(data, indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n"
+
+
+def decode(content: bytes, cls: type[T], version: int, place: object, remedy: str) -> T:
+    """Read a stored file, or refuse with `remedy` when it is damaged or of another kind."""
+    try:
+        data = json.loads(content)
+        if data["format_version"] > version:
+            raise RefractalError(
+                f"{place}: format version {data['format_version']} is newer than this Refractal"
+                f" reads ({version}); upgrade Refractal"
+            )
+        return _converter.structure(data, cls)
+    except cattrs.BaseValidationError as error:
+        cause = cattrs.transform_error(error)[0]
+    except (KeyError, TypeError):
+        cause = "it has no format_version"
+    except (ValueError, RecursionError) as error:
+        cause = str(error)
+    raise RefractalError(
+        f"{place}: damaged, or not a Refractal {cls.__name__.lower()} ({cause}); {remedy}"
+    )

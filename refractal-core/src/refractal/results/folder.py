@@ -1,0 +1,158 @@
+"""One plan's results: immutable parts, gathered into `episodes.parquet` when the run ends."""
+
+import io
+import json
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from refractal import formats
+from refractal.errors import RefractalError
+from refractal.results.manifest import FORMAT_VERSION, Manifest
+from refractal.results.rows import COLUMNS, counted
+from refractal.results.store import Store, locate
+
+MANIFEST = "manifest.json"
+EPISODES = "episodes.parquet"
+# Parquet metadata of `episodes.parquet`: the parts that it already holds.
+_GATHERED = "refractal.parts"
+_DECIDING = ("episode_id", "error", "attempt", "started_at")
+_ORDER = ("scene_id", "task_id", "base_scenario_hash", "scenario_hash", "seed", "checkpoint_id")
+
+
+class Results:
+    """What `open_results` returns. Its public parts are `manifest`, `location` and `episodes`."""
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self._store = store
+        self.manifest = manifest
+
+    @property
+    def location(self) -> str:
+        return str(self._store.root)
+
+    def episodes(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """The row that counts for each episode attempted so far, finished run or not."""
+        wanted = list(columns or COLUMNS)
+        names = self._sources(self._parts())
+        with self._reading(names):
+            attempts = self._scan(names).select(list(dict.fromkeys([*wanted, *_DECIDING])))
+            rows = attempts if names == [EPISODES] else counted(attempts)
+            return rows.select(wanted).collect()
+
+    def _parts(self) -> list[str]:
+        return self._store.names("parts", ".parquet")
+
+    def _sources(self, parts: list[str]) -> list[str]:
+        path = self._store.root / EPISODES
+        if not path.exists():
+            return parts
+        with self._reading([EPISODES]):
+            gathered = set(
+                json.loads(pl.read_parquet_metadata(path.open("rb")).get(_GATHERED, "[]"))
+            )
+        return [EPISODES, *(part for part in parts if part not in gathered)]
+
+    def _scan(self, names: Sequence[str]) -> pl.LazyFrame:
+        if not names:
+            return pl.LazyFrame(schema=COLUMNS)
+        paths = [self._store.root / name for name in names]
+        return pl.scan_parquet(
+            paths,
+            glob=False,
+            hive_partitioning=False,
+            schema=COLUMNS,
+            missing_columns="insert",
+            extra_columns="ignore",
+        )
+
+    @contextmanager
+    def _reading(self, names: Sequence[str]) -> Iterator[None]:
+        try:
+            yield
+        except (pl.exceptions.PolarsError, OSError) as error:
+            damaged = next((name for name in names if not self._readable(name)), "")
+            raise RefractalError(
+                f"{self._store.root / damaged}: cannot be read ({str(error).splitlines()[0]});"
+                " move it away and run the plan again to replace its episodes"
+            ) from error
+
+    def _readable(self, name: str) -> bool:
+        try:
+            self._scan([name]).collect()
+        except (pl.exceptions.PolarsError, OSError):
+            return False
+        return True
+
+
+class WritableResults(Results):
+    """The side of a results folder that runs use."""
+
+    def publish(self, worker_id: str, attempts: pl.DataFrame) -> None:
+        content = io.BytesIO()
+        attempts.write_parquet(content, statistics=False)
+        self._store.write(f"parts/{worker_id}-{uuid.uuid4().hex}.parquet", content.getvalue())
+
+    def follow(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """Each `next` gives the attempts that were published since the one before."""
+        seen: set[str] = set()
+        while True:
+            parts = self._parts()
+            names = [part for part in parts if part not in seen] if seen else self._sources(parts)
+            seen.update([EPISODES, *parts])
+            with self._reading(names):
+                attempts = self._scan(names).select(columns).collect()
+            yield attempts
+
+    def gather(self) -> None:
+        """Write `episodes.parquet`. Parts stay, as another run may be reading them."""
+        parts = self._parts()
+        names = self._sources(parts)
+        if names == [EPISODES]:
+            return
+        with tempfile.TemporaryDirectory() as scratch, self._reading(names):
+            path = Path(scratch, EPISODES)
+            rows = counted(self._scan(names)).sort(_ORDER)
+            rows.sink_parquet(path, metadata={_GATHERED: json.dumps(parts)})
+            self._store.write(EPISODES, path)
+
+
+def read_manifest(store: Store) -> Manifest | None:
+    content = store.read(MANIFEST)
+    if content is None:
+        return None
+    remedy = "delete it and run the plan again to rewrite it"
+    return formats.decode(content, Manifest, FORMAT_VERSION, store.root / MANIFEST, remedy)
+
+
+def open_results(location: str | Path, plan_id: str | None = None) -> Results:
+    """Open the results of the plan whose id starts with `plan_id`, or of the only plan there.
+
+    `location` is a results folder, one plan's folder in it, or that plan's `episodes.parquet`.
+    """
+    root = locate(location)
+    root = root.parent if root.name == EPISODES else root
+    own = [root] if (root / MANIFEST).is_file() else []
+    folders = own or sorted(path.parent for path in root.glob(f"{'?' * 64}/{MANIFEST}"))
+    if not folders:
+        raise RefractalError(f"{root}: no results here; give the folder that `refractal run` named")
+    prefix = (plan_id or "").lower()
+    matches = [
+        Results(store, manifest)
+        for store in (Store(folder) for folder in folders if own or folder.name.startswith(prefix))
+        if (manifest := read_manifest(store)) and manifest.plan_id.startswith(prefix)
+    ]
+    if len(matches) == 1:
+        return matches[0]
+    if not matches:
+        known = ", ".join(folder.name[:12] for folder in folders)
+        raise RefractalError(f"{root}: no plan's id starts with {plan_id}; there are {known}")
+    listing = "".join(
+        f"\n  {m.plan_id[:12]}  {m.episode_count:,} episodes of {', '.join(m.checkpoints)}"
+        for m in (match.manifest for match in matches)
+    )
+    raise RefractalError(f"{root}: holds several plans; add the start of one's id:{listing}")

@@ -1,0 +1,69 @@
+"""Files under one results location. A write is seen whole or not at all."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from obstore.exceptions import AlreadyExistsError, BaseError
+from obstore.store import LocalStore
+
+from refractal.errors import RefractalError
+
+
+class StorageError(RefractalError):
+    """Results could not be written, as on a full disk."""
+
+
+def locate(uri: str | Path, base: Path = Path()) -> Path:
+    """The folder that a results location names; a relative one is taken from `base`."""
+    text = str(uri)
+    if "://" not in text:
+        return (base / Path(text).expanduser()).resolve()
+    parts = urlsplit(text)
+    if parts.scheme != "file":
+        raise RefractalError(
+            f"{parts.scheme}:// results are not supported; give a local folder, with -o or in"
+            " results_uri"
+        )
+    return (base / url2pathname(parts.netloc + parts.path)).resolve()
+
+
+class Store:
+    """The files of one plan's results, by `/`-separated name."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def names(self, folder: str, suffix: str) -> list[str]:
+        return sorted(f"{folder}/{path.name}" for path in (self.root / folder).glob(f"*{suffix}"))
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return (self.root / name).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, name: str, content: bytes | Path) -> None:
+        with self._writing(name) as store:
+            store.put(Path(name).name, content)
+
+    def write_once(self, name: str, content: bytes) -> bool:
+        """Write unless the file exists, and say whether this call was the one that wrote."""
+        with self._writing(name) as store:
+            try:
+                store.put(Path(name).name, content, mode="create")
+            except AlreadyExistsError:
+                return False
+        return True
+
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[LocalStore]:
+        path = self.root / name
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield LocalStore(path.parent)
+        except (BaseError, OSError) as error:
+            cause = str(error).splitlines()[0]
+            raise StorageError(f"{path}: cannot be written: {cause}") from error
