@@ -1,0 +1,2 @@
+from .analysis import compare as compare
+from .comparison import Comparison as Comparison

@@ -1,0 +1,94 @@
+"""The score test for the mean of bounded values, and the interval that inverts it.
+
+On successes and failures it is Wilson's interval, and on their paired differences Tango's.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.optimize import brentq
+from scipy.special import ndtr, ndtri
+
+ALPHA = 0.05
+RATE = (0.0, 1.0)
+DIFFERENCE = (-1.0, 1.0)
+
+_CRITICAL_Z = float(ndtri(1 - ALPHA / 2))
+
+
+@attrs.frozen(eq=False)
+class Sample:
+    """The values of one or more units, as distinct values and their counts, within `bounds`."""
+
+    values: NDArray[np.float64]
+    counts: NDArray[np.int64]
+    bounds: tuple[float, float]
+
+    @classmethod
+    def of(cls, units: ArrayLike, bounds: tuple[float, float]) -> Self:
+        values, counts = np.unique(np.asarray(units, dtype=np.float64), return_counts=True)
+        return cls(values, counts, bounds)
+
+    @cached_property
+    def size(self) -> int:
+        return int(self.counts.sum())
+
+    @cached_property
+    def mean(self) -> float:
+        return math.fsum(self.values * self.counts) / self.size
+
+
+def z_score(sample: Sample, mean: float) -> float:
+    """How far the sample lies above `mean`, in standard errors estimated as if `mean` were true."""
+    gap = sample.mean - mean
+    side = math.copysign(1.0, gap)
+    deviations = side * (sample.values - mean)
+
+    def slope(multiplier: float) -> float:
+        return float(sample.counts @ (deviations / (1 + multiplier * deviations)))
+
+    # The second test catches a gap that is only rounding, where no root would be bracketed.
+    if gap == 0 or slope(0) <= 0:
+        return 0.0
+    low, high = sample.bounds
+    room = mean - low if gap > 0 else high - mean
+    if room <= 0:
+        return side * math.inf
+    # At the cap, the likeliest distribution with this mean puts weight on a bound that no unit
+    # reached. That is what keeps an interval wide when every unit agrees.
+    cap = (1 - 1e-12) / room
+    multiplier = cap if slope(cap) >= 0 else brentq(slope, 0, cap, xtol=1e-15)
+    return side * math.sqrt(sample.size * multiplier * abs(gap))
+
+
+def p_value(sample: Sample) -> float:
+    """Two-sided, against a mean of zero."""
+    return float(2 * ndtr(-abs(z_score(sample, 0.0))))
+
+
+def interval(sample: Sample) -> tuple[float, float]:
+    """Every mean that the test does not reject."""
+
+    def excess(mean: float) -> float:
+        # The score is infinite at a bound, and the root finder needs finite ends.
+        return math.atan(abs(z_score(sample, mean))) - math.atan(_CRITICAL_Z)
+
+    def end(bound: float) -> float:
+        return bound if sample.mean == bound else float(brentq(excess, bound, sample.mean))
+
+    return end(sample.bounds[0]), end(sample.bounds[1])
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """The p-values of one family, adjusted so that any false alarm in it has chance `ALPHA`."""
+    if len(p_values) < 2:
+        return list(p_values)
+    # Importing statsmodels takes longer than most comparisons do.
+    from statsmodels.stats.multitest import multipletests  # type: ignore[import-untyped]
+
+    return [float(p) for p in multipletests(p_values, method="holm")[1]]

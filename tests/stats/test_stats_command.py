@@ -1,0 +1,107 @@
+"""The `compare` command and how the plugin declares it."""
+
+import json
+import pkgutil
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from refractal import RefractalError, open_results
+from refractal_stats import plugin
+from refractal_stats.commands.compare import command
+
+WORSE = {"old": "1" * 20, "new": "0" * 10 + "1" * 10}
+TIED = {"old": "10" * 25, "new": "10" * 25}
+
+
+def run(*arguments):
+    runner = CliRunner(env={"COLUMNS": "80", "FORCE_COLOR": None, "TTY_COMPATIBLE": "0"})
+    return runner.invoke(command, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("arms", "verdict", "exit_code"),
+    [
+        (TIED, "no_difference", 0),
+        ({"old": "0" * 9, "new": "1" * 9}, "better", 0),
+        (WORSE, "worse", 1),
+        (TIED | {"lost": "E" * 50}, "unanswerable", 2),
+        (TIED | {"late": "1" * 49}, "incomplete", 3),
+    ],
+)
+def test_both_outputs_exit_with_the_verdict(episodes, write_results, arms, verdict, exit_code):
+    results = write_results(episodes(arms))
+    table, data = run(results), run(results, "--json")
+    assert table.exit_code == data.exit_code == exit_code
+    answer = json.loads(data.stdout)
+    assert answer["verdict"] == verdict
+    assert " ".join(table.stdout.split()).endswith(answer["sentence"])
+
+
+def test_json_has_the_promised_keys_and_all_are_documented(episodes, write_results):
+    answer = json.loads(run(write_results(episodes(WORSE)), "--json").stdout)
+    rate, difference = answer["checkpoints"][1], answer["comparisons"][0]
+    assert rate.keys() >= {"id", "rate", "interval", "episodes", "errors"}
+    assert difference.keys() >= {"units", "difference", "interval", "p", "p_adjusted"}
+    assert (difference["baseline"], difference["candidate"]) == ("old", "new")
+    assert (rate["rate"], difference["difference"]) == (0.5, -0.5)
+    manual = (Path(__file__).parents[2] / "docs/statistics.md").read_text(encoding="utf-8")
+    assert [key for key in (*answer, *rate, *difference) if f"`{key}`" not in manual] == []
+
+
+def test_baseline_turns_the_comparison_round(episodes, write_results):
+    results = write_results(episodes(WORSE))
+    answer = json.loads(run(results, "--baseline", "new", "--json").stdout)
+    assert (answer["verdict"], answer["comparisons"][0]["difference"]) == ("better", 0.5)
+    with pytest.raises(RefractalError, match="did you mean new"):
+        run(results, "--baseline", "neww")
+
+
+def test_the_start_of_a_plan_id_picks_the_plan(episodes, write_results):
+    write_results(episodes(WORSE), plan_id="1" * 64)
+    results = write_results(episodes(TIED), plan_id="2" * 64)
+    assert (run(results, "11").exit_code, run(results, "22").exit_code) == (1, 0)
+
+
+def test_no_difference_does_not_read_as_equal(episodes, write_results):
+    text = " ".join(run(write_results(episodes(TIED))).stdout.split())
+    assert text.endswith("may be anywhere from 7.1 points worse to 7.1 points better.")
+
+
+def test_ids_are_shown_as_written(episodes, write_results):
+    arms = {"[/bold]": "1E10", "[red]x:smile:": "1011"}
+    rows = episodes(arms, task="[link=a]b") + episodes(arms, task="wipe\x1b[2J")
+    text = run(write_results(rows)).stdout
+    assert "Against [/bold]" in text
+    assert all(name in text for name in ("[red]x:smile:", "[link=a]b", r"wipe\x1b[2J"))
+    assert "\x1b" not in text
+
+
+def test_long_ids_and_many_tasks_fit_80_columns_with_no_number_cut(episodes, write_results):
+    arms = {"a" * 90: "1" * 12, "b" * 90: "0" * 12}
+    rows = [row for n in range(25) for row in episodes(arms, task=f"{n}-{'t' * 90}")]
+    text = run(write_results(rows)).stdout
+    assert max(map(len, text.splitlines())) <= 80
+    assert "…" not in text
+    assert len(re.findall(r"100\.0% +0\.0% +-100\.0 +-100\.0 to -51\.5", text)) == 20
+    assert "20 clearest of 25 tasks" in " ".join(text.split())
+
+
+def test_the_declared_analysis_gives_what_the_declared_command_prints(episodes, write_results):
+    (declared,), (analysis,) = plugin.refractal_commands(), plugin.refractal_analyses()
+    assert pkgutil.resolve_name(declared.target) is command
+    results = write_results(episodes(WORSE))
+    finding = pkgutil.resolve_name(analysis.target)(open_results(results))
+    assert finding.to_json() == json.loads(run(results, "--json").stdout)
+
+
+def test_the_plugin_and_the_commands_help_import_nothing_heavy():
+    code = (
+        "import sys, refractal_stats.plugin, refractal_stats.commands.compare; print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numpy", "polars", "scipy", "statsmodels"} & set(loaded)
