@@ -1,0 +1,2 @@
+from .adapter import MujocoAdapter as MujocoAdapter
+from .primitives import MujocoPrimitives as MujocoPrimitives

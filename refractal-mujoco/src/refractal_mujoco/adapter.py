@@ -1,0 +1,192 @@
+"""The adapter that runs an MJCF model as it is."""
+
+import logging
+import math
+from collections.abc import Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+from refractal import ActionSpec, Adapter, RefractalError, Start, StepReport, did_you_mean
+from refractal_mujoco.cameras import Cameras
+from refractal_mujoco.files import referenced_files
+from refractal_mujoco.health import has_diverged, quieten_warnings
+from refractal_mujoco.names import index_of, label
+from refractal_mujoco.parameters import apply_settings, cautions, resolve_parameters
+from refractal_mujoco.primitives import MujocoPrimitives
+from refractal_mujoco.snapshot import Snapshot
+
+_log = logging.getLogger("refractal")
+
+
+class MujocoAdapter(MujocoPrimitives, Adapter):
+    """One MuJoCo world. `states` is `qpos` then `qvel`, and an action is `ctrl`.
+
+    `model` and `data` are the same two objects for life, and every reset restores both. Create,
+    use and close an adapter in one thread.
+    """
+
+    def __init__(
+        self,
+        model_path: Path,
+        substeps: int = 10,
+        cameras: Sequence[str] = (),
+        image_size: int | Sequence[int] = (224, 224),
+        keyframe: str | None = None,
+    ) -> None:
+        if not _is_count(substeps):
+            raise RefractalError(f"substeps must be a whole number above 0, not {substeps!r}")
+        if keyframe is not None and not isinstance(keyframe, str):
+            raise RefractalError(f"keyframe must be the name of a <key>, not {keyframe!r}")
+        quieten_warnings()
+        self._path = Path(model_path).absolute()
+        self.model = _load(self._path)
+        self.data = mujoco.MjData(self.model)
+        self.action_spec = _action_spec(self.model)
+        self._substeps = int(substeps)
+        self._keyframe = None if keyframe is None else index_of(self.model, "keyframe", keyframe)
+        self._shown = self._scene_cameras = _camera_names(self.model, cameras)
+        self._size = self._scene_size = _height_and_width(image_size)
+        self._cameras = Cameras(self.model)
+        self._snapshot = Snapshot(self.model)
+        self._own = self.model, self.data
+        self._was_reset = False
+        self._cautioned: set[str] = set()
+        # Views for the per-step path, where fetching them costs more than using them.
+        self._ctrl = self.data.ctrl
+        self._states = self.data.qpos, self.data.qvel
+        self._warnings = self.data.warning.number
+        self._reset_data()
+        mujoco.mj_kinematics(self.model, self.data)
+
+    def customize(self, params: dict[str, Any], rng: np.random.Generator) -> None:
+        """For subclasses: edit the restored `model` and `data`, in every reset.
+
+        Pop the parameters that are yours. What is then in `params` is applied as `NAME.field`
+        parameters, so one of yours can also be turned into several of those.
+        """
+
+    def reset(self, start: Start) -> None:
+        self._choose_view(start)
+        self._restore_model()
+        self._reset_data()
+        params = dict(start.params)
+        self.customize(params, start.rng)
+        if self.model is not self._own[0] or self.data is not self._own[1]:
+            raise RefractalError("an adapter's model and data cannot be replaced; edit them")
+        settings = resolve_parameters(self.model, params)
+        apply_settings(self.model, self.data, settings)
+        for note in cautions(self.model, settings, self._shown):
+            if note not in self._cautioned:
+                self._cautioned.add(note)
+                _log.warning("%s", note)
+        try:
+            mujoco.mj_forward(self.model, self.data)
+        except mujoco.FatalError as error:
+            raise RefractalError(f"MuJoCo stopped: {error}") from error
+        if has_diverged(self.data):
+            raise RefractalError("MuJoCo cannot simulate this start state; check the parameters")
+
+    def observe(self) -> dict[str, Any]:
+        images = self._cameras.render(self.data, self._shown, self._size) if self._shown else {}
+        return {"states": np.concatenate(self._states), "images": images}
+
+    def step(self, action: NDArray[np.float64], observe: bool) -> StepReport | None:
+        model, data = self.model, self.data
+        # Assignment alone would spread a single number over every control.
+        if len(action) != len(self._ctrl):
+            raise RefractalError(f"the model has {model.nu} controls, the action {len(action)}")
+        self._ctrl[...] = action
+        try:
+            mujoco.mj_step(model, data, self._substeps)
+        except mujoco.FatalError as error:
+            raise RefractalError(f"MuJoCo stopped: {error}") from error
+        # `mj_step` leaves the poses of before its last integration.
+        mujoco.mj_kinematics(model, data)
+        if any(self._warnings.tolist()) and has_diverged(data):
+            return StepReport(diverged=True)
+        return None
+
+    def state(self) -> NDArray[np.float64]:
+        """`qpos`, `qvel`, `act`, `mocap_pos` and `mocap_quat`, in that order."""
+        data = self.data
+        mocap = data.mocap_pos.ravel(), data.mocap_quat.ravel()
+        return np.concatenate((data.qpos, data.qvel, data.act, *mocap))
+
+    def referenced_files(self) -> list[Path]:
+        return referenced_files(self._path)
+
+    def close(self) -> None:
+        self._cameras.close()
+
+    def _choose_view(self, start: Start) -> None:
+        cameras, size = start.interface.cameras, start.interface.image_size
+        for name in cameras or ():
+            if name not in self._scene_cameras:
+                hint = did_you_mean(name, self._scene_cameras)
+                raise RefractalError(
+                    f"interface.cameras: {name!r} is not in the scene's adapter_args.cameras{hint}"
+                )
+        self._shown = self._scene_cameras if cameras is None else tuple(cameras)
+        self._size = self._scene_size if size is None else _height_and_width(size)
+
+    def _restore_model(self) -> None:
+        # A subclass that edits the model in `__init__` would otherwise lose the edit unawares.
+        if not self._was_reset and (fields := self._snapshot.edited()):
+            raise RefractalError(
+                f"the model's {', '.join(fields)} changed before the first reset, which would "
+                "undo it; edit the model in customize()"
+            )
+        self._was_reset = True
+        self._snapshot.restore()
+
+    def _reset_data(self) -> None:
+        if self._keyframe is None:
+            mujoco.mj_resetData(self.model, self.data)
+        else:
+            mujoco.mj_resetDataKeyframe(self.model, self.data, self._keyframe)
+
+
+def _load(path: Path) -> Any:
+    if not path.is_file():
+        raise RefractalError(f"{path}: no such model file")
+    try:
+        return mujoco.MjModel.from_xml_path(str(path))
+    except (ValueError, mujoco.FatalError) as error:
+        raise RefractalError(f"{path}: MuJoCo cannot load it: {str(error).strip()}") from error
+
+
+def _action_spec(model: Any) -> ActionSpec:
+    names = []
+    # In newer releases an actuator may take several controls, or none.
+    for actuator, count in enumerate(getattr(model, "actuator_ctrlnum", [1] * model.nu)):
+        name = label(model, "actuator", actuator)
+        names += [name] if count == 1 else [f"{name}[{i}]" for i in range(count)]
+    limited = model.actuator_ctrllimited.astype(bool)[:, None]
+    low, high = np.where(limited, model.actuator_ctrlrange, (-math.inf, math.inf)).T.tolist()
+    return ActionSpec(model.nu, tuple(names), tuple(low), tuple(high))
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
+
+
+def _camera_names(model: Any, cameras: object) -> tuple[str, ...]:
+    if not isinstance(cameras, list | tuple) or not all(isinstance(c, str) for c in cameras):
+        raise RefractalError(f"cameras must be a list of names, not {cameras!r}")
+    for name in cameras:
+        index_of(model, "camera", name)
+    return tuple(dict.fromkeys(cameras))
+
+
+def _height_and_width(size: Any) -> tuple[int, int]:
+    sides = size if isinstance(size, list | tuple) else (size, size)
+    if len(sides) != 2 or not all(_is_count(side) for side in sides):
+        raise RefractalError(
+            f"image_size must be [height, width] or one side, in whole pixels, not {size!r}"
+        )
+    return int(sides[0]), int(sides[1])

@@ -1,0 +1,64 @@
+"""Images from a model's cameras. OpenGL is not touched until the first one is asked for."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+from refractal import RefractalError
+
+
+class Cameras:
+    """One renderer for each image size, since checkpoints that take turns may want several."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._renderers: dict[tuple[int, int], Any] = {}
+
+    def render(
+        self, data: Any, names: Sequence[str], size: tuple[int, int]
+    ) -> dict[str, NDArray[np.uint8]]:
+        if size not in self._renderers:
+            self._renderers[size] = self._open(*size)
+        renderer = self._renderers[size]
+        # All that is drawn, and none of `mj_forward`'s solver, so looking changes no trajectory.
+        for stage in ("mj_kinematics", "mj_comPos", "mj_camlight", "mj_flex", "mj_tendon"):
+            getattr(mujoco, stage)(self._model, data)
+        images = {}
+        for name in names:
+            renderer.update_scene(data, name)
+            images[name] = renderer.render()
+        return images
+
+    def close(self) -> None:
+        while self._renderers:
+            _, renderer = self._renderers.popitem()
+            # MuJoCo 3 frees buffers in whichever context is current, which may be another's.
+            if context := getattr(renderer, "_gl_context", None):
+                context.make_current()
+            renderer.close()
+
+    def _open(self, height: int, width: int) -> Any:
+        buffer = self._model.vis.global_
+        authored = buffer.offheight, buffer.offwidth
+        buffer.offheight, buffer.offwidth = height, width
+        try:
+
+            class Renderer(mujoco.Renderer):  # type: ignore[misc]
+                # MuJoCo 3's finalizer reads this even when the constructor has failed.
+                _mjr_context = None
+
+            # GLFW warns about a missing display before the error that says the same.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", module="glfw")
+                return Renderer(self._model, height, width, 10_000 + self._model.ngeom)
+        except Exception as error:
+            raise RefractalError(
+                f"cameras need OpenGL, which did not start ({error}); without a display, set "
+                "MUJOCO_GL=egl to use a GPU, or MUJOCO_GL=osmesa with libosmesa6 installed"
+            ) from error
+        finally:
+            buffer.offheight, buffer.offwidth = authored

@@ -1,0 +1,99 @@
+"""The files that a model pulls in.
+
+`mju_getXMLDependencies` is not used: it misses height fields, stripped paths and more.
+"""
+
+import logging
+import os
+from collections.abc import Iterator
+from html.parser import HTMLParser
+from pathlib import Path
+from typing import NamedTuple
+
+_log = logging.getLogger("refractal")
+
+
+class _Element(NamedTuple):
+    source: Path
+    tag: str
+    attributes: dict[str, str]
+
+
+class _Tags(HTMLParser):
+    """Start tags. MuJoCo accepts what an XML parser would not, such as `--` inside a comment."""
+
+    def __init__(self, source: Path) -> None:
+        super().__init__()
+        self._source = source
+        self.elements: list[_Element] = []
+        self.feed(source.read_text(encoding="utf-8", errors="surrogateescape"))
+        self.close()
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self.elements.append(_Element(self._source, tag, {k: v for k, v in attrs if v}))
+
+
+def referenced_files(model_path: Path) -> list[Path]:
+    """Includes, attached models and assets at any depth, without the model file itself."""
+    root = _normal(model_path)
+    found = {root}
+    _collect(root, found)
+    return sorted(found - {root})
+
+
+def _collect(model: Path, found: set[Path]) -> None:
+    elements = list(_expand(model, model.parent, set()))
+    compiler = {k: v for e in elements if e.tag == "compiler" for k, v in e.attributes.items()}
+    for element in elements:
+        found.add(element.source)
+        for attribute, name in element.attributes.items():
+            if not attribute.startswith("file"):
+                continue
+            paths = _locate(element, name, model.parent, compiler)
+            if not paths:
+                _log.warning(
+                    "%s refers to %s, which was not found and so is not in the scene's hash; "
+                    "if the model reads it, list it in the scene's assets",
+                    element.source,
+                    name,
+                )
+            for path in paths - found:
+                found.add(path)
+                if element.tag == "model":
+                    _collect(path, found)
+
+
+def _expand(source: Path, home: Path, seen: set[Path]) -> Iterator[_Element]:
+    """A file's elements, with those of its includes in place."""
+    seen.add(source)
+    for element in _Tags(source).elements:
+        if element.tag != "include" or "file" not in element.attributes:
+            yield element
+            continue
+        for folder in (home, source.parent):
+            if (path := _normal(folder / element.attributes["file"])).is_file():
+                if path not in seen:
+                    yield from _expand(path, home, seen)
+                break
+
+
+def _locate(element: _Element, name: str, home: Path, compiler: dict[str, str]) -> set[Path]:
+    """Each file that `name` can mean. Releases search differently, and one too many is safe."""
+    setting = "texturedir" if element.tag == "texture" else "meshdir"
+    assets = "" if element.tag == "model" else compiler.get(setting, compiler.get("assetdir", ""))
+    beside = element.source.parent
+    folders = [home / assets]
+    if beside != home:
+        folders += [beside, beside / assets, home / assets / os.path.relpath(beside, home)]
+    names = [name]
+    # Older releases strip a URDF's paths unless told not to.
+    urdf = "filename" in element.attributes
+    if compiler.get("strippath", "true" if urdf else "false") == "true":
+        names.append(name.replace("\\", "/").rpartition("/")[2])
+    candidates = {_normal(folder / each) for folder in folders for each in names}
+    return {path for path in candidates if path.is_file()}
+
+
+def _normal(path: Path) -> Path:
+    # Like MuJoCo, this takes either slash and drops `..` without following links.
+    return Path(os.path.normpath(str(path.absolute()).replace("\\", "/")))

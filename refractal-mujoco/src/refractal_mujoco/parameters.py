@@ -1,0 +1,212 @@
+"""Scenario parameters, `NAME.field`: checked, written in a fixed order, and read back."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+from refractal import RefractalError, did_you_mean
+from refractal_mujoco.bodies import free_joint, with_yaw, write_mass, write_pose, yaw_of
+from refractal_mujoco.friction import can_touch, colliding_geoms, write_friction
+from refractal_mujoco.names import index_of, label, names_of
+
+_AXES = ("x", "y", "z")
+_POSE = (*_AXES, "yaw")
+_KIND_OF_FIELD = {
+    **dict.fromkeys((*_POSE, "mass", "friction"), "body"),
+    "qpos": "joint",
+    "fovy": "camera",
+    "intensity": "light",
+}
+_QPOS_SIZES = {int(mujoco.mjtJoint.mjJNT_FREE): 7, int(mujoco.mjtJoint.mjJNT_BALL): 4}
+_COLOURS = ("light_diffuse", "light_specular", "light_ambient")
+
+
+class Setting(NamedTuple):
+    """One parameter, resolved against the model."""
+
+    key: str
+    field: str
+    element: int
+    value: Any
+
+
+def resolve_parameters(model: Any, params: Mapping[str, Any]) -> list[Setting]:
+    """The parameters in the model's order, which has parents before their children."""
+    settings = []
+    for key, value in sorted(params.items()):
+        with _blaming(key):
+            name, _, field = key.rpartition(".")
+            if not name or field not in _KIND_OF_FIELD:
+                raise RefractalError(f"nothing consumes it{did_you_mean(key, _keys(model))}")
+            element = index_of(model, _KIND_OF_FIELD[field], name)
+            checked = _qpos(model, element, value) if field == "qpos" else _number(value)
+            settings.append(Setting(key, field, element, checked))
+    joints = {setting.element: setting.key for setting in _of(settings, "qpos")}
+    for setting in _of(settings, *_POSE):
+        if (joint := free_joint(model, setting.element)) in joints:
+            raise RefractalError(
+                f"parameters {setting.key} and {joints[joint]} both place one body; keep one"
+            )
+    return sorted(settings, key=lambda setting: setting.element)
+
+
+def apply_settings(model: Any, data: Any, settings: Sequence[Setting]) -> None:
+    """Write every setting, and refuse one that does not then read back."""
+    colours = {s.element: _colours(model, s.element) for s in _of(settings, "intensity")}
+    for field, write in _WRITERS.items():
+        for setting in _of(settings, field):
+            with _blaming(setting.key):
+                write(model, data, setting.element, setting.value)
+    if frictions := {setting.element: setting.value for setting in _of(settings, "friction")}:
+        write_friction(model, frictions)
+    mujoco.mj_kinematics(model, data)
+    for body, group in itertools.groupby(_of(settings, *_POSE), lambda setting: setting.element):
+        own = list(group)
+        with _blaming(", ".join(setting.key for setting in own)):
+            _place(model, data, body, {setting.field: setting.value for setting in own})
+    for setting in settings:
+        found = _read(model, data, setting, colours)
+        # Some releases keep lights and cameras in single precision.
+        if not np.all(np.abs(found - setting.value) <= 1e-9 + 1e-6 * np.abs(setting.value)):
+            raise RefractalError(
+                f"parameter {setting.key}: {setting.value} was written but {found} reads back"
+            )
+
+
+def cautions(model: Any, settings: Sequence[Setting], cameras: Sequence[str]) -> list[str]:
+    """What the user should know about settings that are applied and may still not matter."""
+    notes = []
+    unseen = [s.key for s in _of(settings, "fovy") if s.key.rpartition(".")[0] not in cameras]
+    unseen += [s.key for s in _of(settings, "intensity") if not cameras]
+    if unseen:
+        notes.append(
+            f"no rendered camera shows {', '.join(unseen)}, so the policy sees no difference; "
+            "check adapter_args.cameras and the checkpoint's interface"
+        )
+    for first, second in itertools.combinations(_of(settings, "friction"), 2):
+        if first.value != second.value and can_touch(model, first.element, second.element):
+            notes.append(
+                f"{first.key} and {second.key} differ, and a contact between the two bodies has "
+                "one friction: that of the higher priority, or else the larger"
+            )
+    return notes
+
+
+@contextmanager
+def _blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except RefractalError as error:
+        raise RefractalError(f"parameter {key}: {error}") from None
+
+
+def _of(settings: Sequence[Setting], *fields: str) -> list[Setting]:
+    return [setting for setting in settings if setting.field in fields]
+
+
+def _keys(model: Any) -> list[str]:
+    return [
+        f"{name}.{field}"
+        for field, kind in _KIND_OF_FIELD.items()
+        for name in names_of(model, kind)
+        if (kind, name) != ("body", "world")
+    ]
+
+
+def _number(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise RefractalError(f"expected a finite number, not {value!r}")
+    return float(value)
+
+
+def _qpos(model: Any, joint: int, value: object) -> Any:
+    size = _QPOS_SIZES.get(int(model.jnt_type[joint]))
+    low, high = model.jnt_range[joint] if model.jnt_limited[joint] else (-math.inf, math.inf)
+    if size is None:
+        position = _number(value)
+        # A range that was written in degrees may be a rounding error short of its end.
+        if not low - 1e-9 <= position <= high + 1e-9:
+            raise RefractalError(f"{position} is outside the joint's range, [{low:g}, {high:g}]")
+        return position
+    if not isinstance(value, list | tuple | np.ndarray) or len(value) != size:
+        layout = "[qw, qx, qy, qz]" if size == 4 else "[x, y, z, qw, qx, qy, qz]"
+        raise RefractalError(f"expected a list of {size} numbers, {layout}, not {value!r}")
+    qpos = np.array([_number(entry) for entry in value])
+    length = math.hypot(*qpos[-4:])
+    if abs(length - 1) > 0.01:
+        raise RefractalError(f"the quaternion's length is {length:g}; it must be 1")
+    qpos[-4:] /= length
+    if (angle := 2 * math.acos(min(1.0, abs(qpos[-4])))) > high + 1e-9:
+        raise RefractalError(f"a turn of {angle:g} is outside the joint's range, [0, {high:g}]")
+    return qpos
+
+
+def _write_qpos(model: Any, data: Any, joint: int, value: Any) -> None:
+    address = model.jnt_qposadr[joint]
+    data.qpos[address : address + np.size(value)] = value
+
+
+def _write_fovy(model: Any, data: Any, camera: int, fovy: float) -> None:
+    if model.cam_sensorsize[camera].any():
+        raise RefractalError("the camera has a sensorsize, so MuJoCo ignores its fovy")
+    # An orthographic camera's fovy is a length. The flag's name depends on the release.
+    flags = model.cam_projection if hasattr(model, "cam_projection") else model.cam_orthographic
+    if fovy <= 0 or (fovy >= 180 and not flags[camera]):
+        raise RefractalError(f"a field of view must be between 0 and 180 degrees, not {fovy}")
+    model.cam_fovy[camera] = fovy
+
+
+def _write_intensity(model: Any, data: Any, light: int, factor: float) -> None:
+    if factor < 0:
+        raise RefractalError(f"an intensity must be 0 or more, not {factor}")
+    if not model.light_active[light] or _colours(model, light) == 0:
+        raise RefractalError(f"light {label(model, 'light', light)} is off or black in the model")
+    # The renderer ignores `light_intensity`, which is for physically based lighting.
+    for field in _COLOURS:
+        getattr(model, field)[light] *= factor
+
+
+_WRITERS: dict[str, Callable[[Any, Any, int, Any], None]] = {
+    "mass": write_mass,
+    "qpos": _write_qpos,
+    "fovy": _write_fovy,
+    "intensity": _write_intensity,
+}
+
+
+def _place(model: Any, data: Any, body: int, wanted: Mapping[str, float]) -> None:
+    position = np.array([wanted.get(axis, data.xpos[body, i]) for i, axis in enumerate(_AXES)])
+    quat = data.xquat[body].copy()
+    if "yaw" in wanted:
+        quat = with_yaw(quat, wanted["yaw"])
+    write_pose(model, data, body, position, quat)
+
+
+def _colours(model: Any, light: int) -> float:
+    return sum(float(np.abs(getattr(model, field)[light]).sum()) for field in _COLOURS)
+
+
+def _read(model: Any, data: Any, setting: Setting, colours: Mapping[int, float]) -> Any:
+    _, field, element, value = setting
+    match field:
+        case "x" | "y" | "z":
+            return data.xpos[element, _AXES.index(field)]
+        case "yaw":
+            return value + math.remainder(yaw_of(data.xquat[element]) - value, math.tau)
+        case "mass":
+            return model.body_mass[element]
+        case "friction":
+            return model.geom_friction[colliding_geoms(model, element), 0]
+        case "qpos":
+            address = model.jnt_qposadr[element]
+            return data.qpos[address : address + np.size(value)]
+        case "fovy":
+            return model.cam_fovy[element]
+        case _:
+            return _colours(model, element) / colours[element]

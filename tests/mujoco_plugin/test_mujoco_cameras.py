@@ -1,0 +1,151 @@
+"""MuJoCo picks its OpenGL back end on import, so each case runs in a process of its own."""
+
+import ctypes.util
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from refractal import Interface, RefractalError, Start
+from refractal_mujoco import MujocoAdapter
+
+WORLD = """
+<mujoco>
+  <option gravity="0 0 0"/>
+  <visual><headlight active="0"/><quality shadowsize="0" offsamples="0"/></visual>
+  <worldbody>
+    <light name="lamp" directional="true" diffuse=".6 .6 .6" specular="0 0 0" castshadow="false"/>
+    <camera name="top" pos="0 0 2" fovy="90"/>
+    <camera name="side" pos="0 -2 0" xyaxes="1 0 0 0 0 1"/>
+    <body name="tile">
+      <joint name="rail" type="slide" axis="1 0 0"/>
+      <geom type="box" size=".25 .25 .001" rgba="1 0 0 1"/>
+      <camera name="rider" pos="0 0 2"/>
+    </body>
+  </worldbody>
+  <actuator><motor joint="rail"/></actuator>
+</mujoco>
+"""
+PRELUDE = """
+import numpy as np
+from refractal import Interface, RefractalError, Start
+from refractal_mujoco import MujocoAdapter
+
+def first_images(adapter, params={}, **interface):
+    adapter.reset(Start(params=params, interface=Interface(**interface)))
+    return adapter.observe()["images"]
+
+def column(image):
+    return np.nonzero(image[..., 0])[1].mean() + 0.5
+"""
+needs_osmesa = pytest.mark.skipif(
+    not ctypes.util.find_library("OSMesa") and not os.environ.get("CI"), reason="no OSMesa"
+)
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "world.xml").write_text(WORLD)
+
+    def run(code, backend="osmesa"):
+        hidden = ("DISPLAY", "WAYLAND_DISPLAY", "PYOPENGL_PLATFORM")
+        env = {k: v for k, v in os.environ.items() if k not in hidden} | {"MUJOCO_GL": backend}
+        command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code)]
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert (done.returncode, done.stderr) == (0, ""), done.stderr
+        assert not (tmp_path / "MUJOCO_LOG.TXT").exists()
+        return done.stdout
+
+    return run
+
+
+@needs_osmesa
+def test_the_first_image_shows_the_scenario(run):
+    # From 2 m with a 90 degree view, 64 pixels span 4 m.
+    run("""
+        adapter = MujocoAdapter("world.xml", cameras=["top", "rider"], image_size=64)
+        plain = first_images(adapter)["top"]
+        for x in (1, -1.5):
+            assert abs(column(first_images(adapter, {"rail.qpos": x})["top"]) - 32 - 16 * x) < 0.6
+
+        zoomed = first_images(adapter, {"top.fovy": np.degrees(2 * np.arctan(0.5))})["top"]
+        assert np.count_nonzero(zoomed) == 4 * np.count_nonzero(plain) == 16 * 16
+        dimmed = first_images(adapter, {"lamp.intensity": 0.5})["top"]
+        assert abs(dimmed.max() - plain.max() / 2) <= 1
+        assert (first_images(adapter)["top"] == plain).all()
+
+        adapter.data.qvel[0] = 50
+        adapter.step(np.zeros(1), True)
+        images = adapter.observe()["images"]
+        assert abs(column(images["top"]) - 48) < 0.6
+        assert abs(column(images["rider"]) - 32) < 0.6
+        adapter.close()
+    """)
+
+
+@needs_osmesa
+def test_an_interface_chooses_cameras_and_size(run):
+    run("""
+        adapter = MujocoAdapter("world.xml", cameras=["top", "side"], image_size=[32, 48])
+        before = first_images(adapter)
+        assert {k: (v.shape, v.dtype) for k, v in before.items()} == dict.fromkeys(
+            ["top", "side"], ((32, 48, 3), np.uint8)
+        )
+        large = first_images(adapter, cameras=("top",), image_size=(500, 700))
+        assert list(large) == ["top"] and large["top"].shape == (500, 700, 3)
+        assert abs(column(large["top"]) - 350) < 1
+        assert (first_images(adapter)["top"] == before["top"]).all()
+        adapter.close()
+    """)
+
+
+@needs_osmesa
+def test_adapters_do_not_disturb_each_others_images(run):
+    run("""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def open_adapter():
+            return MujocoAdapter("world.xml", cameras=["top"], image_size=32)
+
+        def alone(_):
+            adapter = open_adapter()
+            image = first_images(adapter)["top"].tobytes()
+            adapter.close()
+            return image
+
+        first, second = open_adapter(), open_adapter()
+        first_images(first)
+        expected = first_images(second)["top"].tobytes()
+        first.close()
+        assert first_images(second)["top"].tobytes() == expected
+        second.close()
+        with ThreadPoolExecutor(2) as pool:
+            assert set(pool.map(alone, range(4))) == {expected}
+    """)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere OpenGL needs no display")
+@pytest.mark.parametrize("backend", ["", "disable"])
+def test_opengl_is_needed_only_for_an_image_and_its_absence_is_explained(run, backend):
+    message = run(
+        """
+        adapter = MujocoAdapter("world.xml", cameras=["top"])
+        assert first_images(adapter, cameras=()) == {}
+        try:
+            first_images(adapter)
+        except RefractalError as error:
+            print(error)
+        """,
+        backend,
+    )
+    assert "MUJOCO_GL=egl" in message
+    assert "MUJOCO_GL=osmesa" in message
+
+
+def test_an_interface_cannot_add_a_camera(tmp_path):
+    (tmp_path / "world.xml").write_text(WORLD)
+    adapter = MujocoAdapter(tmp_path / "world.xml", cameras=["top"])
+    with pytest.raises(RefractalError, match="'side' is not in the scene's"):
+        adapter.reset(Start(interface=Interface(cameras=("side",))))
