@@ -73,7 +73,8 @@ def apply_settings(model: Any, data: Any, settings: Sequence[Setting]) -> None:
     for setting in settings:
         found = _read(model, data, setting, colours)
         # Some releases keep lights and cameras in single precision.
-        if not np.all(np.abs(found - setting.value) <= 1e-9 + 1e-6 * np.abs(setting.value)):
+        close = abs(found - setting.value) <= 1e-9 + 1e-6 * abs(setting.value)
+        if not (close.all() if isinstance(close, np.ndarray) else close):
             raise RefractalError(
                 f"parameter {setting.key}: {setting.value} was written but {found} reads back"
             )

@@ -29,6 +29,6 @@ scenes:
         vram_per_env_mb: 0
         cpu_cores: 1
         memory_mb: 512
-        sec_per_1k_steps: 0.14  # for 1000 actions, with the policy's time
+        sec_per_1k_steps: 0.18  # for 1000 actions, with the policy's time
         startup_sec: 1
         partition_unit: scenario  # workers may share out the scenarios of one task
