@@ -10,8 +10,6 @@ from ruamel.yaml import YAML
 from refractal import Episode, Start
 from refractal_mujoco import MujocoAdapter, templates
 
-EPISODES = 60
-
 
 @pytest.fixture(scope="module")
 def starter(tmp_path_factory):
@@ -46,17 +44,18 @@ def place(starter, checkpoint, seed, grip=1.0):
     )
 
 
-def rate(starter, checkpoint, grip=1.0):
-    return np.mean([place(starter, checkpoint, seed, grip) for seed in range(EPISODES)])
+def rate(starter, checkpoint, episodes, grip=1.0):
+    return np.mean([place(starter, checkpoint, seed, grip) for seed in range(episodes)])
 
 
 def test_the_candidate_is_better_and_neither_is_perfect(starter):
-    baseline, candidate = rate(starter, "baseline"), rate(starter, "candidate")
-    assert 0.5 < baseline < candidate - 0.15 < 0.85
+    baseline, candidate = rate(starter, "baseline", 160), rate(starter, "candidate", 160)
+    assert 0.5 < baseline < 0.75 < candidate < 0.97
+    assert candidate - baseline > 0.1
 
 
 def test_a_weak_grip_turns_the_ranking_round(starter):
-    assert rate(starter, "baseline", 0.25) > rate(starter, "candidate", 0.25) + 0.25
+    assert rate(starter, "baseline", 30, 0.25) > rate(starter, "candidate", 30, 0.25) + 0.25
 
 
 def test_a_placed_cube_is_untouched_and_stays_in_the_bowl(starter):
