@@ -16,13 +16,19 @@ class CatalogError(RefractalError):
         super().__init__("\n".join(self.problems))
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
+class StorageError(RefractalError):
+    """Results could not be written, as on a full disk. The run is incomplete: exit 3."""
+
+
+def did_you_mean(name: str, known: Iterable[str], *, listing: bool = True) -> str:
     """The end of a message about an unknown `name`: the nearest known name, or a few of them."""
     by_folded = {candidate.casefold(): candidate for candidate in sorted(known)}
-    if close := difflib.get_close_matches(name.casefold(), by_folded, n=1):
+    # A guess must be closer when "it is none of these" is a likely answer.
+    cutoff = 0.6 if listing else 0.85
+    if close := difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=cutoff):
         return f"; did you mean {by_folded[close[0]]}?"
     names = list(by_folded.values())
-    if not names:
+    if not (names and listing):
         return ""
     return f"; known: {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}"
 

@@ -1,6 +1,8 @@
 """The JSON files that Refractal stores: lock, plan and manifest, each with a format version."""
 
 import json
+import uuid
+from pathlib import Path
 from typing import Any, TypeVar
 
 import cattrs
@@ -42,3 +44,17 @@ def decode(content: bytes, cls: type[T], version: int, place: object, remedy: st
     raise RefractalError(
         f"{place}: damaged, or not a Refractal {cls.__name__.lower()} ({cause}); {remedy}"
     )
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Replace a local file in one step, so that a crash or a full disk leaves the old one."""
+    if path.is_file() and path.read_bytes() == content:
+        return
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -24,6 +24,10 @@ Tier = Literal["smoke", "regression", "full"]
 ExecutionMode = Literal["serial", "concurrent"]
 
 
+def _lower(text: str) -> str:
+    return text.lower()
+
+
 def _exactly_one(entry: object, first: str, second: str) -> None:
     if (getattr(entry, first) is None) == (getattr(entry, second) is None):
         raise FieldError(f"give exactly one of {first} and {second}")
@@ -68,7 +72,7 @@ class Metric:
 @attrs.frozen(kw_only=True)
 class Scene:
     id: Annotated[Name, "The name that tasks and scenario sets use."]
-    engine: Annotated[Name, "The simulator, such as mujoco."] = attrs.field(converter=str.lower)
+    engine: Annotated[Name, "The simulator, such as mujoco."] = attrs.field(converter=_lower)
     model: Annotated[Name | None, "The model file, relative to the catalog."] = None
     external: Annotated[External | None, "A scene from an installed package, not a file."] = None
     engine_version: Annotated[str | None, "Written by refractal build."] = None

@@ -1,6 +1,8 @@
 """Printing that all commands share."""
 
 import json
+import sys
+from contextlib import AbstractContextManager, redirect_stdout
 from typing import Any
 
 import click
@@ -13,3 +15,8 @@ json_option = click.option(
 def echo_json(data: Any) -> None:
     """Print a command's `--json` answer."""
     click.echo(json.dumps(data, indent=2, allow_nan=False))
+
+
+def chatter_to_stderr() -> AbstractContextManager[Any]:
+    """Keep what simulators and users' modules print out of a command's answer."""
+    return redirect_stdout(sys.stderr)

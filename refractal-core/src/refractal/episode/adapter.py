@@ -124,10 +124,12 @@ class Adapter(Simulator):
 
 
 class BatchAdapter(Simulator):
-    """`placement.width` independent worlds, stepped together.
+    """`width` independent worlds, as many as `placement.width` asks for, stepped together.
 
     Array primitives such as `get_body_pose_batch(name)` return one row for each lane.
     """
+
+    width: int
 
     @abstractmethod
     def reset_batch(self, lanes: Indices, starts: Sequence[Start]) -> None:

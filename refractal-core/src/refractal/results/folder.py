@@ -20,7 +20,6 @@ MANIFEST = "manifest.json"
 EPISODES = "episodes.parquet"
 # Parquet metadata of `episodes.parquet`: the parts that it already holds.
 _GATHERED = "refractal.parts"
-_DECIDING = ("episode_id", "error", "attempt", "started_at")
 _ORDER = ("scene_id", "task_id", "base_scenario_hash", "scenario_hash", "seed", "checkpoint_id")
 
 
@@ -35,14 +34,16 @@ class Results:
     def location(self) -> str:
         return str(self._store.root)
 
-    def episodes(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        """The row that counts for each episode attempted so far, finished run or not."""
-        wanted = list(columns or COLUMNS)
+    def episodes(self, columns: Sequence[str | pl.Expr] | None = None) -> pl.DataFrame:
+        """The row that counts for each episode attempted so far, finished run or not.
+
+        `columns` are names or polars expressions; asking for few keeps large results small.
+        """
         names = self._sources(self._parts())
         with self._reading(names):
-            attempts = self._scan(names).select(list(dict.fromkeys([*wanted, *_DECIDING])))
+            attempts = self._scan(names)
             rows = attempts if names == [EPISODES] else counted(attempts)
-            return rows.select(wanted).collect()
+            return rows.select(columns or list(COLUMNS)).collect(engine="streaming")
 
     def _parts(self) -> list[str]:
         return self._store.names("parts", ".parquet")
@@ -51,10 +52,8 @@ class Results:
         path = self._store.root / EPISODES
         if not path.exists():
             return parts
-        with self._reading([EPISODES]):
-            gathered = set(
-                json.loads(pl.read_parquet_metadata(path.open("rb")).get(_GATHERED, "[]"))
-            )
+        with self._reading([EPISODES]), path.open("rb") as file:
+            gathered = set(json.loads(pl.read_parquet_metadata(file).get(_GATHERED, "[]")))
         return [EPISODES, *(part for part in parts if part not in gathered)]
 
     def _scan(self, names: Sequence[str]) -> pl.LazyFrame:

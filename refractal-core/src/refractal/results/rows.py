@@ -1,5 +1,7 @@
 """The columns of a results file, and which attempt of an episode counts."""
 
+from typing import Any
+
 import polars as pl
 
 RECEIPT = pl.Struct(
@@ -20,49 +22,59 @@ RECEIPT = pl.Struct(
     }
 )
 
-COLUMNS = pl.Schema(
-    {
-        "episode_id": pl.String,
-        "unit_id": pl.String,
-        "checkpoint_id": pl.String,
-        "checkpoint_hash": pl.String,
-        "scene_id": pl.String,
-        "scene_hash": pl.String,
-        "task_id": pl.String,
-        "task_hash": pl.String,
-        "scenario_set": pl.String,
-        "scenario_hash": pl.String,
-        "base_scenario_hash": pl.String,
-        "params": pl.String,
-        "perturbations": pl.String,
-        "perturbation_level": pl.Float64,
-        "seed": pl.Int64,
-        "attempt": pl.Int64,
-        "success": pl.Boolean,
-        "failure_reason": pl.String,
-        "error": pl.String,
-        "error_kind": pl.String,
-        "steps": pl.Int64,
-        "start_digest": pl.String,
-        "final_digest": pl.String,
-        "phase_outcomes": pl.Map(pl.String, pl.Boolean),
-        "metrics": pl.Map(pl.String, pl.Float64),
-        "receipts": pl.List(RECEIPT),
-        "start_state": pl.List(pl.Float64),
-        "final_state": pl.List(pl.Float64),
-        "lane": pl.Int64,
-        "width": pl.Int64,
-        "worker_id": pl.String,
-        "started_at": pl.Datetime("us", "UTC"),
-        "duration_sec": pl.Float64,
-        "versions": pl.String,
-    }
-)
+COLUMNS: dict[str, Any] = {
+    "episode_id": pl.String,
+    "unit_id": pl.String,
+    "checkpoint_id": pl.String,
+    "checkpoint_hash": pl.String,
+    "scene_id": pl.String,
+    "scene_hash": pl.String,
+    "task_id": pl.String,
+    "task_hash": pl.String,
+    "scenario_set": pl.String,
+    "scenario_hash": pl.String,
+    "base_scenario_hash": pl.String,
+    "params": pl.String,
+    "perturbations": pl.String,
+    "perturbation_level": pl.Float64,
+    "seed": pl.Int64,
+    "attempt": pl.Int64,
+    "success": pl.Boolean,
+    "failure_reason": pl.String,
+    "error": pl.String,
+    "error_kind": pl.String,
+    "steps": pl.Int64,
+    "start_digest": pl.String,
+    "final_digest": pl.String,
+    "phase_outcomes": pl.Map(pl.String, pl.Boolean),
+    "metrics": pl.Map(pl.String, pl.Float64),
+    "receipts": pl.List(RECEIPT),
+    "start_state": pl.List(pl.Float64),
+    "final_state": pl.List(pl.Float64),
+    "lane": pl.Int64,
+    "width": pl.Int64,
+    "worker_id": pl.String,
+    "started_at": pl.Datetime("us", "UTC"),
+    "duration_sec": pl.Float64,
+    "versions": pl.String,
+}
+
+DECIDING_COLUMNS = ("episode_id", "error", "attempt", "started_at")
 
 
 def counted(attempts: pl.LazyFrame) -> pl.LazyFrame:
     """One row for each episode: its earliest attempt without an error, or else its last error."""
+    # Few episodes have several attempts. Finding them by a 64-bit hash first keeps memory small.
+    numbered = attempts.with_row_index("_row")
+    key = pl.col("episode_id").hash()
+    keys = attempts.select(key).collect(engine="streaming").to_series()
+    repeated = keys.filter(keys.is_duplicated())
+    if repeated.is_empty():
+        return attempts
     errored = pl.col("error").is_not_null()
     rank = pl.when(errored).then(-pl.col("attempt")).otherwise(pl.col("attempt"))
-    ordered = attempts.sort(errored, rank, "started_at", maintain_order=True)
-    return ordered.unique("episode_id", keep="first")
+    rivals = numbered.select("_row", *DECIDING_COLUMNS).filter(key.is_in(repeated.implode()))
+    ordered = rivals.sort(errored, rank, "started_at", "_row")
+    losers = ordered.filter(~pl.col("episode_id").is_first_distinct()).select("_row")
+    rows = losers.collect(engine="streaming").to_series()
+    return numbered.filter(~pl.col("_row").is_in(rows.implode())).drop("_row")

@@ -1,19 +1,13 @@
 """Files under one results location. A write is seen whole or not at all."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from obstore.exceptions import AlreadyExistsError, BaseError
+from obstore.exceptions import BaseError
 from obstore.store import LocalStore
 
-from refractal.errors import RefractalError
-
-
-class StorageError(RefractalError):
-    """Results could not be written, as on a full disk."""
+from refractal.errors import RefractalError, StorageError
 
 
 def locate(uri: str | Path, base: Path = Path()) -> Path:
@@ -46,24 +40,10 @@ class Store:
             return None
 
     def write(self, name: str, content: bytes | Path) -> None:
-        with self._writing(name) as store:
-            store.put(Path(name).name, content)
-
-    def write_once(self, name: str, content: bytes) -> bool:
-        """Write unless the file exists, and say whether this call was the one that wrote."""
-        with self._writing(name) as store:
-            try:
-                store.put(Path(name).name, content, mode="create")
-            except AlreadyExistsError:
-                return False
-        return True
-
-    @contextmanager
-    def _writing(self, name: str) -> Iterator[LocalStore]:
         path = self.root / name
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            yield LocalStore(path.parent)
+            LocalStore(path.parent).put(path.name, content)
         except (BaseError, OSError) as error:
             cause = str(error).splitlines()[0]
             raise StorageError(f"{path}: cannot be written: {cause}") from error

@@ -1,0 +1,141 @@
+"""`refractal build`: probe every scene, pin the weights, and write the lock."""
+
+import logging
+from collections.abc import Collection
+from contextlib import closing
+from pathlib import Path
+
+import attrs
+
+from refractal import formats
+from refractal.build.fingerprints import filter_inputs, identify_scene, missing_files, model_hash
+from refractal.build.lock import LOCK_NAME, FilterFacts, Lock, SceneFacts, read_lock, write_lock
+from refractal.build.measuring import measure_scene
+from refractal.build.probing import apply_filter, idle_block, rehearse_scene
+from refractal.build.stamping import stamp
+from refractal.build.weights import pin_weights
+from refractal.catalog.hashing import digest
+from refractal.catalog.loading import Catalog, load_catalog
+from refractal.catalog.modules import importing_from
+from refractal.catalog.resolution import check_names
+from refractal.catalog.scenarios import generate, without
+from refractal.catalog.schema import ResourceShape, Scene
+from refractal.episode.adapter import Placement
+from refractal.episode.opening import open_scene
+from refractal.errors import CatalogError, RefractalError
+from refractal.plugins import Plugins
+
+log = logging.getLogger(__name__)
+
+
+@attrs.frozen(kw_only=True)
+class Build:
+    """What `build_catalog` found. Each mapping is by the id of a scene, set or checkpoint."""
+
+    lock_path: str
+    scene_hashes: dict[str, str]
+    scenarios: dict[str, int]
+    dropped: dict[str, int]
+    weights: dict[str, str | None]
+    measured: dict[str, ResourceShape]
+
+
+def build_catalog(
+    folder: str | Path, *, measure: bool = False, plugins: Plugins | None = None
+) -> Build:
+    """Write `build.lock` and stamp scenes.yaml, or raise with every fault and write nothing."""
+    catalog, plugins = load_catalog(folder), plugins or Plugins()
+    absent = check_names(catalog, plugins)
+    if problems := list(missing_files(catalog)):
+        raise CatalogError(problems)
+    lock = Lock(scenes={}, filters={}, weights=_weights(catalog))
+    with importing_from(catalog.root):
+        rows = generate(catalog, catalog.scenario_sets)
+        for scene in catalog.scenes:
+            try:
+                problems += _probe(catalog, scene, plugins, absent, rows, lock)
+            except CatalogError as error:
+                problems += error.problems
+            except RefractalError as error:
+                key = "external" if scene.external else "adapter" if scene.adapter else "model"
+                problems.append(catalog.about(scene, key, str(error)))
+        if problems:
+            raise CatalogError(problems)
+        measured = _measure(catalog, rows, plugins) if measure else {}
+    _write(catalog, lock)
+    return Build(
+        lock_path=str(catalog.root / LOCK_NAME),
+        scene_hashes={name: digest(facts.identity) for name, facts in lock.scenes.items()},
+        scenarios={name: len(kept) for name, kept in rows.items()},
+        dropped={name: len(facts.dropped) for name, facts in lock.filters.items()},
+        weights={c.id: lock.weights[c.path] for c in catalog.run.checkpoints},
+        measured=measured,
+    )
+
+
+def _probe(
+    catalog: Catalog,
+    scene: Scene,
+    plugins: Plugins,
+    absent: Collection[str],
+    rows: dict[str, list[str]],
+    lock: Lock,
+) -> list[str]:
+    """Add the scene and its filters to `lock`, and take what they drop out of `rows`."""
+    with closing(open_scene(scene, catalog.root, plugins, Placement())) as worlds:
+        identity = identify_scene(
+            catalog.root, scene, worlds.engine_version, worlds.referenced_files()
+        )
+        lock.scenes[scene.id] = SceneFacts(
+            identity=identity, starts_belong_to_task=worlds.starts_belong_to_task
+        )
+        for each in catalog.scenario_sets:
+            if each.scene == scene.id and each.filter and (tasks := catalog.tasks_of(each)):
+                block = idle_block(worlds, scene, tasks[0])
+                dropped = apply_filter(catalog, each, worlds, block, rows[each.id])
+                inputs = filter_inputs(catalog.root, each, identity, rows[each.id])
+                lock.filters[each.id] = FilterFacts(inputs=inputs, dropped=dropped)
+                rows[each.id] = without(rows[each.id], dropped)
+        return list(rehearse_scene(catalog, scene, worlds, rows, absent))
+
+
+def _weights(catalog: Catalog) -> dict[str, str | None]:
+    earlier = read_lock(catalog.root)
+    weights: dict[str, str | None] = {}
+    for checkpoint in {c.path: c for c in catalog.run.checkpoints}.values():
+        path = checkpoint.path
+        weights[path] = pin_weights(catalog.root, path)
+        if weights[path] is None:
+            weights[path] = earlier.weights.get(path) if earlier else None
+            effect = (
+                "its locked digest is kept" if weights[path] else "a change there will go unseen"
+            )
+            message = f"no weights found at {path}, so {effect}"
+            log.warning("%s", catalog.about(checkpoint, "path", message))
+    return weights
+
+
+def _measure(
+    catalog: Catalog, rows: dict[str, list[str]], plugins: Plugins
+) -> dict[str, ResourceShape]:
+    samples = {
+        s.scene: (task, rows[s.id]) for s in catalog.scenario_sets for task in catalog.tasks_of(s)
+    }
+    return {
+        scene.id: measure_scene(catalog, scene, *samples[scene.id], plugins)
+        for scene in catalog.scenes
+        if scene.id in samples
+    }
+
+
+def _write(catalog: Catalog, lock: Lock) -> None:
+    document = catalog.documents["scenes"]
+    values = {
+        name: {
+            "engine_version": facts.identity.get("engine_version"),
+            "model_hash": model_hash(facts.identity),
+        }
+        for name, facts in lock.scenes.items()
+    }
+    formats.write_file(catalog.root / document.name, stamp(document, values))
+    write_lock(catalog.root, lock)

@@ -1,0 +1,111 @@
+"""What the files on disk say now, and whether a lock still agrees with them."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from refractal.build.lock import LOCK_NAME, Lock
+from refractal.catalog.changes import changes
+from refractal.catalog.hashing import digest, digest_file, digest_text, files_under
+from refractal.catalog.identity import Identity, scene_identity
+from refractal.catalog.loading import Catalog
+from refractal.catalog.modules import local_sources
+from refractal.catalog.schema import ScenarioSet, Scene
+from refractal.episode.opening import catalog_path
+from refractal.errors import CatalogError, did_you_mean
+
+
+def _digests(base: Path, paths: Iterable[Path]) -> dict[str, str]:
+    files = [file for path in paths for file in files_under(path)]
+    found = {Path(os.path.relpath(file, base)).as_posix(): digest_file(file) for file in files}
+    return dict(sorted(found.items()))
+
+
+def missing_files(catalog: Catalog) -> Iterator[str]:
+    for scene in catalog.scenes:
+        named = [(("assets", index), asset) for index, asset in enumerate(scene.assets)]
+        for key, text in [(("model",), scene.model), *named]:
+            if text and not (path := catalog_path(catalog.root, text)).exists():
+                hint = did_you_mean(
+                    path.name, (p.name for p in path.parent.glob("*")), listing=False
+                )
+                yield catalog.at((*catalog.where(scene), *key), f"there is no file {text}{hint}")
+
+
+def identify_scene(
+    root: Path, scene: Scene, engine_version: str | None, referenced: Iterable[str | Path] = ()
+) -> Identity:
+    """`referenced` are the files that the model pulls in, absolute or from the model's folder."""
+    model: dict[str, str] = {}
+    if scene.model:
+        path = catalog_path(root, scene.model)
+        model = _digests(path.parent, [path, *(path.parent / name for name in referenced)])
+    assets = _digests(root, (catalog_path(root, asset) for asset in scene.assets))
+    sources = local_sources(
+        root, [scene.adapter, scene.external.provider if scene.external else None]
+    )
+    return scene_identity(scene, engine_version, model, assets, sources)
+
+
+def identify_again(root: Path, scene: Scene, earlier: Identity) -> Identity:
+    """The identity as the files are now, with what only the engine could tell from `earlier`."""
+    return identify_scene(root, scene, earlier.get("engine_version"), earlier.get("model", ()))
+
+
+def model_hash(identity: Identity) -> str | None:
+    return digest(identity["model"]) if "model" in identity else None
+
+
+def filter_inputs(
+    root: Path, scenario_set: ScenarioSet, scene: Identity, rows: Sequence[str]
+) -> dict[str, Any]:
+    return {
+        "filter": scenario_set.filter,
+        "sources": local_sources(root, [scenario_set.filter]),
+        "scene_hash": digest(scene),
+        "scenarios": digest_text("\n".join(rows)),
+    }
+
+
+def refuse_stale(catalog: Catalog, lock: Lock, rows: Mapping[str, Sequence[str]]) -> None:
+    """`rows` has the generated rows of the sets that are to run."""
+    problems = [*_stale_scenes(catalog, lock), *_stale_filters(catalog, lock, rows)]
+    problems += (
+        catalog.about(checkpoint, "path", f"{checkpoint.path} is not in the lock")
+        for checkpoint in catalog.run.checkpoints
+        if checkpoint.path not in lock.weights
+    )
+    if problems:
+        raise CatalogError([*problems, f"{LOCK_NAME} is stale; run `refractal build` again"])
+
+
+def _stale_scenes(catalog: Catalog, lock: Lock) -> Iterator[str]:
+    for scene in catalog.scenes:
+        if scene.id not in lock.scenes:
+            yield catalog.about(scene, "id", f"scene {scene.id} is not in the lock")
+            continue
+        locked = lock.scenes[scene.id].identity
+        for change in changes(locked, identify_again(catalog.root, scene, locked)):
+            yield catalog.at(catalog.where(scene), f"since the build, {change}")
+        written = {"engine_version": locked.get("engine_version"), "model_hash": model_hash(locked)}
+        for key, value in written.items():
+            if getattr(scene, key) not in (None, value):
+                yield catalog.about(scene, key, f"the lock has {value}")
+
+
+def _stale_filters(
+    catalog: Catalog, lock: Lock, rows: Mapping[str, Sequence[str]]
+) -> Iterator[str]:
+    for scenario_set in catalog.selected_sets():
+        in_use = scenario_set.id in rows and scenario_set.scene in lock.scenes
+        if not (scenario_set.filter and in_use):
+            continue
+        if scenario_set.id not in lock.filters:
+            yield catalog.about(scenario_set, "filter", "it has not been applied")
+            continue
+        scene = lock.scenes[scenario_set.scene].identity
+        now = filter_inputs(catalog.root, scenario_set, scene, rows[scenario_set.id])
+        for change in changes(lock.filters[scenario_set.id].inputs, now):
+            what = "its scenarios changed" if change.field == "scenarios" else change
+            yield catalog.about(scenario_set, "filter", f"since it was applied, {what}")

@@ -1,0 +1,48 @@
+"""`build.lock`: what only a machine with the simulator and the weights could find out."""
+
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from refractal import formats
+
+FORMAT_VERSION = 1
+LOCK_NAME = "build.lock"
+
+
+@attrs.frozen(kw_only=True)
+class SceneFacts:
+    """`identity` is what `scene_hash` is of. The rest decides which plans are legal, not hashes."""
+
+    identity: dict[str, Any]
+    starts_belong_to_task: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class FilterFacts:
+    """`dropped` indexes the rows that `inputs` describes."""
+
+    inputs: dict[str, Any]
+    dropped: tuple[int, ...]
+
+
+@attrs.frozen(kw_only=True)
+class Lock:
+    """Scenes and filters are by id. Weights are by `path`, and None where none were found."""
+
+    scenes: dict[str, SceneFacts]
+    filters: dict[str, FilterFacts]
+    weights: dict[str, str | None]
+
+
+def read_lock(root: Path) -> Lock | None:
+    path = root / LOCK_NAME
+    if not path.exists():
+        return None
+    remedy = "restore it, or delete it and run `refractal build`"
+    return formats.decode(path.read_bytes(), Lock, FORMAT_VERSION, path, remedy)
+
+
+def write_lock(root: Path, lock: Lock) -> None:
+    formats.write_file(root / LOCK_NAME, formats.encode(lock, FORMAT_VERSION))

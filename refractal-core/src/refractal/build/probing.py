@@ -1,0 +1,111 @@
+"""What `build` asks of an open scene: filters, and a rehearsal of every task and set."""
+
+import logging
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import attrs
+
+from refractal.catalog.identity import scenario_digest
+from refractal.catalog.loading import Catalog
+from refractal.catalog.schema import Interface, ScenarioSet, Scene, Task
+from refractal.episode.adapter import BatchAdapter
+from refractal.episode.lifting import reset_first_lane
+from refractal.episode.loop import start_of
+from refractal.episode.rehearsal import Idle, rehearse
+from refractal.episode.trial import Block, Trial
+from refractal.episode.watching import as_bool
+from refractal.errors import CatalogError, RefractalError, describe
+from refractal.plugins import import_target
+
+log = logging.getLogger(__name__)
+
+_NEVER = "refractal.predicates:never"
+
+
+def idle_block(worlds: BatchAdapter, scene: Scene, task: Task) -> Block:
+    # With no cameras, a scene can be built on a machine that cannot render.
+    return Block(scene=scene, task=task, policy=Idle(worlds), interface=Interface(cameras=()))
+
+
+def apply_filter(
+    catalog: Catalog,
+    scenario_set: ScenarioSet,
+    worlds: BatchAdapter,
+    block: Block,
+    rows: Sequence[str],
+) -> tuple[int, ...]:
+    """The indexes of the rows that the filter drops."""
+    world, dropped, row = worlds.lane(0), [], rows[0]
+    try:
+        keep = import_target(str(scenario_set.filter))
+        for index, row in enumerate(rows):
+            start = start_of(
+                block, Trial(params=row, base_scenario_hash=scenario_digest(row).hex())
+            )
+            reset_first_lane(worlds, start)
+            if not as_bool(keep(world, start.params)):
+                dropped.append(index)
+    except Exception as error:
+        message = f"on the scenario {row}: {describe(error)}"
+        raise CatalogError([catalog.about(scenario_set, "filter", message)]) from error
+    if len(dropped) == len(rows):
+        message = f"it drops all {len(rows):,} scenarios"
+        raise CatalogError([catalog.about(scenario_set, "filter", message)])
+    return tuple(dropped)
+
+
+def rehearse_scene(
+    catalog: Catalog,
+    scene: Scene,
+    worlds: BatchAdapter,
+    rows: Mapping[str, Sequence[str]],
+    absent: Collection[str],
+) -> Iterator[str]:
+    """Yield what is wrong with the scene's sets, extractors and tasks, each at its own place.
+
+    Import strings in `absent` are left for the machine that has them.
+    """
+    bare_scene = attrs.evolve(scene, metrics=())
+    sound: dict[str, Sequence[str]] = {}
+    for scenario_set in catalog.scenario_sets:
+        tasks = catalog.tasks_of(scenario_set) if scenario_set.scene == scene.id else []
+        try:
+            for task in tasks[:1]:
+                rehearse(worlds, idle_block(worlds, bare_scene, _bare(task)), rows[scenario_set.id])
+        except RefractalError as error:
+            yield catalog.about(scenario_set, "params", str(error))
+        else:
+            sound = {task.id: rows[scenario_set.id] for task in tasks} | sound
+    tasks = [task for task in catalog.tasks if task.id in sound]
+    for task in tasks:
+        phases = tuple(phase for phase in task.phases if phase.predicate not in absent)
+        present = attrs.evolve(_bare(task) if task.predicate in absent else task, phases=phases)
+        try:
+            outcome = rehearse(worlds, idle_block(worlds, bare_scene, present), sound[task.id])
+        except RefractalError as error:
+            yield catalog.about(
+                task, "phases" if str(error).startswith("phase") else "predicate", str(error)
+            )
+            continue
+        if (outcome.ending.cause, outcome.ending.steps) == ("predicate", 1) and not task.success:
+            message = "it holds after one step of doing nothing, so any policy may succeed"
+            log.warning("%s", catalog.about(task, "predicate", message))
+    for index, metric in enumerate(scene.metrics):
+        if not tasks or metric.extractor in absent:
+            continue
+        where = (*catalog.where(scene), "metrics", index)
+        block = idle_block(worlds, attrs.evolve(scene, metrics=(metric,)), _bare(tasks[0]))
+        try:
+            outcome = rehearse(worlds, block, sound[tasks[0].id])
+        except RefractalError as error:
+            yield catalog.at(where, str(error))
+            continue
+        if missing := [name for name in metric.produces if name not in outcome.metrics]:
+            message = (
+                f"a short episode gave no {', '.join(missing)}; a missing metric fails any rule"
+            )
+            log.warning("%s", catalog.at((*where, "produces"), message))
+
+
+def _bare(task: Task) -> Task:
+    return attrs.evolve(task, predicate=_NEVER, predicate_args={}, phases=())

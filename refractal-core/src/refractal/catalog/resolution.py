@@ -1,0 +1,182 @@
+"""Whether each engine and import string of a catalog names something, without importing it."""
+
+import ast
+import importlib.util
+import logging
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from refractal.catalog.document import Where
+from refractal.catalog.loading import Catalog
+from refractal.catalog.modules import is_local, local_file, parse_module
+from refractal.catalog.schema import Phase, Task
+from refractal.declarations import Declaration
+from refractal.errors import CatalogError, RefractalError, did_you_mean
+from refractal.plugins import Plugins
+
+log = logging.getLogger(__name__)
+
+
+@attrs.frozen
+class _Use:
+    where: Where
+    target: str
+    # The kind of declaration that could name it, and the field beside it that holds its arguments.
+    kind: str | None = None
+    arguments_key: str = ""
+    arguments: Mapping[str, Any] | None = None
+
+
+class _NotInstalledError(RefractalError):
+    pass
+
+
+def check_names(
+    catalog: Catalog, plugins: Plugins, *, strict: bool = False, vouched: Collection[str] = ()
+) -> set[str]:
+    """Refuse wrong names, and return the import strings whose packages are not installed.
+
+    Those only get a warning, as they may exist where the workers run. `vouched` are the engines
+    that a lock knows of.
+    """
+    problems = [
+        catalog.about(scene, "engine", plugins.unknown("engines", scene.engine))
+        for scene in catalog.scenes
+        if scene.engine not in plugins.declared("engines") and scene.engine not in vouched
+    ]
+    absent = set()
+    for use in _uses(catalog):
+        try:
+            declaration = _resolve(use, catalog.root, plugins)
+        except _NotInstalledError as error:
+            absent.add(use.target)
+            if strict or use.kind == "generators":
+                problems.append(catalog.at(use.where, str(error)))
+            else:
+                log.warning("%s", catalog.at(use.where, str(error)))
+        except RefractalError as error:
+            problems.append(catalog.at(use.where, str(error)))
+        else:
+            if declaration and use.arguments is not None:
+                where = (*use.where[:-1], use.arguments_key)
+                problems += argument_problems(catalog, where, declaration, use.arguments)
+    for scene in catalog.scenes:
+        if (engine := plugins.declared("engines").get(scene.engine)) and not scene.adapter:
+            where = (*catalog.where(scene), "adapter_args")
+            problems += argument_problems(catalog, where, engine, scene.adapter_args)
+    if problems:
+        raise CatalogError(problems)
+    return absent
+
+
+def argument_problems(
+    catalog: Catalog, where: Where, declaration: Declaration, given: Collection[str]
+) -> Iterator[str]:
+    for name in given:
+        if declaration.arguments is not None and name not in declaration.arguments:
+            hint = did_you_mean(name, declaration.arguments)
+            yield catalog.at((*where, name), f"{declaration.name} has no such argument{hint}")
+    for name in declaration.required:
+        if name not in given:
+            yield catalog.at(where, f"{declaration.name} needs the argument {name}")
+
+
+def _uses(catalog: Catalog) -> Iterator[_Use]:
+    for scene in catalog.scenes:
+        at = catalog.where(scene)
+        if scene.adapter:
+            yield _Use((*at, "adapter"), scene.adapter)
+        if scene.external:
+            yield _Use((*at, "external", "provider"), scene.external.provider)
+        for i, metric in enumerate(scene.metrics):
+            where = (*at, "metrics", i, "extractor")
+            yield _Use(where, metric.extractor, "extractors", "args", metric.args)
+    for task in catalog.tasks:
+        at = catalog.where(task)
+        goals: dict[Where, Task | Phase] = {at: task}
+        goals |= {(*at, "phases", i): phase for i, phase in enumerate(task.phases)}
+        for path, goal in goals.items():
+            if goal.predicate:
+                where = (*path, "predicate")
+                yield _Use(
+                    where, goal.predicate, "predicates", "predicate_args", goal.predicate_args
+                )
+    for scenario_set in catalog.scenario_sets:
+        at = catalog.where(scenario_set)
+        yield _Use((*at, "generator"), scenario_set.generator, "generators")
+        if scenario_set.filter:
+            yield _Use((*at, "filter"), scenario_set.filter)
+    for checkpoint in catalog.run.checkpoints:
+        yield _Use((*catalog.where(checkpoint), "server"), checkpoint.server)
+
+
+def _resolve(use: _Use, root: Path, plugins: Plugins) -> Declaration | None:
+    declared = {d.target: d for d in plugins.declared(use.kind).values()} if use.kind else {}
+    if use.target in declared:
+        return declared[use.target]
+    module, _, name = use.target.partition(":")
+    package = module.partition(".")[0]
+    unknown = f"{use.target} does not exist"
+    if any(target.startswith(f"{module}:") for target in declared):
+        raise RefractalError(unknown + did_you_mean(use.target, declared))
+    if is_local(root, module):
+        source = local_file(root, module)
+        if source is None:
+            raise RefractalError(f"there is no {module.replace('.', '/')}.py beside the catalog")
+    elif package in sys.stdlib_module_names and local_file(root, module):
+        raise RefractalError(f"{package} is a module of Python itself; rename {package}.py")
+    elif spec := _find_spec(module):
+        owned = any(plugin.package == package for plugin in plugins.all)
+        source = Path(spec.origin) if owned and spec.origin else None
+    elif _find_spec(package):
+        raise RefractalError(
+            f"{package} has no module {module}{did_you_mean(use.target, declared)}"
+        )
+    else:
+        nearby = [*declared, *(f"{path.stem}:{name}" for path in root.glob("*.py"))]
+        hint = did_you_mean(use.target, nearby, listing=False)
+        raise _NotInstalledError(f"{package} is neither installed nor beside the catalog{hint}")
+    names = _defined_names(source) if source else None
+    if names is not None and name.partition(".")[0] not in names:
+        public = [f"{module}:{known}" for known in names if not known.startswith("_")]
+        raise RefractalError(unknown + did_you_mean(use.target, public))
+    return None
+
+
+def _find_spec(module: str) -> ModuleSpec | None:
+    # importlib's own search for a dotted name would import the parent packages.
+    parent = module.rpartition(".")[0]
+    if loaded := sys.modules.get(module):
+        return loaded.__spec__ or ModuleSpec(module, None)
+    if not parent:
+        return importlib.util.find_spec(module)
+    spec = _find_spec(parent)
+    folders = list(spec.submodule_search_locations or ()) if spec else []
+    return PathFinder.find_spec(module.rpartition(".")[2], folders) if folders else None
+
+
+def _defined_names(source: Path) -> set[str] | None:
+    """Every name that a module could bind, or None where only running it would tell."""
+    if source.suffix != ".py":
+        return None
+    stub = source.with_suffix(".pyi")
+    names = set()
+    pending: list[ast.AST] = [parse_module(stub if stub.is_file() else source)]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            names.add(node.name)
+            continue
+        if isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.Name) and (
+            isinstance(node.ctx, ast.Store) or node.id == "globals"
+        ):
+            names.add(node.id)
+        pending += ast.iter_child_nodes(node)
+    return None if names & {"*", "__getattr__", "globals"} else names

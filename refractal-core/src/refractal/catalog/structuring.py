@@ -1,0 +1,137 @@
+"""From a document's data to the schema's classes, with every fault and its path."""
+
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import attrs
+import cattrs
+from cattrs.cols import list_structure_factory, mapping_structure_factory
+from cattrs.gen import make_dict_structure_fn
+
+from refractal.catalog import scalars
+from refractal.catalog.document import Where
+from refractal.catalog.fields import FieldError, Rule
+from refractal.errors import did_you_mean
+
+Hook = Callable[[Any, Any], Any]
+
+_converter = cattrs.Converter(forbid_extra_keys=True)
+_converter.register_structure_hook(str, lambda value, _: scalars.as_text(value))
+_converter.register_structure_hook(int, lambda value, _: scalars.as_integer(value))
+_converter.register_structure_hook(float, lambda value, _: scalars.as_number(value))
+_converter.register_structure_hook_func(
+    lambda kind: kind is Any, lambda value, _: scalars.as_free_value(value)
+)
+
+
+def _is_a(origin: object) -> Callable[[Any], bool]:
+    return lambda kind: get_origin(kind) is origin
+
+
+def _expect(value: Any, container: type, expected: str) -> None:
+    if not isinstance(value, container):
+        raise ValueError(f"expected {expected}, got {scalars.shown(value)}")
+
+
+@_converter.register_structure_hook_factory(attrs.has)
+def _entry(cls: type, converter: cattrs.Converter) -> Hook:
+    hook: Hook = make_dict_structure_fn(cls, converter, _cattrs_forbid_extra_keys=True)
+    known = attrs.fields_dict(cls)
+
+    def structure(value: Any, _: Any) -> Any:
+        _expect(value, dict, f"a mapping with keys such as {', '.join(list(known)[:3])}")
+        # A key with nothing after it counts as left out.
+        return hook({k: v for k, v in value.items() if v is not None or k not in known}, cls)
+
+    return structure
+
+
+@_converter.register_structure_hook_factory(_is_a(tuple))
+def _list(kind: Any, converter: cattrs.Converter) -> Hook:
+    as_list = list.__class_getitem__(get_args(kind)[0])
+    hook = list_structure_factory(as_list, converter)  # type: ignore[arg-type]
+
+    def structure(value: Any, _: Any) -> Any:
+        _expect(value, list, "a list, written as [a, b] or as lines that start with a dash")
+        return tuple(hook(_resolved(value, get_args(kind)[0]), as_list))
+
+    return structure
+
+
+@_converter.register_structure_hook_factory(_is_a(dict))
+def _mapping(kind: Any, converter: cattrs.Converter) -> Hook:
+    hook = mapping_structure_factory(kind, converter)
+
+    def structure(value: Any, _: Any) -> Any:
+        _expect(value, dict, "a mapping, written as {key: value}")
+        return hook(_resolved(value, get_args(kind)[1]), kind)
+
+    return structure
+
+
+def _resolved(container: Any, item_kind: Any) -> Any:
+    # cattrs copies a container of Any without calling a hook on its items.
+    return scalars.as_free_value(container) if item_kind is Any else container
+
+
+@_converter.register_structure_hook_factory(_is_a(Literal))
+def _choice(kind: Any) -> Hook:
+    def structure(value: Any, _: Any) -> Any:
+        word = scalars.as_text(value).lower()
+        if word not in get_args(kind):
+            raise ValueError(f"unknown value {value}{did_you_mean(word, get_args(kind))}")
+        return word
+
+    return structure
+
+
+@_converter.register_structure_hook_factory(_is_a(Annotated))
+def _checked(kind: Any, converter: cattrs.Converter) -> Hook:
+    inner, *notes = get_args(kind)
+
+    def structure(value: Any, _: Any) -> Any:
+        result = converter.structure(value, inner)
+        for rule in notes:
+            if isinstance(rule, Rule) and not rule.holds(result):
+                got = len(result) if isinstance(result, tuple) else scalars.shown(value)
+                raise ValueError(f"expected {rule.expected}, got {got}")
+        return result
+
+    return structure
+
+
+def structure(data: Any, kind: Any, where: Where) -> tuple[Any, list[tuple[Where, str]]]:
+    """`data` as `kind` and no faults, or None and all of them."""
+    try:
+        return _converter.structure(data, kind), []
+    except (cattrs.BaseValidationError, ValueError) as error:
+        return None, list(_faults(error, where))
+
+
+def _faults(error: Exception, where: Where) -> Iterator[tuple[Where, str]]:
+    if isinstance(error, cattrs.IterableValidationError):
+        for cause, item in error.group_exceptions()[0]:
+            yield from _faults(cause, (*where, item.index))
+    elif isinstance(error, cattrs.ClassValidationError):
+        yield from _entry_faults(error, where)
+    elif isinstance(error, FieldError) and error.key:
+        yield (*where, error.key), str(error)
+    else:
+        yield where, str(error)
+
+
+def _entry_faults(error: cattrs.ClassValidationError, where: Where) -> Iterator[tuple[Where, str]]:
+    in_fields, in_entry = error.group_exceptions()
+    hints = []
+    for cause in in_entry:
+        if isinstance(cause, cattrs.ForbiddenExtraKeysError):
+            for key in sorted(cause.extra_fields):
+                hints.append(did_you_mean(key, attrs.fields_dict(cause.cl)))
+                yield (*where, key), f"unknown key{hints[-1]}"
+        else:
+            yield from _faults(cause, where)
+    for cause, field in in_fields:
+        if not isinstance(cause, KeyError):
+            yield from _faults(cause, (*where, field.name))
+        elif did_you_mean(field.name, [field.name]) not in hints:  # a misspelling is one fault
+            yield (*where, field.name), "required, but missing or empty"

@@ -1,0 +1,48 @@
+"""`refractal eval`."""
+
+from typing import Any
+
+import click
+
+from refractal.cli.output import echo_json
+from refractal.cli.running import attended, conclude, run_options
+from refractal.cli.views import console, plan_headline, say, show_status
+from refractal.run.evaluate import evaluate
+
+
+@click.command("eval")
+@click.argument("catalog")
+@click.option("--hardware", metavar="ID", help="The profile to plan for, if there are several.")
+@run_options
+@click.pass_context
+def command(
+    ctx: click.Context, /, catalog: str, output: str | None, as_json: bool, **options: Any
+) -> None:
+    """Build, plan and run a catalog, then compare its checkpoints. It resumes like run."""
+    with attended() as (on_progress, stop):
+        evaluation = evaluate(
+            catalog,
+            output,
+            on_plan=lambda plan: say(plan_headline(plan), stderr=True),
+            on_progress=on_progress,
+            stop=stop,
+            plugins=ctx.obj,
+            **options,
+        )
+    status, findings = evaluation.status, evaluation.findings
+    if not as_json and (status.errors or not findings):
+        show_status(status)
+    else:
+        say(f"Results: {status.location}\n", stderr=True)
+    code = conclude(status)
+    if as_json:
+        # The comparison's keys stand at the top, so that this reads like `compare --json`.
+        answers = {name: finding.to_json() for name, finding in findings.items()}
+        echo_json({**answers.pop("compare", {}), "status": status.to_json(), "analyses": answers})
+    else:
+        for finding in findings.values():
+            console().print(finding)
+    if not ctx.obj.declared("analyses"):
+        say("No verdict: the refractal-stats plugin is not installed.", stderr=True)
+        code = code or 2
+    ctx.exit(max([code, *(finding.exit_code for finding in findings.values())]))

@@ -1,0 +1,104 @@
+"""Plans and statuses for a terminal. Nothing here reads an id as markup."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from refractal.plan.model import Plan, Worker
+    from refractal.results.status import Status
+
+_WORKERS_SHOWN = 32
+
+
+def console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def say(text: str, stderr: bool = False) -> None:
+    """Print a line unbroken, so that a path or command in it can be copied."""
+    console(stderr).print(text, soft_wrap=True)
+
+
+def show_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], numbers: Sequence[str] = ()
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for header in headers:
+        table.add_column(header, justify="right" if header in numbers else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row))
+    console().print(table)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
+
+
+def percent(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate:.1%}"
+
+
+def plan_headline(plan: "Plan") -> str:
+    experiment = plan.experiment
+    arms = len(experiment.checkpoints)
+    pairs = plan.episode_count // arms // experiment.seeds
+    return (
+        f"Plan {plan.plan_id[:12]}: {plan.episode_count:,} episodes = {counted(pairs, 'scenario')}"
+        f" over {counted(len(experiment.tasks), 'task')} x {counted(experiment.seeds, 'seed')}"
+        f" x {arms} checkpoints"
+    )
+
+
+def show_plan(plan: "Plan") -> None:
+    say(plan_headline(plan))
+    experiment = plan.experiment
+    say(f"Tier {experiment.tier}, {experiment.execution_mode}, on {plan.hardware}.\n")
+    headers = ("worker", "scenes", "episodes", "cores", "RAM MB", "GPU", "time", "after")
+    show_table(
+        headers, map(_worker_row, plan.workers[:_WORKERS_SHOWN]), ("episodes", "RAM MB", "time")
+    )
+    if hidden := len(plan.workers[_WORKERS_SHOWN:]):
+        say(f"and {hidden:,} more; --json lists them all")
+    for server in plan.servers:
+        say(f"{server.checkpoint} reserves {server.vram_mb:,} MB on {server.device}.")
+    say(
+        f"\nWork: {duration(plan.work_sec)}. Wall clock: {duration(plan.wall_clock_sec)}."
+        " Both suppose that every episode uses its whole budget."
+    )
+
+
+def _worker_row(worker: "Worker") -> tuple[object, ...]:
+    first, last = worker.cpuset[0], worker.cpuset[-1]
+    return (
+        worker.id,
+        ", ".join(dict.fromkeys(each.scene for each in worker.assignments)),
+        worker.episode_count,
+        f"{first}" if first == last else f"{first}-{last}",
+        worker.memory_mb,
+        f"{worker.vram_mb:,} MB {worker.device}" if worker.device else "-",
+        duration(worker.seconds),
+        worker.after or "-",
+    )
+
+
+def show_status(status: "Status") -> None:
+    headers = ("checkpoint", "done", "errors", "left", "succeeded")
+    rows = [
+        (name, t.done, t.errors, t.left, percent(t.rate)) for name, t in status.checkpoints.items()
+    ]
+    show_table(headers, rows, headers[1:])
+    for message, count in status.errors.items():
+        say(f"{counted(count, 'error')}: {message}")
+    total = status.total
+    say(f"\n{total.done:,} of {total.planned:,} episodes are done, in {status.location}")

@@ -1,0 +1,100 @@
+"""Adapters that are written for one episode, as a batch."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from refractal.episode.adapter import (
+    Adapter,
+    BatchAdapter,
+    BatchReport,
+    Floats,
+    Indices,
+    Mask,
+    Observation,
+    Start,
+)
+from refractal.episode.lanes import Lanes
+
+
+def stack(observations: Sequence[Any]) -> Any:
+    """Observations as one, with a leading batch axis."""
+    first = observations[0]
+    if isinstance(first, dict):
+        return {key: stack([each[key] for each in observations]) for key in first}
+    return list(observations) if isinstance(first, str) else np.array(observations)
+
+
+def unstack(batch: Any, row: int) -> Any:
+    if isinstance(batch, dict):
+        return {key: unstack(value, row) for key, value in batch.items()}
+    return batch[row]
+
+
+class Lifted(BatchAdapter):
+    """One adapter for each lane. An exception in one of them ends only that lane's episode."""
+
+    lanes: Lanes
+
+    def __init__(self, adapters: Sequence[Adapter]) -> None:
+        self._adapters = adapters
+        self.width = len(adapters)
+        self.action_spec = adapters[0].action_spec
+        self.tolerance = adapters[0].tolerance
+        self.engine_version = adapters[0].engine_version
+        self.starts_belong_to_task = adapters[0].starts_belong_to_task
+
+    def reset_batch(self, lanes: Indices, starts: Sequence[Start]) -> None:
+        for lane, start in zip(lanes.tolist(), starts, strict=True):
+            try:
+                self._adapters[lane].reset(start)
+            except Exception as error:
+                self.lanes.fail(lane, "reset", error)
+
+    def observe_batch(self, lanes: Indices) -> Observation:
+        return dict(stack([self._adapters[lane].observe() for lane in lanes.tolist()]))
+
+    def step_batch(self, actions: Floats, live: Mask, observe: Mask) -> BatchReport | None:
+        flags, judged = None, False
+        for lane in self.lanes.active:
+            try:
+                if report := self._adapters[lane].step(actions[lane], observe.item(lane)):
+                    flags = np.zeros((3, self.width), bool) if flags is None else flags
+                    flags[:, lane] = report.success, report.terminated, report.diverged
+                    judged = judged or report.success is not None
+            except Exception as error:
+                self.lanes.fail(lane, "step", error)
+        if flags is None:
+            return None
+        return BatchReport(
+            success=flags[0] if judged else None, terminated=flags[1], diverged=flags[2]
+        )
+
+    def state_batch(self, lanes: Indices) -> Floats:
+        return np.array([self._adapters[lane].state() for lane in lanes.tolist()], np.float64)
+
+    def lane(self, index: int) -> Any:
+        return self._adapters[index]
+
+    def get_body_pose_batch(self, name: str) -> Floats:
+        poses = np.array([self.lane(lane).get_body_pose(name) for lane in self.lanes.active])
+        full = np.full((self.width, poses.shape[-1]), np.nan)
+        full[self.lanes.indices] = poses
+        return full
+
+    def referenced_files(self) -> Iterable[Path]:
+        return self._adapters[0].referenced_files()
+
+    def close(self) -> None:
+        for adapter in self._adapters:
+            adapter.close()
+
+
+def reset_first_lane(worlds: BatchAdapter, start: Start) -> None:
+    """A reset outside the loop, where an exception is the caller's."""
+    if isinstance(worlds, Lifted):
+        worlds.lane(0).reset(start)
+    else:
+        worlds.reset_batch(np.zeros(1, np.intp), [start])

@@ -1,0 +1,187 @@
+"""The one episode loop, for every engine and batch width."""
+
+import itertools
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+import attrs
+import numpy as np
+
+from refractal.episode.acting import Actor
+from refractal.episode.adapter import BatchAdapter, BatchReport, Indices, Start
+from refractal.episode.lanes import Ending, Lanes
+from refractal.episode.lifting import Lifted
+from refractal.episode.policy import Episode
+from refractal.episode.trial import Block, Outcome, Trial
+from refractal.episode.watching import Goal, Meter
+from refractal.errors import describe
+
+_WORTH_MEASURING = ("predicate", "terminated", "timeout")
+
+
+def run_episodes(
+    worlds: BatchAdapter,
+    block: Block,
+    trials: Iterable[Trial],
+    stopped: Callable[[], bool] = bool,
+    at_once: int | None = None,
+) -> Iterator[Outcome]:
+    """Yield each trial's outcome as it ends; a free lane takes the next trial at once.
+
+    Once `stopped()` is true, the episodes under way are dropped.
+    """
+    return _Loop(worlds, block, at_once or worlds.width).run(iter(trials), stopped)
+
+
+def start_of(block: Block, trial: Trial) -> Start:
+    return Start(
+        params=json.loads(trial.params),
+        seed=trial.seed,
+        rng=trial.stream("world"),
+        instruction=block.task.instruction,
+        interface=block.interface,
+        ref=block.scene.external.ref if block.scene.external else {},
+        provider_ref=block.task.provider_ref,
+    )
+
+
+class _Loop:
+    def __init__(self, worlds: BatchAdapter, block: Block, at_once: int) -> None:
+        self._worlds, self._block, task = worlds, block, block.task
+        self._lanes = lanes = Lanes(worlds.width)
+        if isinstance(worlds, Lifted):
+            worlds.lanes = lanes
+        self._actor = Actor(block.policy, block.interface, task.instruction, worlds, lanes)
+        self._goal = Goal("predicate", task.predicate, task.predicate_args, worlds, lanes)
+        self._phases = {
+            p.name: Goal(f"phase {p.name}, predicate", p.predicate, p.predicate_args, worlds, lanes)
+            for p in task.phases
+            if p.predicate
+        }
+        self._meters = [Meter(metric, worlds, lanes) for metric in block.scene.metrics]
+        self._followers = [meter for meter in self._meters if meter.follows_steps]
+        self._free = list(range(at_once))
+        self._running: dict[int, Outcome] = {}
+        # No lane reaches its budget before this tick, so most steps need not look.
+        self._next_timeout = 0
+
+    def run(self, trials: Iterator[Trial], stopped: Callable[[], bool]) -> Iterator[Outcome]:
+        lanes, actor, worlds = self._lanes, self._actor, self._worlds
+        more = True
+        while not stopped():
+            if more and self._free:
+                more = self._begin(trials)
+            if not self._running:
+                return
+            actor.decide()
+            if lanes.ended:  # now, as the step might move the worlds that they ended in
+                yield from self._finish()
+                if not self._running:
+                    continue
+            try:
+                report = worlds.step_batch(actor.actions, lanes.live, actor.observe)
+            except Exception as error:
+                report = None
+                lanes.fail_all("step", error)
+            lanes.tick += 1
+            self._judge(report)
+            if lanes.ended:
+                yield from self._finish()
+
+    def _begin(self, trials: Iterator[Trial]) -> bool:
+        """Start trials in the free lanes, and say whether there may be more of them."""
+        taken = list(itertools.islice(trials, len(self._free)))
+        if not taken:
+            return False
+        chosen, self._free = self._free[: len(taken)], self._free[len(taken) :]
+        fresh, lanes, now = np.array(chosen, np.intp), self._lanes, time.time()
+        for lane, trial in zip(chosen, taken, strict=True):
+            self._running[lane] = Outcome(trial=trial, lane=lane, started_at=now)
+        lanes.begin(fresh)
+        try:
+            self._worlds.reset_batch(fresh, [start_of(self._block, trial) for trial in taken])
+            self._keep_states(fresh[lanes.live[fresh]], "start_state")
+        except Exception as error:
+            lanes.fail_all("reset", error, fresh)
+        instruction = self._block.task.instruction
+        episodes = [
+            Episode(rng=t.stream("policy"), seed=t.seed, instruction=instruction) for t in taken
+        ]
+        self._actor.begin(fresh, episodes)
+        for watcher in (self._goal, *self._phases.values(), *self._meters):
+            watcher.begin(fresh[lanes.live[fresh]])
+        return True
+
+    def _keep_states(self, lanes: Indices, field: str) -> None:
+        if len(lanes):
+            states = np.array(self._worlds.state_batch(lanes), np.float64)
+            for lane, state in zip(lanes.tolist(), states, strict=True):
+                setattr(self._running[lane], field, state)
+
+    def _judge(self, report: BatchReport | None) -> None:
+        lanes = self._lanes
+        if report and report.diverged is not None:
+            for lane in np.flatnonzero(report.diverged).tolist():
+                lanes.end(lane, "diverged")
+        for meter in self._followers:
+            meter.update()
+        for phase in self._phases.values():
+            phase.update(report)
+        for lane in self._goal.update(report):
+            lanes.end(lane, "predicate")
+        if report and report.terminated is not None:
+            for lane in np.flatnonzero(report.terminated).tolist():
+                lanes.end(lane, "terminated")
+        if lanes.tick >= self._next_timeout:
+            budget = self._block.task.max_steps
+            for lane in np.flatnonzero(lanes.live & (lanes.began + budget <= lanes.tick)).tolist():
+                lanes.end(lane, "timeout")
+            self._next_timeout = int(lanes.began[lanes.live].min(initial=lanes.tick)) + budget
+
+    def _finish(self) -> list[Outcome]:
+        ended, self._lanes.ended = self._lanes.ended, {}
+        outcomes = [self._running[lane] for lane in ended]
+        for outcome in outcomes:
+            outcome.ending = ended[outcome.lane]
+        self._read_final_states([outcome for outcome in outcomes if not outcome.errored])
+        for meter in self._meters:
+            _measure(meter, [o for o in outcomes if o.ending.cause in _WORTH_MEASURING])
+        now = time.time()
+        for outcome in outcomes:
+            outcome.duration_sec = now - outcome.started_at
+            for phase in () if outcome.errored else self._block.task.phases:
+                goal = self._phases.get(phase.name)
+                outcome.phases[phase.name] = goal.reached.item(outcome.lane) if goal else None
+            del self._running[outcome.lane]
+        self._free += ended
+        return outcomes
+
+    def _read_final_states(self, outcomes: list[Outcome]) -> None:
+        try:
+            self._keep_states(_lanes_of(outcomes), "final_state")
+        except Exception as error:
+            for outcome in outcomes:
+                _spoil(outcome, f"state: {describe(error)}")
+        for outcome in outcomes:
+            # Not every adapter notices.
+            if outcome.final_state is not None and np.isnan(outcome.final_state).any():
+                outcome.ending = attrs.evolve(outcome.ending, cause="diverged")
+
+
+def _lanes_of(outcomes: list[Outcome]) -> Indices:
+    return np.array([outcome.lane for outcome in outcomes], np.intp)
+
+
+def _spoil(outcome: Outcome, message: str) -> None:
+    outcome.ending = Ending("exception", outcome.ending.steps, message)
+    outcome.metrics.clear()
+
+
+def _measure(meter: Meter, outcomes: list[Outcome]) -> None:
+    results = meter.results(_lanes_of(outcomes)) if outcomes else []
+    for outcome, result in zip(outcomes, results, strict=True):
+        if isinstance(result, str):
+            _spoil(outcome, result)
+        else:
+            outcome.metrics.update(result)

@@ -1,0 +1,37 @@
+"""Short episodes that find a fault before a run does."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from refractal.episode.acting import NOT_FINITE
+from refractal.episode.adapter import BatchAdapter, Floats
+from refractal.episode.loop import run_episodes
+from refractal.episode.trial import Block, Outcome, Trial
+from refractal.errors import RefractalError
+
+
+class Idle:
+    """A policy of zeros, for looking at a scene without loading a checkpoint."""
+
+    def __init__(self, worlds: BatchAdapter) -> None:
+        self._size = worlds.action_spec.size
+
+    def act_batch(self, observations: Any, episodes: Sequence[Any]) -> Floats:
+        return np.zeros((len(episodes), self._size))
+
+
+def rehearse(worlds: BatchAdapter, block: Block, rows: Sequence[str]) -> Outcome:
+    """The first of up to three episodes to end without a fault, or a refusal that gives the fault.
+
+    A fault in some scenarios only is left to the run, which records it as an error. The last try
+    has the whole budget, since an extractor may need more than one step.
+    """
+    brief = attrs.evolve(block, task=attrs.evolve(block.task, max_steps=1))
+    for attempt, row in ((brief, rows[0]), (brief, rows[len(rows) // 2]), (block, rows[-1])):
+        (outcome,) = run_episodes(worlds, attempt, [Trial(params=row)])
+        if outcome.ending.detail in (None, NOT_FINITE):
+            return outcome
+    raise RefractalError(str(outcome.ending.detail))

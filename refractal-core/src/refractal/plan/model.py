@@ -1,0 +1,146 @@
+"""A plan: the episodes in factored form, and the workers that they are divided among."""
+
+from functools import cached_property
+from pathlib import Path
+
+import attrs
+
+from refractal.build.lock import SceneFacts
+from refractal.catalog import identity
+from refractal.catalog.hashing import digest
+from refractal.catalog.schema import Checkpoint, ExecutionMode, ScenarioSet, Scene, Task, Tier
+
+
+@attrs.frozen(kw_only=True)
+class PlannedScene:
+    """`metric_sources` has the local modules of its extractors, which are recorded, not hashed."""
+
+    scene: Scene
+    facts: SceneFacts
+    metric_sources: dict[str, str]
+
+    @cached_property
+    def hash(self) -> str:
+        return digest(self.facts.identity)
+
+
+@attrs.frozen(kw_only=True)
+class PlannedTask:
+    task: Task
+    sources: dict[str, str]
+
+
+@attrs.frozen(kw_only=True)
+class PlannedCheckpoint:
+    checkpoint: Checkpoint
+    weights: str | None
+    sources: dict[str, str]
+
+    @property
+    def identity(self) -> identity.Identity:
+        return identity.checkpoint_identity(self.checkpoint, self.weights, self.sources)
+
+    @cached_property
+    def hash(self) -> str:
+        return digest(self.identity)
+
+
+@attrs.frozen(kw_only=True)
+class PlannedSet:
+    """`rows` are the unperturbed scenarios that passed the filter and the tier, as JSON text."""
+
+    definition: ScenarioSet
+    tasks: tuple[str, ...]
+    # The local modules of its generator and filter; the rows are hashed, not these.
+    sources: dict[str, str]
+    rows: tuple[str, ...] = attrs.field(repr=False)
+
+
+@attrs.frozen(kw_only=True)
+class Experiment:
+    """All that `plan_id` is of. Scenes and tasks are by id."""
+
+    tier: Tier
+    execution_mode: ExecutionMode
+    seed_base: int
+    seeds: int
+    checkpoints: tuple[PlannedCheckpoint, ...]
+    scenes: dict[str, PlannedScene]
+    tasks: dict[str, PlannedTask]
+    scenario_sets: tuple[PlannedSet, ...]
+
+    @property
+    def seed_range(self) -> range:
+        return range(self.seed_base, self.seed_base + self.seeds)
+
+    def scene_of(self, task_id: str) -> PlannedScene:
+        return self.scenes[self.tasks[task_id].task.scene]
+
+    def sets_of(self, task_id: str) -> list[PlannedSet]:
+        return [each for each in self.scenario_sets if task_id in each.tasks]
+
+    def task_identity(self, task_id: str) -> identity.Identity:
+        planned = self.tasks[task_id]
+        return identity.task_identity(planned.task, self.scene_of(task_id).scene, planned.sources)
+
+    def task_hash(self, task_id: str) -> str:
+        return digest(self.task_identity(task_id))
+
+
+@attrs.frozen(kw_only=True)
+class Assignment:
+    """A task's scenarios from `start` up to `stop`, with every checkpoint and seed."""
+
+    scene: str
+    task: str
+    start: int
+    stop: int
+    envs: int
+
+
+@attrs.frozen(kw_only=True)
+class Worker:
+    """It takes over the cores and memory of the worker named in `after`, once that has ended."""
+
+    id: str
+    cpuset: tuple[int, ...]
+    memory_mb: int
+    device: str | None
+    vram_mb: int
+    after: str | None
+    episode_count: int
+    seconds: float
+    assignments: tuple[Assignment, ...]
+
+
+@attrs.frozen(kw_only=True)
+class Server:
+    checkpoint: str
+    device: str
+    vram_mb: int
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    """Public: `plan_id`, `episode_count`, `workers`, `servers`, `work_sec` and `wall_clock_sec`.
+
+    Both times suppose that every episode uses its whole budget.
+    """
+
+    plan_id: str
+    episode_count: int
+    locked: bool
+    hardware: str
+    work_sec: float
+    wall_clock_sec: float
+    results_uri: str
+    catalog_dir: str
+    workers: tuple[Worker, ...]
+    servers: tuple[Server, ...]
+    # The five files and the lock as they were, by name.
+    catalog_files: dict[str, str] = attrs.field(repr=False)
+    experiment: Experiment = attrs.field(repr=False)
+
+    @property
+    def root(self) -> Path:
+        return Path(self.catalog_dir)

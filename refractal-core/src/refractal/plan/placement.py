@@ -1,0 +1,122 @@
+"""Dividing the scenes' work among workers that never, at any moment, exceed the machine."""
+
+import functools
+import operator
+from collections.abc import Sequence
+
+import attrs
+
+from refractal.plan.machine import Machine
+from refractal.plan.model import Assignment, Worker
+from refractal.plan.shares import Need, SceneWork
+
+
+@attrs.frozen
+class Layout:
+    workers: tuple[Worker, ...]
+    work_sec: float
+    wall_clock_sec: float
+
+
+# A slot is a reserved part of the machine, and the scenes that use it one after another.
+Slot = list[SceneWork]
+Job = list[tuple[SceneWork, list[Assignment]]]
+
+
+def place(scenes: Sequence[SceneWork], machine: Machine, pack_below_startup_sec: float) -> Layout:
+    """Every scene must fit the machine alone."""
+    slots = _seat(scenes, machine)
+    _add_workers(slots, machine)
+    shares = {work: work.split(sum(work in slot for slot in slots)) for work in scenes}
+    devices = machine.devices_for([_need(slot) for slot in slots]) or []
+    extra = (machine.profile.max_workers or len(scenes) + len(slots)) - len(slots)
+    workers: list[Worker] = []
+    first_core, work_sec, wall_clock_sec = 0, 0.0, 0.0
+    for slot, device in zip(slots, devices, strict=True):
+        jobs: list[Job] = []
+        for work in slot:
+            # One process holds one engine, unless max_workers leaves no choice.
+            apart = jobs and (
+                work.shape.startup_sec <= pack_below_startup_sec
+                or work.engine != jobs[-1][0][0].engine
+            )
+            if not jobs or (apart and extra > 0):
+                extra -= bool(jobs)
+                jobs.append([])
+            share = shares[work].pop(0)
+            jobs[-1].append((work, share))
+            work_sec += work.shape.startup_sec + work.stepping_seconds(share)
+        for index, job in enumerate(jobs):
+            after = workers[-1].id if index else None
+            workers.append(_worker(f"worker-{len(workers)}", job, first_core, device, after))
+        wall_clock_sec = max(wall_clock_sec, sum(w.seconds for w in workers[-len(jobs) :]))
+        first_core += _need(slot).cores
+    return Layout(tuple(workers), round(work_sec, 3), round(wall_clock_sec, 3))
+
+
+def _need(slot: Slot) -> Need:
+    return functools.reduce(operator.or_, (work.need for work in slot))
+
+
+def _load(slot: Slot) -> float:
+    return sum(work.total_seconds for work in slot)
+
+
+def _fits(slots: Sequence[Slot], machine: Machine) -> bool:
+    return machine.devices_for([_need(slot) for slot in slots]) is not None
+
+
+def _seat(scenes: Sequence[SceneWork], machine: Machine) -> list[Slot]:
+    """A slot for each scene, the longest first. A starved scene queues in the lightest slot."""
+    slots: list[Slot] = []
+    for work in sorted(scenes, key=lambda work: -work.total_seconds):
+        if _fits([*slots, [work]], machine):
+            slots.append([work])
+            continue
+        while not any(
+            _try_to_queue(slots, slot, work, machine) for slot in sorted(slots, key=_load)
+        ):
+            # It needs more than any slot can grow by. A single slot can always hold it.
+            lightest, second, *rest = sorted(slots, key=_load)
+            slots = [*rest, second + lightest]
+    return slots
+
+
+def _try_to_queue(slots: list[Slot], slot: Slot, work: SceneWork, machine: Machine) -> bool:
+    slot.append(work)
+    if not (fits := _fits(slots, machine)):
+        slot.pop()
+    return fits
+
+
+def _add_workers(slots: list[Slot], machine: Machine) -> None:
+    """Give what is left of the machine to the scenes whose workers have the most to do."""
+    counts = {work: 1 for slot in slots for work in slot}
+    needs = [_need(slot) for slot in slots]
+    while growing := [work for work, count in counts.items() if count < work.units]:
+        work = max(growing, key=lambda work: work.total_seconds / counts[work])
+        if machine.devices_for([*needs, work.need]) is None:
+            del counts[work]
+        else:
+            slots.append([work])
+            needs.append(work.need)
+            counts[work] += 1
+
+
+def _worker(name: str, job: Job, first_core: int, device: str | None, after: str | None) -> Worker:
+    need = _need([work for work, _ in job])
+    return Worker(
+        id=name,
+        cpuset=tuple(range(first_core, first_core + need.cores)),
+        memory_mb=need.memory_mb,
+        device=device if need.vram_mb else None,
+        vram_mb=need.vram_mb,
+        after=after,
+        episode_count=sum(
+            (each.stop - each.start) * work.seeds * work.checkpoints
+            for work, share in job
+            for each in share
+        ),
+        seconds=round(sum(work.seconds(share) for work, share in job), 3),
+        assignments=tuple(each for _, share in job for each in share),
+    )

@@ -1,0 +1,55 @@
+"""`plan.json`. Reading one checks that it still is the plan that its id names."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+
+import attrs
+
+from refractal import formats
+from refractal.errors import RefractalError
+from refractal.plan.expansion import identify
+from refractal.plan.model import Plan
+
+FORMAT_VERSION = 1
+_REMEDY = "write it again with `refractal plan CATALOG -o plan.json`"
+
+
+def encode_plan(plan: Plan, folder: Path) -> bytes:
+    """The file as it would be in `folder`, from which it names the catalog by a relative path."""
+    relative = Path(os.path.relpath(plan.root, folder.resolve())).as_posix()
+    return formats.encode(attrs.evolve(plan, catalog_dir=relative), FORMAT_VERSION)
+
+
+def save_plan(plan: Plan, path: str | Path) -> None:
+    path = Path(path).resolve()
+    formats.write_file(path, encode_plan(plan, path.parent))
+
+
+def load_plan(path: str | Path, *, catalog: str | Path | None = None) -> Plan:
+    """Read a plan. `catalog` says where its catalog is, if the two have been moved apart."""
+    path = Path(path)
+    if not path.is_file():
+        raise RefractalError(
+            f"{path}: not a plan file; `refractal plan CATALOG -o FILE` writes one"
+        )
+    plan = formats.decode(path.read_bytes(), Plan, FORMAT_VERSION, path, _REMEDY)
+    if not _is_whole(plan):
+        raise RefractalError(f"{path}: edited or damaged, as it does not match its id; {_REMEDY}")
+    root = Path(catalog) if catalog else path.resolve().parent / plan.catalog_dir
+    return attrs.evolve(plan, catalog_dir=str(root.resolve()))
+
+
+def _is_whole(plan: Plan) -> bool:
+    try:
+        plan_id, counts = identify(plan.experiment)
+    except (KeyError, ValueError):
+        return False
+    reached: dict[str, int] = defaultdict(int)
+    slices = sorted((a.task, a.start, a.stop) for w in plan.workers for a in w.assignments)
+    for task, start, stop in slices:
+        if reached[task] != start:
+            return False
+        reached[task] = stop
+    episodes = sum(counts.values()) * plan.experiment.seeds * len(plan.experiment.checkpoints)
+    return (plan_id, counts, episodes) == (plan.plan_id, reached, plan.episode_count)

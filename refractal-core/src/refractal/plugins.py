@@ -1,0 +1,140 @@
+"""Finding the installed plugins, and what they declare."""
+
+import pkgutil
+from collections.abc import Mapping
+from importlib import metadata
+from typing import Any
+
+import attrs
+import pluggy
+
+from refractal import hookspecs
+from refractal.declarations import Declaration
+from refractal.errors import RefractalError, describe, did_you_mean
+
+# The hooks that return declarations, less their prefix, and one of what each declares.
+KINDS = {
+    "engines": "engine",
+    "generators": "generator",
+    "predicates": "predicate",
+    "extractors": "extractor",
+    "backends": "backend",
+    "analyses": "analysis",
+    "templates": "template",
+    "commands": "command",
+}
+
+
+@attrs.frozen
+class Plugin:
+    name: str
+    distribution: str | None
+    version: str | None
+    # The top-level package that the plugin lives in, and so answers for.
+    package: str
+    provides: Mapping[str, tuple[Declaration, ...]] = attrs.Factory(dict)
+    error: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.distribution})" if self.distribution else self.name
+
+
+class Plugins:
+    """The installed plugins, and any modules or objects with hooks that are given by name.
+
+    Worker processes load only the installed ones, so run with `jobs=1` to use the others.
+    """
+
+    def __init__(self, **extra: object) -> None:
+        self._manager = pluggy.PluginManager("refractal")
+        self._manager.add_hookspecs(hookspecs)
+        points = sorted(metadata.entry_points(group="refractal"), key=lambda point: point.name)
+        self._plugins = [self._load(point.name, point) for point in points]
+        self._plugins += [self._load(name, plugin) for name, plugin in extra.items()]
+        self._declared: dict[str, dict[str, tuple[Declaration, Plugin]]] = {k: {} for k in KINDS}
+        for plugin in self._plugins:
+            for kind, declarations in plugin.provides.items():
+                for declaration in declarations:
+                    self._claim(kind, declaration, plugin)
+
+    def _load(self, name: str, source: Any) -> Plugin:
+        installed = isinstance(source, metadata.EntryPoint)
+        about = (
+            source.dist.metadata if installed and source.dist else {"Name": None, "Version": None}
+        )
+        package = source.module.partition(".")[0] if installed else ""
+        plugin = Plugin(name, about["Name"], about["Version"], package)
+        key = f"{name} of {plugin.distribution}"
+        try:
+            hooks = source.load() if installed else source
+            self._manager.register(hooks, key)
+            self._refuse_unknown_hooks(hooks)
+            return attrs.evolve(plugin, provides=self._declarations(key))
+        except (Exception, SystemExit) as error:
+            self._manager.unregister(name=key)
+            return attrs.evolve(plugin, error=describe(error))
+
+    def _refuse_unknown_hooks(self, hooks: object) -> None:
+        known = [name for name in vars(hookspecs) if name.startswith("refractal_")]
+        for caller in self._manager.get_hookcallers(hooks) or ():
+            required = any(i.plugin is hooks and not i.optionalhook for i in caller.get_hookimpls())
+            if required and not caller.has_spec():
+                raise RefractalError(
+                    f"unknown hook {caller.name}{did_you_mean(caller.name, known)}"
+                )
+
+    def _declarations(self, key: str) -> dict[str, tuple[Declaration, ...]]:
+        provides = {}
+        for kind in KINDS:
+            for hook in getattr(self._manager.hook, f"refractal_{kind}").get_hookimpls():
+                if hook.plugin_name == key:
+                    provides[kind] = tuple(hook.function() or ())
+                    if not all(isinstance(item, Declaration) for item in provides[kind]):
+                        raise RefractalError(f"refractal_{kind} must return Declaration objects")
+        return provides
+
+    def _claim(self, kind: str, declaration: Declaration, plugin: Plugin) -> None:
+        if declaration.name in self._declared[kind]:
+            _, other = self._declared[kind][declaration.name]
+            raise RefractalError(
+                f"the {KINDS[kind]} {declaration.name} is claimed by two plugins, {other} and"
+                f" {plugin}; uninstall one"
+            )
+        self._declared[kind][declaration.name] = (declaration, plugin)
+
+    @property
+    def all(self) -> tuple[Plugin, ...]:
+        return tuple(self._plugins)
+
+    @property
+    def hook(self) -> pluggy.HookRelay:
+        return self._manager.hook
+
+    def declared(self, kind: str) -> dict[str, Declaration]:
+        return {name: declaration for name, (declaration, _) in self._declared[kind].items()}
+
+    def unknown(self, kind: str, name: str) -> str:
+        """Why `name` is not among the declarations of a kind."""
+        hint = did_you_mean(name, self._declared[kind]) or "; no installed plugin provides any"
+        return f"unknown {KINDS[kind]} {name}{hint}"
+
+    def require(self, kind: str, name: str) -> Declaration:
+        """The declaration of that name, once all that it needs is known to be installed."""
+        declaration = self.declared(kind).get(name)
+        if declaration is None:
+            raise RefractalError(self.unknown(kind, name))
+        for distribution in declaration.needs:
+            if not any(metadata.distributions(name=distribution)):
+                raise RefractalError(f"the {KINDS[kind]} {name} needs {distribution}; install it")
+        return declaration
+
+    def load(self, kind: str, name: str) -> Any:
+        return import_target(self.require(kind, name).target)
+
+
+def import_target(target: str) -> Any:
+    """The object that a `module:name` string names."""
+    try:
+        return pkgutil.resolve_name(target)
+    except (Exception, SystemExit) as error:
+        raise RefractalError(f"{target} cannot be imported: {describe(error)}") from error

@@ -1,0 +1,95 @@
+"""What a run has done, what is left, and what errored."""
+
+from pathlib import Path
+from typing import Any
+
+import attrs
+import polars as pl
+
+from refractal.results.folder import Results, open_results
+
+STATUS_COLUMNS = ("checkpoint_id", "success", "error", "error_kind")
+_ERRORS_SHOWN = 5
+
+
+@attrs.frozen(kw_only=True)
+class Tally:
+    """`done` episodes have a verdict, and those that are `left` have not been tried."""
+
+    planned: int
+    done: int
+    successes: int
+    errors: int
+
+    @property
+    def left(self) -> int:
+        return self.planned - self.done - self.errors
+
+    @property
+    def rate(self) -> float | None:
+        return self.successes / self.done if self.done else None
+
+    def to_json(self) -> dict[str, Any]:
+        return attrs.asdict(self) | {"left": self.left, "rate": self.rate}
+
+
+@attrs.frozen(kw_only=True)
+class Status:
+    """`errors` has the commonest messages with their counts. `refused` errors are never retried."""
+
+    plan_id: str
+    location: str
+    checkpoints: dict[str, Tally]
+    errors: dict[str, int]
+    refused: int
+
+    @property
+    def total(self) -> Tally:
+        names = attrs.fields_dict(Tally)
+        return Tally(**{n: sum(getattr(t, n) for t in self.checkpoints.values()) for n in names})
+
+    @property
+    def complete(self) -> bool:
+        """Whether every planned episode has a verdict."""
+        return self.total.done == self.total.planned
+
+    def to_json(self) -> dict[str, Any]:
+        total = self.total.to_json()
+        return {
+            "plan_id": self.plan_id,
+            "location": self.location,
+            "complete": self.complete,
+            **{key: total[key] for key in ("planned", "done", "errors", "left")},
+            "refused": self.refused,
+            "checkpoints": [{"id": name, **t.to_json()} for name, t in self.checkpoints.items()],
+            "error_messages": [{"error": text, "episodes": n} for text, n in self.errors.items()],
+        }
+
+
+def summarise(results: Results, episodes: pl.DataFrame) -> Status:
+    """`episodes` has one row for each episode, with `STATUS_COLUMNS`."""
+    manifest = results.manifest
+    success = pl.col("success")
+    counts = episodes.group_by("checkpoint_id").agg(
+        done=success.count(), successes=success.sum(), errors=success.null_count()
+    )
+    by_id = counts.rows_by_key("checkpoint_id", named=True, unique=True)
+    planned, nothing = sum(manifest.tasks.values()), {"done": 0, "successes": 0, "errors": 0}
+    messages = episodes["error"].drop_nulls().value_counts()
+    return Status(
+        plan_id=manifest.plan_id,
+        location=results.location,
+        checkpoints={
+            c: Tally(planned=planned, **by_id.get(c, nothing)) for c in manifest.checkpoints
+        },
+        errors=dict(
+            messages.sort("count", "error", descending=[True, False]).head(_ERRORS_SHOWN).rows()
+        ),
+        refused=int((episodes["error_kind"] == "refused").sum()),
+    )
+
+
+def read_status(location: str | Path, plan_id: str | None = None) -> Status:
+    """The status of the results that `open_results` would open."""
+    results = open_results(location, plan_id)
+    return summarise(results, results.episodes(STATUS_COLUMNS))

@@ -1,0 +1,71 @@
+"""What is recorded but not hashed: the metrics measured, and the packages that ran."""
+
+import sys
+from collections.abc import Iterator
+from importlib import metadata
+from typing import Any
+
+import attrs
+
+from refractal import formats
+from refractal.catalog.changes import changes
+from refractal.catalog.modules import installed_packages
+from refractal.errors import RefractalError
+from refractal.plan.model import Experiment, Plan
+from refractal.plugins import Plugins
+from refractal.results.manifest import FORMAT_VERSION
+from refractal.results.store import Store
+
+_NAME = "conditions.json"
+
+
+@attrs.frozen(kw_only=True)
+class Conditions:
+    scenes: dict[str, Any]
+    versions: dict[str, str]
+
+
+def observe_conditions(plan: Plan, plugins: Plugins) -> Conditions:
+    experiment = plan.experiment
+    engines = [plugins.require("engines", s.scene.engine) for s in experiment.scenes.values()]
+    targets = [*_import_strings(experiment), *(engine.target for engine in engines)]
+    owners = {**metadata.packages_distributions()}
+    owners |= {p.package: [p.distribution] for p in plugins.all if p.distribution}
+    packages = installed_packages(plan.root, targets) | {"refractal", "numpy"}
+    names = {name for package in packages for name in owners.get(package, ())}
+    names |= {name for engine in engines for name in engine.needs}
+    versions = {name: metadata.version(name) for name in sorted(names)}
+    return Conditions(
+        scenes={
+            name: {"metrics": formats.to_data(s.scene.metrics), "sources": s.metric_sources}
+            for name, s in experiment.scenes.items()
+        },
+        versions={"python": "{}.{}".format(*sys.version_info), **versions},
+    )
+
+
+def _import_strings(experiment: Experiment) -> Iterator[str | None]:
+    for scene in (planned.scene for planned in experiment.scenes.values()):
+        yield scene.external.provider if scene.external else scene.adapter
+        yield from (metric.extractor for metric in scene.metrics)
+    for task in (planned.task for planned in experiment.tasks.values()):
+        yield from (task.predicate, *(phase.predicate for phase in task.phases))
+    yield from (planned.checkpoint.server for planned in experiment.checkpoints)
+
+
+def refuse_changed_conditions(store: Store, now: Conditions) -> None:
+    content = store.read(_NAME)
+    if content is None:
+        return
+    remedy = "run again with --allow-changes to rewrite it"
+    earlier = formats.decode(content, Conditions, FORMAT_VERSION, store.root / _NAME, remedy)
+    if found := list(changes(attrs.asdict(earlier), attrs.asdict(now))):
+        raise RefractalError(
+            f"the episodes in {store.root} ran under other conditions:"
+            + "".join(f"\n  {change}" for change in found)
+            + "\nGo on all the same with --allow-changes, or start afresh with -o NEW_FOLDER."
+        )
+
+
+def record_conditions(store: Store, now: Conditions) -> None:
+    store.write(_NAME, formats.encode(now, FORMAT_VERSION))

@@ -1,0 +1,106 @@
+"""Outcomes as rows, published every few seconds however long the next episode takes."""
+
+import hashlib
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import polars as pl
+
+from refractal.catalog.schema import Task
+from refractal.episode.adapter import BatchAdapter, Floats
+from refractal.episode.trial import Outcome
+from refractal.errors import describe
+from refractal.plugins import Plugins
+from refractal.results.folder import WritableResults
+from refractal.results.rows import COLUMNS
+
+log = logging.getLogger(__name__)
+
+Row = dict[str, Any]
+
+
+def state_digest(state: Floats | None) -> str | None:
+    return None if state is None else hashlib.sha256(state.astype("<f8").tobytes()).hexdigest()
+
+
+def row_of(outcome: Outcome, task: Task, worlds: BatchAdapter) -> Row:
+    """The trial's tag is the part of the row that was known before the episode ran."""
+    success, reason = outcome.verdict(task.success)
+    ending = outcome.ending
+    row: Row = outcome.trial.tag | {
+        "success": success,
+        "failure_reason": reason,
+        "error": ending.detail if outcome.errored else None,
+        "error_kind": ending.cause if outcome.errored else None,
+        "steps": ending.steps,
+        "start_digest": state_digest(outcome.start_state),
+        "final_digest": state_digest(outcome.final_state),
+        "phase_outcomes": outcome.phases,
+        "metrics": outcome.metrics,
+        "receipts": outcome.receipts,
+        "started_at": int(outcome.started_at * 1e6),
+        "duration_sec": outcome.duration_sec,
+    }
+    if worlds.tolerance:
+        states = {"start_state": outcome.start_state, "final_state": outcome.final_state}
+        row |= {key: state.tolist() for key, state in states.items() if state is not None}
+        row |= {"lane": outcome.lane, "width": worlds.width}
+    return row
+
+
+class Recorder:
+    def __init__(self, results: WritableResults, worker_id: str, plugins: Plugins) -> None:
+        self._results, self._worker_id, self._plugins = results, worker_id, plugins
+        self._rows: list[Row] = []
+        self._lock = threading.Lock()
+        self._failure: Exception | None = None
+
+    def add(self, row: Row) -> None:
+        if self._failure:
+            raise self._failure
+        with self._lock:
+            self._rows.append(row)
+
+    @contextmanager
+    def publishing(self) -> Iterator[None]:
+        closed = threading.Event()
+        thread = threading.Thread(target=self._publish_until, args=(closed,), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            closed.set()
+            thread.join()
+            self._publish()
+
+    def _publish_until(self, closed: threading.Event) -> None:
+        began = time.monotonic()
+        try:
+            # Often at first, for the progress bar; then less, to keep the parts few.
+            while not closed.wait(min(0.5 + (time.monotonic() - began) / 10, 3)):
+                self._publish()
+        except Exception as error:
+            self._failure = error
+
+    def _publish(self) -> None:
+        with self._lock:
+            rows = self._rows[:]
+        if not rows:
+            return
+        columns = {name: [row.get(name) for row in rows] for name in COLUMNS}
+        frame = pl.DataFrame(columns, schema=COLUMNS)
+        self._results.publish(self._worker_id, frame)
+        with self._lock:
+            del self._rows[: len(rows)]
+        given = {"plan_id": self._results.manifest.plan_id, "episodes": frame}
+        for hook in self._plugins.hook.refractal_episodes_finished.get_hookimpls():
+            try:
+                hook.function(*(given[name] for name in hook.argnames))
+            except Exception as error:
+                log.warning(
+                    "plugin %s failed on finished episodes: %s", hook.plugin_name, describe(error)
+                )
