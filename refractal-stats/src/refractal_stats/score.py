@@ -89,6 +89,6 @@ def holm(p_values: Sequence[float]) -> list[float]:
     if len(p_values) < 2:
         return list(p_values)
     # Importing statsmodels takes longer than most comparisons do.
-    from statsmodels.stats.multitest import multipletests  # type: ignore[import-untyped]
+    from statsmodels.stats.multitest import multipletests
 
     return [float(p) for p in multipletests(p_values, method="holm")[1]]

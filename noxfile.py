@@ -1,0 +1,46 @@
+"""Developer commands. Each session's environment holds the versions in uv.lock."""
+
+import nox
+
+nox.options.default_venv_backend = "uv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["lint", "tests"]
+
+
+def sync(session: nox.Session, *options: str) -> None:
+    session.run_install(
+        *("uv", "sync", "--quiet", "--locked", "--compile-bytecode", "--no-default-groups"),
+        *options,
+        env={"UV_PROJECT_ENVIRONMENT": session.virtualenv.location},
+    )
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run every test but the slow installs."""
+    sync(session, "--extra=test")
+    session.run("pytest", "-n", "2", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, types and import layers."""
+    sync(session, "--group=lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("lint-imports", "--no-logo")
+
+
+@nox.session
+def install(session: nox.Session) -> None:
+    """Install the project in each documented way, and use it from outside the checkout."""
+    sync(session, "--group=dev")
+    session.run("pytest", "-m", "install", "tests/install", *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Time the planner and the runner."""
+    sync(session)
+    session.run("python", "benchmarks/run.py", *session.posargs)

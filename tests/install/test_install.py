@@ -1,0 +1,257 @@
+"""Real installs into fresh environments, each used from a folder outside the checkout.
+
+Their only index runs on loopback, serves third-party wheels, and records what it is asked for.
+"""
+
+import functools
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+import tomllib
+import zipfile
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+MEMBERS = ["refractal-core", "refractal-mujoco", "refractal-stats"]
+UV = [sys.executable, "-m", "uv"]
+VERDICT = "candidate is better than baseline"
+
+install = pytest.mark.install
+
+
+def run(*command, cwd, env=None, code=0):
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=900)
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def read_toml(path):
+    return tomllib.loads(path.read_text(encoding="utf-8"))
+
+
+class Machine:
+    """An empty folder, empty caches, and installers that know of one index."""
+
+    def __init__(self, folder, index_url):
+        self.folder = folder
+        foreign = ("PIP_", "UV_", "PYTHON", "VIRTUAL_ENV")
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(foreign)} | {
+            "NO_PROXY": "127.0.0.1",
+            "PIP_CACHE_DIR": str(folder / "pip-cache"),
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+            "PIP_INDEX_URL": index_url,
+            "UV_CACHE_DIR": str(folder / "uv-cache"),
+            "UV_DEFAULT_INDEX": index_url,
+            "UV_TOOL_BIN_DIR": str(folder / "tool-bin"),
+            "UV_TOOL_DIR": str(folder / "tools"),
+        }
+        self.bin = folder / "venv" / "bin"
+        self.run(sys.executable, "-m", "venv", "venv")
+
+    def run(self, *command, code=0):
+        return run(*command, cwd=self.folder, env=self.env, code=code)
+
+    def pip_install(self, *requirements):
+        return self.run(self.bin / "pip", "install", "--no-compile", *requirements)
+
+    def uv_pip_install(self, *requirements):
+        return self.run(*UV, "pip", "install", "--python", self.bin / "python", *requirements)
+
+    def refractal(self, *args, code=0):
+        return self.run(self.bin / "refractal", *args, code=code)
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """A repository whose one commit is the working tree, less what git ignores."""
+    folder = tmp_path_factory.mktemp("checkout")
+    listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in listed.stdout.split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    run(*git, "init", cwd=folder)
+    run(*git, "add", ".", cwd=folder)
+    run(*git, "commit", "--no-gpg-sign", "--message=Snapshot", cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def git_url(checkout):
+    commit = run("git", "rev-parse", "HEAD", cwd=checkout).stdout.strip()
+    return f"git+{checkout.as_uri()}@{commit}"
+
+
+@pytest.fixture(scope="module")
+def wheels(checkout, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(*UV, "build", "--all-packages", "--out-dir", folder, cwd=checkout)
+    return {path.name.split("-")[0].replace("_", "-"): path for path in folder.glob("*.whl")}
+
+
+@pytest.fixture(scope="module")
+def third_party(tmp_path_factory):
+    """Every other project's wheel that an install needs, in one folder for each name."""
+    wanted = set()
+    for member in MEMBERS:
+        project = read_toml(ROOT / member / "pyproject.toml")
+        wanted.update(project["build-system"]["requires"], project["project"]["dependencies"])
+    others = sorted(each for each in wanted if not each.startswith("refractal"))
+    work, folder = tmp_path_factory.mktemp("download"), tmp_path_factory.mktemp("index")
+    run(sys.executable, "-m", "venv", "venv", cwd=work)
+    run(work / "venv/bin/pip", "wheel", "editables", *others, cwd=work)
+    for wheel in list(work.glob("*.whl")):
+        project = folder / re.sub(r"[_.]+", "-", wheel.name.split("-")[0]).lower()
+        project.mkdir()
+        wheel.rename(project / wheel.name)
+    return folder
+
+
+@pytest.fixture
+def index(third_party):
+    """A folder listing is a valid package index. `asked` holds the names looked up in it."""
+
+    class Recorder(SimpleHTTPRequestHandler):
+        def log_request(self, *args):
+            server.asked.add(self.path.split("/")[1])
+
+        def log_error(self, *args):
+            pass
+
+    handler = functools.partial(Recorder, directory=third_party)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.asked = set()
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def machine(index, tmp_path):
+    yield Machine(tmp_path, f"http://127.0.0.1:{index.server_port}/")
+    shutil.rmtree(tmp_path)  # An environment is most of a gigabyte.
+
+
+def assert_only_others_were_asked_for(index):
+    assert "polars" in index.asked
+    assert [name for name in index.asked if name.startswith("refractal")] == []
+
+
+def assert_every_member_loads(machine, command):
+    listing = machine.run(command, "plugins")
+    assert all(member in listing.stdout for member in MEMBERS)
+    assert "failed to load" not in listing.stderr
+
+
+@install
+def test_the_built_wheels_run_the_demo(machine, index, wheels):
+    machine.pip_install(*wheels.values())
+    assert VERDICT in machine.refractal("demo").stdout
+    assert_only_others_were_asked_for(index)
+
+
+@install
+def test_the_built_wheels_carry_the_licence_and_no_path(wheels):
+    assert sorted(wheels) == [*MEMBERS, "refractal-suite"]
+    for path in wheels.values():
+        with zipfile.ZipFile(path) as wheel:
+            files = {Path(name).name: wheel.read(name) for name in wheel.namelist()}
+        assert files["LICENSE"] == (ROOT / "LICENSE").read_bytes()
+        assert b"file:" not in files["METADATA"]
+
+
+@install
+def test_a_git_url_runs_the_demo_and_installs_again_from_pips_cache(machine, index, git_url):
+    machine.pip_install(git_url)
+    assert VERDICT in machine.refractal("demo").stdout
+    # pip looks in its cache only for a named requirement, which needs a host in its URL.
+    named = f"refractal-suite @ {git_url.replace('///', '//localhost/')}"
+    for _ in range(2):
+        machine.run(machine.bin / "pip", "uninstall", "--yes", "refractal-suite", *MEMBERS)
+        again = machine.pip_install(named)
+    assert "Using cached refractal_suite" in again.stdout
+    assert_every_member_loads(machine, machine.bin / "refractal")
+    assert_only_others_were_asked_for(index)
+
+
+@install
+def test_pip_installs_a_checkout_as_it_is_now(machine, index, checkout):
+    clone = machine.folder / "a clone"
+    machine.run("git", "clone", checkout, clone)
+    machine.pip_install(clone)
+    (clone / "refractal-core/src/refractal/uncommitted.py").touch()
+    machine.pip_install(clone)
+    shutil.rmtree(clone)
+    machine.run(machine.bin / "python", "-c", "import refractal.uncommitted")
+    assert_every_member_loads(machine, machine.bin / "refractal")
+    assert_only_others_were_asked_for(index)
+
+
+@install
+def test_uv_pip_installs_a_git_url(machine, index, git_url):
+    machine.uv_pip_install(git_url)
+    assert_every_member_loads(machine, machine.bin / "refractal")
+    assert_only_others_were_asked_for(index)
+
+
+@install
+def test_uv_tool_installs_the_command_from_a_git_url(machine, index, git_url):
+    machine.run(*UV, "tool", "install", "--python", sys.executable, git_url)
+    assert_every_member_loads(machine, machine.folder / "tool-bin" / "refractal")
+    assert_only_others_were_asked_for(index)
+
+
+@install
+def test_core_alone_makes_the_same_plan_and_says_why_it_cannot_run_it(machine, index, wheels):
+    # This interpreter has the full install.
+    full = [sys.executable, "-m", "refractal"]
+    machine.run(*full, "init", "catalog")
+    machine.run(*full, "build", "catalog")
+    expected = json.loads(machine.run(*full, "plan", "catalog", "--json").stdout)
+
+    machine.pip_install(wheels["refractal-core"])
+    assert "mujoco" not in machine.run(machine.bin / "pip", "list").stdout
+    machine.refractal("plan", "catalog", "-o", "plan.json")
+    plan = json.loads((machine.folder / "plan.json").read_text())
+    assert plan["plan_id"] == expected["plan_id"]
+    assert "refractal-mujoco" in machine.refractal("run", "plan.json", code=2).stderr
+    assert_only_others_were_asked_for(index)
+
+
+@install
+def test_the_index_sees_a_request_for_one_of_our_names(machine, index, wheels):
+    machine.run(machine.bin / "pip", "install", wheels["refractal-stats"], code=1)
+    assert "refractal-core" in index.asked
+
+
+def test_the_lock_takes_our_names_from_the_workspace_and_holds_only_public_addresses():
+    text = (ROOT / "uv.lock").read_text(encoding="utf-8")
+    ours = {
+        package["name"]: package["source"]
+        for package in tomllib.loads(text)["package"]
+        if package["name"].startswith("refractal") or "registry" not in package["source"]
+    }
+    folders = {"refractal-suite": ".", **{member: member for member in MEMBERS}}
+    assert ours == {name: {"editable": folder} for name, folder in folders.items()}
+    places = re.findall(r'(?:url|registry|path|directory) = "(.*?)"', text)
+    # No path, and no private mirror's address, port or login.
+    assert [place for place in places if not re.match(r"https://[a-z.]+\.org/", place)] == []
+
+
+def test_the_distributions_share_one_version():
+    files = [ROOT / folder / "pyproject.toml" for folder in [".", *MEMBERS]]
+    assert len({read_toml(file)["project"]["version"] for file in files}) == 1
+
+
+def test_ci_runs_the_test_line_of_the_readme():
+    (line,) = re.findall(r"python3 -m venv .*", (ROOT / ".ci/run").read_text(encoding="utf-8"))
+    assert line in (ROOT / "README.md").read_text(encoding="utf-8")
