@@ -1,5 +1,5 @@
 from .build.builder import build_catalog as build_catalog
-from .catalog.schema import Interface as Interface
+from .catalog.interface import Interface as Interface
 from .cli.output import echo_json as echo_json
 from .cli.output import json_option as json_option
 from .declarations import Declaration as Declaration
@@ -11,6 +11,11 @@ from .episode.adapter import BatchReport as BatchReport
 from .episode.adapter import Placement as Placement
 from .episode.adapter import Start as Start
 from .episode.adapter import StepReport as StepReport
+from .episode.effect import ActionEffect as ActionEffect
+from .episode.effect import EffectContext as EffectContext
+from .episode.effect import ObservationEffect as ObservationEffect
+from .episode.effect import WorldEffect as WorldEffect
+from .episode.fields import digest_observation as digest_observation
 from .episode.policy import Episode as Episode
 from .episode.policy import Episodes as Episodes
 from .errors import CatalogError as CatalogError

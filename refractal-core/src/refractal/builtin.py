@@ -52,6 +52,46 @@ def refractal_predicates() -> list[Declaration]:
     ]
 
 
+# Each effect's class, summary, required arguments and optional ones.
+_EFFECTS = {
+    "scale_actuator": ("world:ScaleActuator", "Scale an actuator's force limit.", "factor", ""),
+    "displace_body": ("world:DisplaceBody", "Move a body at once.", "delta", ""),
+    "apply_force": ("world:ApplyForce", "Push or twist a body.", "wrench", ""),
+    "scale_mass": ("world:ScaleMass", "Scale a body's mass.", "factor", ""),
+    "scale_friction": ("world:ScaleFriction", "Scale a body's friction.", "factor", ""),
+    "move_camera": ("world:MoveCamera", "Shift or turn a camera.", "", "delta rotate"),
+    "scale_light": ("world:ScaleLight", "Scale a light's intensity.", "factor", ""),
+    "drop_observation": ("signals:DropObservation", "Blank a field.", "", "fill"),
+    "substitute_observation": (
+        "signals:SubstituteObservation",
+        "Build it otherwise.",
+        "kind name",
+        "",
+    ),
+    "noise_observation": ("signals:NoiseObservation", "Add Gaussian noise to a field.", "std", ""),
+    "delay_observation": ("signals:DelayObservation", "Show an earlier frame.", "steps", ""),
+    "freeze_observation": ("signals:FreezeObservation", "Repeat one frame.", "", ""),
+    "occlude_image": ("signals:OccludeImage", "Cover part of an image.", "fraction", "center fill"),
+    "reword_instruction": ("signals:RewordInstruction", "Replace the instruction.", "text", ""),
+    "noise_action": ("signals:NoiseAction", "Add Gaussian noise to the action.", "std", ""),
+    "delay_action": ("signals:DelayAction", "Apply an earlier action.", "steps", ""),
+}
+
+
+@hookimpl
+def refractal_effects() -> list[Declaration]:
+    return [
+        Declaration(
+            name,
+            f"refractal.effects.{target}",
+            summary,
+            arguments=(*required.split(), *optional.split()),
+            required=tuple(required.split()),
+        )
+        for name, (target, summary, required, optional) in _EFFECTS.items()
+    ]
+
+
 @hookimpl
 def refractal_backends() -> list[Declaration]:
     return [

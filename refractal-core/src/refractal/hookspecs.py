@@ -41,6 +41,11 @@ def refractal_extractors() -> Iterable[Declaration]:
     """Metric extractors. A catalog names one by its target."""
 
 
+@hookspec
+def refractal_effects() -> Iterable[Declaration]:
+    """Values of `perturbations[].type`. The target is an `Effect` class, which `plan` imports."""
+
+
 # Running
 
 

@@ -18,6 +18,7 @@ KINDS = {
     "generators": "generator",
     "predicates": "predicate",
     "extractors": "extractor",
+    "effects": "effect",
     "backends": "backend",
     "analyses": "analysis",
     "templates": "template",

@@ -11,7 +11,7 @@ from refractal import formats
 from refractal.build.fingerprints import filter_inputs, identify_scene, missing_files, model_hash
 from refractal.build.lock import LOCK_NAME, FilterFacts, Lock, SceneFacts, read_lock, write_lock
 from refractal.build.measuring import measure_scene
-from refractal.build.probing import apply_filter, idle_block, rehearse_scene
+from refractal.build.probing import apply_filter, idle_block, record_capabilities, rehearse_scene
 from refractal.build.stamping import stamp
 from refractal.build.weights import pin_weights
 from refractal.catalog.hashing import digest
@@ -87,7 +87,9 @@ def _probe(
             catalog.root, scene, worlds.engine_version, worlds.referenced_files()
         )
         lock.scenes[scene.id] = SceneFacts(
-            identity=identity, starts_belong_to_task=worlds.starts_belong_to_task
+            identity=identity,
+            starts_belong_to_task=worlds.starts_belong_to_task,
+            capabilities=record_capabilities(catalog, scene, worlds, rows),
         )
         for each in catalog.scenario_sets:
             if each.scene == scene.id and each.filter and (tasks := catalog.tasks_of(each)):

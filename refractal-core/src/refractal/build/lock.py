@@ -17,6 +17,7 @@ class SceneFacts:
 
     identity: dict[str, Any]
     starts_belong_to_task: bool = False
+    capabilities: dict[str, Any] | None = None
 
 
 @attrs.frozen(kw_only=True)

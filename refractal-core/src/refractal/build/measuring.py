@@ -10,8 +10,9 @@ from contextlib import closing
 
 import attrs
 
+from refractal.catalog.interface import Interface
 from refractal.catalog.loading import Catalog
-from refractal.catalog.schema import Interface, ResourceShape, Scene, Task
+from refractal.catalog.schema import ResourceShape, Scene, Task
 from refractal.episode.adapter import BatchAdapter, Placement
 from refractal.episode.loop import run_episodes
 from refractal.episode.opening import load_policy, open_scene

@@ -2,13 +2,16 @@
 
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 import attrs
 
 from refractal.catalog.identity import scenario_digest
+from refractal.catalog.interface import Interface
 from refractal.catalog.loading import Catalog
-from refractal.catalog.schema import Interface, ScenarioSet, Scene, Task
+from refractal.catalog.schema import ScenarioSet, Scene, Task
 from refractal.episode.adapter import BatchAdapter
+from refractal.episode.capabilities import probe_capabilities
 from refractal.episode.lifting import reset_first_lane
 from refractal.episode.loop import start_of
 from refractal.episode.rehearsal import Idle, rehearse
@@ -52,6 +55,26 @@ def apply_filter(
         message = f"it drops all {len(rows):,} scenarios"
         raise CatalogError([catalog.about(scenario_set, "filter", message)])
     return tuple(dropped)
+
+
+def record_capabilities(
+    catalog: Catalog, scene: Scene, worlds: BatchAdapter, rows: Mapping[str, Sequence[str]]
+) -> dict[str, Any] | None:
+    """None, with a warning, where the probe fails: only a plan that perturbs the scene needs it."""
+    for scenario_set in catalog.scenario_sets:
+        for task in catalog.tasks_of(scenario_set) if scenario_set.scene == scene.id else ():
+            try:
+                trial = Trial(params=rows[scenario_set.id][0])
+                reset_first_lane(worlds, start_of(idle_block(worlds, scene, task), trial))
+            except Exception:  # the rehearsal reports this, at its own place
+                continue
+            try:
+                return probe_capabilities(worlds, scene)
+            except Exception as error:
+                message = f"it cannot be perturbed, as its probe failed: {describe(error)}"
+                log.warning("%s", catalog.about(scene, "id", message))
+                return None
+    return None
 
 
 def rehearse_scene(

@@ -124,9 +124,9 @@ def unit_id(scene_hash: str, base_scenario_hash: str, task_hash: str | None) -> 
 
 
 def stream_key(task_hash: str, base_scenario_hash: str, seed: int, stream: str) -> int:
-    """The seed of one of an episode's random streams; `stream` is a plain ASCII name."""
+    """The seed of one of an episode's random streams."""
     text = (
-        f'{{"scenario":"{base_scenario_hash}","seed":{seed},"stream":"{stream}",'
+        f'{{"scenario":"{base_scenario_hash}","seed":{seed},"stream":{canonical(stream)},'
         f'"task":"{task_hash}"}}'
     )
     return int(digest_text(text), 16)

@@ -64,17 +64,34 @@ def check_names(
         else:
             if declaration and use.arguments is not None:
                 where = (*use.where[:-1], use.arguments_key)
-                problems += argument_problems(catalog, where, declaration, use.arguments)
+                problems += _argument_problems(catalog, where, declaration, use.arguments)
     for scene in catalog.scenes:
         if (engine := plugins.declared("engines").get(scene.engine)) and not scene.adapter:
             where = (*catalog.where(scene), "adapter_args")
-            problems += argument_problems(catalog, where, engine, scene.adapter_args)
+            problems += _argument_problems(catalog, where, engine, scene.adapter_args)
+    problems += _effect_problems(catalog, plugins)
     if problems:
         raise CatalogError(problems)
     return absent
 
 
-def argument_problems(
+def _effect_problems(catalog: Catalog, plugins: Plugins) -> Iterator[str]:
+    for scenario_set in catalog.scenario_sets:
+        for index, perturbation in enumerate(scenario_set.perturbations):
+            at = (*catalog.where(scenario_set), "perturbations", index)
+            if effect := plugins.declared("effects").get(perturbation.type):
+                unswept = tuple(name for name in effect.required if name not in perturbation.sweep)
+                for key, required in (("args", unswept), ("sweep", ())):
+                    wanted, given = (
+                        attrs.evolve(effect, required=required),
+                        getattr(perturbation, key),
+                    )
+                    yield from _argument_problems(catalog, (*at, key), wanted, given)
+            else:
+                yield catalog.at((*at, "type"), plugins.unknown("effects", perturbation.type))
+
+
+def _argument_problems(
     catalog: Catalog, where: Where, declaration: Declaration, given: Collection[str]
 ) -> Iterator[str]:
     for name in given:

@@ -102,12 +102,13 @@ def variants(perturbations: Sequence[Perturbation]) -> list[Variant]:
     for value in values:
         fixed = attrs.evolve(swept, args={**swept.args, argument: value}, sweep={})
         levels.append(
-            Variant(tuple(fixed if p is swept else p for p in perturbations), _level(value))
+            Variant(tuple(fixed if p is swept else p for p in perturbations), level_of(value))
         )
     return levels
 
 
-def _level(value: Any) -> float | None:
+def level_of(value: Any) -> float | None:
+    """A number as it is, or a vector's norm."""
     parts = value if isinstance(value, list) else [value]
     if not all(type(part) in (int, float) for part in parts):
         return None

@@ -17,6 +17,7 @@ from refractal.catalog.fields import (
     Seconds,
     entries,
 )
+from refractal.catalog.interface import Interface
 
 API_VERSION = "refractal.dev/v1alpha1"
 
@@ -195,17 +196,6 @@ class ScenarioSet:
     def __attrs_post_init__(self) -> None:
         if sum(bool(perturbation.sweep) for perturbation in self.perturbations) > 1:
             raise FieldError("only one may have a sweep; use a set for each", "perturbations")
-
-
-@attrs.frozen(kw_only=True)
-class Interface:
-    """How one checkpoint wants the scene. None leaves the choice to the scene."""
-
-    cameras: Annotated[tuple[Name, ...] | None, "Send only these of the scene's cameras."] = None
-    image_size: Annotated[
-        Annotated[tuple[Count, ...], PAIR] | None, "[height, width] of images."
-    ] = None
-    chunk_steps: Annotated[Count | None, "Play only this many actions of each chunk."] = None
 
 
 @attrs.frozen(kw_only=True)

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from refractal.catalog.schema import Interface
-from refractal.episode.adapter import BatchAdapter, Floats, Indices, Observation
+from refractal.episode.adapter import Floats, Indices
 from refractal.episode.lanes import Lanes
-from refractal.episode.lifting import Lifted, unstack
+from refractal.episode.lifting import unstack
+from refractal.episode.observing import Observer
 from refractal.episode.policy import Episode, Episodes
-from refractal.errors import RefractalError, did_you_mean
+from refractal.episode.trial import Block
 
 NOT_FINITE = "the action is not finite"
 
@@ -18,21 +19,10 @@ NOT_FINITE = "the action is not finite"
 class Actor:
     """After `decide`, `actions` is what to apply and `observe` which lanes are asked next."""
 
-    def __init__(
-        self,
-        policy: Any,
-        interface: Interface,
-        instruction: str,
-        worlds: BatchAdapter,
-        lanes: Lanes,
-    ) -> None:
-        self._policy, self._interface, self._instruction = policy, interface, instruction
-        self._worlds, self._lanes = worlds, lanes
-        self._shape = (worlds.action_spec.size,)
-        self._adapts = interface.cameras is not None or interface.image_size is not None
-        self._views = (
-            [worlds.lane(i) for i in range(lanes.width)] if isinstance(worlds, Lifted) else []
-        )
+    def __init__(self, block: Block, size: int, lanes: Lanes, observer: Observer) -> None:
+        self._policy = policy = block.policy
+        self._chunk_steps, self._shape = block.interface.chunk_steps, (size,)
+        self._lanes, self._observer = lanes, observer
         self._batched = not hasattr(policy, "act") or (
             lanes.width > 1 and hasattr(policy, "act_batch")
         )
@@ -50,9 +40,12 @@ class Actor:
             self._episodes[lane] = episode
 
     def decide(self) -> None:
-        lanes = self._lanes
+        lanes, observer = self._lanes, self._observer
         asking = lanes.indices
         if self._queue is not None:
+            if observer.signals:
+                observer.watch(np.flatnonzero(observer.watching() & (self._empty_at > lanes.tick)))
+                asking = lanes.indices
             asking = asking[self._empty_at[asking] <= lanes.tick]
         if len(asking):
             (self._ask_together if self._batched else self._ask_each)(asking)
@@ -60,6 +53,8 @@ class Actor:
             playing = np.flatnonzero(lanes.live & (self._empty_at > lanes.tick))
             self.actions[playing] = self._queue[playing, lanes.tick - self._queued_at[playing]]
             self.observe = lanes.live & (self._empty_at <= lanes.tick + 1)
+            if observer.signals:
+                self.observe |= observer.watching()
         finite = np.isfinite(self.actions)
         if np.count_nonzero(finite) != finite.size:
             for lane in np.flatnonzero(~finite.all(axis=1)).tolist():
@@ -67,37 +62,36 @@ class Actor:
                 self.actions[lane] = 0
 
     def _ask_each(self, asking: Indices) -> None:
-        lanes = self._lanes
-        batch = None if self._views else self._observe_together(asking)
+        lanes, observer = self._lanes, self._observer
+        batch = None
+        if not observer.views:
+            asking, batch = observer.together(asking)
         for row, lane in enumerate(asking.tolist()):
-            culprit = "observe"
+            observation = observer.one(lane) if batch is None else unstack(batch, row)
+            if observation is None:
+                continue
+            episode = self._episodes[lane]
+            episode.step = lanes.tick - lanes.began.item(lane)
+            episode.instruction = observation["task_description"]
             try:
-                if self._views:
-                    observation = self._finish(self._views[lane].observe(), self._instruction)
-                elif batch is None:
-                    return
-                else:
-                    observation = unstack(batch, row)
-                episode = self._episodes[lane]
-                episode.step = lanes.tick - lanes.began.item(lane)
-                culprit = "policy"
                 answer = self._policy.act(observation, episode)
             except Exception as error:
-                lanes.fail(lane, culprit, error)
+                lanes.fail(lane, "policy", error)
                 continue
-            if (
-                type(answer) is np.ndarray
-                and answer.shape == self._shape
-                and answer.dtype.kind == "f"
-            ):
-                self.actions[lane] = answer
+            action = answer if type(answer) is np.ndarray else _as_array(answer)
+            if action.shape == self._shape and action.dtype.kind == "f":
+                self.actions[lane] = action
             else:
                 self._accept(asking[row : row + 1], [answer])
 
     def _ask_together(self, asking: Indices) -> None:
         lanes = self._lanes
-        if (batch := self._observe_together(asking)) is None:
+        asking, batch = self._observer.together(asking)
+        if not len(asking):
             return
+        if signals := self._observer.signals:
+            for row in np.flatnonzero(np.isin(asking, list(signals))).tolist():
+                self._episodes[asking[row]].instruction = batch["task_description"][row]
         episodes = Episodes(self._episodes, asking.copy(), lanes.tick - lanes.began[asking])
         try:
             answers = self._policy.act_batch(batch, episodes)
@@ -106,42 +100,16 @@ class Actor:
         else:
             self._accept(asking, answers)
 
-    def _observe_together(self, asking: Indices) -> Observation | None:
-        try:
-            return self._finish(
-                self._worlds.observe_batch(asking), [self._instruction] * len(asking)
-            )
-        except Exception as error:
-            self._lanes.fail_all("observe", error, asking)
-            return None
-
-    def _finish(self, observation: Observation, instruction: str | list[str]) -> Observation:
-        observation["task_description"] = instruction
-        if self._adapts:
-            observation["images"] = _wanted_images(observation.get("images", {}), self._interface)
-        return observation
-
     def _accept(self, asking: Indices, answers: Any) -> None:
         """Take one action or one chunk for each lane; anything else is the policy's failure."""
-        try:
-            array = np.asarray(answers)
-        except (TypeError, ValueError):
-            array = np.asarray(None)
-        numeric = array.dtype.kind in "fiub"
-        if (
-            numeric
-            and array.ndim in (2, 3)
-            and array.shape[:: array.ndim - 1]
-            == (
-                len(asking),
-                *self._shape,
-            )
-        ):
+        array = _as_array(answers)
+        outer = (*array.shape[:1], *array.shape[-1:])
+        if array.dtype.kind in "fiub" and outer == (len(asking), *self._shape):
             if array.ndim == 2:
                 self.actions[asking] = array
                 return
-            if array.shape[1]:
-                self._enqueue(asking, array[:, : self._interface.chunk_steps])
+            if array.ndim == 3 and array.shape[1]:
+                self._enqueue(asking, array[:, : self._chunk_steps])
                 return
         if len(asking) > 1 and isinstance(answers, list | tuple) and len(answers) == len(asking):
             for row, answer in enumerate(answers):  # chunks of unequal length, or one bad answer
@@ -173,17 +141,8 @@ class Actor:
         self._empty_at[lanes] = self._lanes.tick + length
 
 
-def _wanted_images(images: dict[str, Any], interface: Interface) -> dict[str, Any]:
-    wanted = {}
-    for camera in images if interface.cameras is None else interface.cameras:
-        if camera not in images:
-            hint = did_you_mean(camera, images)
-            raise RefractalError(
-                f"the interface asks for camera {camera}, which is not rendered{hint}"
-            )
-        wanted[camera] = images[camera]
-        if interface.image_size and (size := wanted[camera].shape[-3:-1]) != interface.image_size:
-            raise RefractalError(
-                f"the interface asks for images of {interface.image_size}, but {camera} is {size}"
-            )
-    return wanted
+def _as_array(answer: Any) -> NDArray[Any]:
+    try:
+        return np.asarray(answer)
+    except (TypeError, ValueError):  # ragged, or a tensor on a GPU
+        return np.asarray(None)

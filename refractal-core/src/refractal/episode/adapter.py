@@ -13,7 +13,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from refractal.catalog.schema import Interface
+from refractal.catalog.interface import Interface
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]

@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 
 from refractal.episode.adapter import Indices
+from refractal.episode.receipts import Refused
 from refractal.errors import describe
 
 Cause = Literal[
@@ -53,7 +54,10 @@ class Lanes:
             self._changed()
 
     def fail(self, lane: int, culprit: str, error: Exception) -> None:
-        self.end(lane, "exception", f"{culprit}: {describe(error)}")
+        if isinstance(error, Refused):
+            self.end(lane, "refused", str(error))
+        else:
+            self.end(lane, "exception", f"{culprit}: {describe(error)}")
 
     def fail_all(self, culprit: str, error: Exception, lanes: Indices | None = None) -> None:
         """For array code, whose exception belongs to no one lane."""

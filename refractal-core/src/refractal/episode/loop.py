@@ -12,6 +12,8 @@ from refractal.episode.acting import Actor
 from refractal.episode.adapter import BatchAdapter, BatchReport, Indices, Start
 from refractal.episode.lanes import Ending, Lanes
 from refractal.episode.lifting import Lifted
+from refractal.episode.observing import Observer
+from refractal.episode.perturbing import Perturber
 from refractal.episode.policy import Episode
 from refractal.episode.trial import Block, Outcome, Trial
 from refractal.episode.watching import Goal, Meter
@@ -52,7 +54,9 @@ class _Loop:
         self._lanes = lanes = Lanes(worlds.width)
         if isinstance(worlds, Lifted):
             worlds.lanes = lanes
-        self._actor = Actor(block.policy, block.interface, task.instruction, worlds, lanes)
+        self._perturber = Perturber(block.effects, worlds, lanes)
+        observer = Observer(block, worlds, lanes, self._perturber.observations)
+        self._actor = Actor(block, worlds.action_spec.size, lanes, observer)
         self._goal = Goal("predicate", task.predicate, task.predicate_args, worlds, lanes)
         self._phases = {
             p.name: Goal(f"phase {p.name}, predicate", p.predicate, p.predicate_args, worlds, lanes)
@@ -67,14 +71,18 @@ class _Loop:
         self._next_timeout = 0
 
     def run(self, trials: Iterator[Trial], stopped: Callable[[], bool]) -> Iterator[Outcome]:
-        lanes, actor, worlds = self._lanes, self._actor, self._worlds
+        lanes, actor, worlds, perturber = self._lanes, self._actor, self._worlds, self._perturber
         more = True
         while not stopped():
             if more and self._free:
                 more = self._begin(trials)
             if not self._running:
                 return
+            if lanes.tick in perturber.due:
+                perturber.fire()
             actor.decide()
+            if perturber.actions:
+                perturber.transform_actions(actor.actions)
             if lanes.ended:  # now, as the step might move the worlds that they ended in
                 yield from self._finish()
                 if not self._running:
@@ -104,6 +112,9 @@ class _Loop:
             self._keep_states(fresh[lanes.live[fresh]], "start_state")
         except Exception as error:
             lanes.fail_all("reset", error, fresh)
+        for lane, trial in zip(chosen, taken, strict=True):
+            if trial.perturbations:
+                self._perturber.begin(lane, trial)
         instruction = self._block.task.instruction
         episodes = [
             Episode(rng=t.stream("policy"), seed=t.seed, instruction=instruction) for t in taken
@@ -144,6 +155,7 @@ class _Loop:
         outcomes = [self._running[lane] for lane in ended]
         for outcome in outcomes:
             outcome.ending = ended[outcome.lane]
+            self._perturber.finish(outcome)
         self._read_final_states([outcome for outcome in outcomes if not outcome.errored])
         for meter in self._meters:
             _measure(meter, [o for o in outcomes if o.ending.cause in _WORTH_MEASURING])

@@ -1,13 +1,15 @@
 """From a catalog's scene or checkpoint to a live simulator or policy."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from refractal.catalog.schema import Checkpoint, Scene
+from refractal.catalog.schema import Checkpoint, Perturbation, Scene
 from refractal.episode.adapter import Adapter, BatchAdapter, Placement
+from refractal.episode.effect import ActionEffect, Effect, ObservationEffect, WorldEffect
 from refractal.episode.lifting import Lifted
 from refractal.errors import RefractalError, describe
 from refractal.plugins import Plugins, import_target
@@ -69,3 +71,17 @@ def load_policy(checkpoint: Checkpoint, root: Path) -> Any:
             " act(observation, episode) or act_batch(observations, episodes)"
         )
     return policy
+
+
+def load_effects(
+    perturbations: Iterable[Perturbation], plugins: Plugins
+) -> dict[str, type[Effect]]:
+    classes = {
+        name: plugins.load("effects", name) for name in {each.type for each in perturbations}
+    }
+    for name, cls in classes.items():
+        if not {WorldEffect, ObservationEffect, ActionEffect} & set(getattr(cls, "__mro__", ())):
+            raise RefractalError(
+                f"effect {name} is no WorldEffect, ObservationEffect or ActionEffect"
+            )
+    return classes

@@ -7,8 +7,10 @@ import attrs
 import numpy as np
 
 from refractal.catalog.identity import stream_key
-from refractal.catalog.schema import Interface, Perturbation, Scene, Success, Task
+from refractal.catalog.interface import Interface
+from refractal.catalog.schema import Perturbation, Scene, Success, Task
 from refractal.episode.adapter import Floats
+from refractal.episode.effect import Effect
 from refractal.episode.lanes import Ending
 
 
@@ -20,6 +22,7 @@ class Block:
     task: Task
     policy: Any
     interface: Interface = attrs.Factory(Interface)
+    effects: Mapping[str, type[Effect]] = attrs.Factory(dict)
 
 
 @attrs.frozen(kw_only=True)

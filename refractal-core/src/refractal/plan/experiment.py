@@ -20,11 +20,13 @@ from refractal.plan.model import (
     PlannedSet,
     PlannedTask,
 )
+from refractal.plan.perturbations import check_perturbations, neutral_level
+from refractal.plugins import Plugins
 
 log = logging.getLogger(__name__)
 
 
-def make_experiment(catalog: Catalog, lock: Lock | None) -> Experiment:
+def make_experiment(catalog: Catalog, lock: Lock | None, plugins: Plugins) -> Experiment:
     root, run = catalog.root, catalog.run
     sets = _sets_with_tasks(catalog)
     if lock is None and (problems := list(_needing_a_lock(catalog, sets))):
@@ -33,12 +35,14 @@ def make_experiment(catalog: Catalog, lock: Lock | None) -> Experiment:
         rows = generate(catalog, sets)
     if lock:
         refuse_stale(catalog, lock, rows)
+        check_perturbations(catalog, sets, lock, plugins)
         rows |= {s.id: without(rows[s.id], lock.filters[s.id].dropped) for s in sets if s.filter}
     planned_sets = tuple(
         PlannedSet(
             definition=each,
             tasks=tuple(task.id for task in catalog.tasks_of(each)),
             sources=local_sources(root, [each.generator, each.filter]),
+            neutral_level=neutral_level(each, plugins),
             rows=tuple(in_tier(rows.pop(each.id), run.tier)),
         )
         for each in sets

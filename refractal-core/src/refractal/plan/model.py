@@ -53,6 +53,7 @@ class PlannedSet:
     tasks: tuple[str, ...]
     # The local modules of its generator and filter; the rows are hashed, not these.
     sources: dict[str, str]
+    neutral_level: float | None
     rows: tuple[str, ...] = attrs.field(repr=False)
 
 

@@ -31,14 +31,14 @@ def make_plan(
 
     `strict` refuses import strings whose packages are not installed here.
     """
-    catalog = load_catalog(folder)
+    catalog, plugins = load_catalog(folder), plugins or Plugins()
     profile = _profile(catalog, hardware)
     lock = read_lock(catalog.root)
     vouched = [facts.identity["engine"] for facts in lock.scenes.values()] if lock else []
-    check_names(catalog, plugins or Plugins(), strict=strict, vouched=vouched)
+    check_names(catalog, plugins, strict=strict, vouched=vouched)
     if problems := list(missing_files(catalog)):
         raise CatalogError(problems)
-    experiment = make_experiment(catalog, lock)
+    experiment = make_experiment(catalog, lock, plugins)
     plan_id, counts = identify(experiment)
     episodes = sum(counts.values()) * experiment.seeds * len(experiment.checkpoints)
     if episodes > MAX_EPISODES:

@@ -6,6 +6,28 @@ FORMAT_VERSION = 1
 
 
 @attrs.frozen(kw_only=True)
+class Level:
+    """`value` is as written, in JSON, and `perturbations` is that column's text at this level."""
+
+    level: float | None
+    value: str
+    perturbations: str
+
+
+@attrs.frozen(kw_only=True)
+class Sweep:
+    """`neutral` is the level that the unperturbed episodes stand for, if the effect has one."""
+
+    scenario_set: str
+    tasks: tuple[str, ...]
+    effect: str
+    target: str | None
+    argument: str
+    neutral: float | None
+    levels: tuple[Level, ...]
+
+
+@attrs.frozen(kw_only=True)
 class Manifest:
     """`checkpoints` is in the catalog's order. `tasks` has the planned episodes of each task,
     for one checkpoint."""
@@ -13,6 +35,7 @@ class Manifest:
     plan_id: str
     checkpoints: tuple[str, ...]
     tasks: dict[str, int]
+    sweeps: tuple[Sweep, ...] = ()
 
     @property
     def episode_count(self) -> int:

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from refractal import formats
+from refractal.catalog.hashing import canonical
+from refractal.catalog.scenarios import variants
 from refractal.episode.opening import catalog_path
-from refractal.plan.model import Plan
+from refractal.plan.model import Plan, PlannedSet
 from refractal.plan.planfile import encode_plan
 from refractal.results.folder import MANIFEST
-from refractal.results.manifest import FORMAT_VERSION, Manifest
+from refractal.results.manifest import FORMAT_VERSION, Level, Manifest, Sweep
 from refractal.results.store import Store
 
 
@@ -23,7 +25,27 @@ def manifest_of(plan: Plan) -> Manifest:
         plan_id=plan.plan_id,
         checkpoints=tuple(planned.checkpoint.id for planned in experiment.checkpoints),
         tasks={task: scenarios[task] * experiment.seeds for task in experiment.tasks},
+        sweeps=tuple(sweep for each in experiment.scenario_sets for sweep in _sweeps(each)),
     )
+
+
+def _sweeps(planned: PlannedSet) -> Iterator[Sweep]:
+    perturbations = planned.definition.perturbations
+    for swept in perturbations:
+        for argument, values in swept.sweep.items():
+            levels = [
+                Level(level=variant.level, value=canonical(value), perturbations=variant.text)
+                for value, variant in zip(values, variants(perturbations)[1:], strict=True)
+            ]
+            yield Sweep(
+                scenario_set=planned.definition.id,
+                tasks=planned.tasks,
+                effect=swept.type,
+                target=swept.target,
+                argument=argument,
+                neutral=planned.neutral_level,
+                levels=tuple(dict.fromkeys(levels)),
+            )
 
 
 def archive(store: Store, plan: Plan) -> None:

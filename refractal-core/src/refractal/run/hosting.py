@@ -10,7 +10,7 @@ from refractal.catalog.changes import changes
 from refractal.catalog.identity import task_sources
 from refractal.catalog.modules import local_sources
 from refractal.episode.adapter import BatchAdapter, Placement
-from refractal.episode.opening import load_policy, open_scene
+from refractal.episode.opening import load_effects, load_policy, open_scene
 from refractal.episode.trial import Block
 from refractal.errors import RefractalError
 from refractal.plan.model import Assignment, Plan, PlannedCheckpoint, Worker
@@ -83,6 +83,10 @@ class Host:
             task=experiment.tasks[task_id].task,
             policy=self._policies[checkpoint.id],
             interface=checkpoint.interface,
+            effects=load_effects(
+                (p for each in experiment.sets_of(task_id) for p in each.definition.perturbations),
+                self.plugins,
+            ),
         )
 
     def unload(self) -> None:

@@ -48,7 +48,7 @@ def row_of(outcome: Outcome, task: Task, worlds: BatchAdapter) -> Row:
     if worlds.tolerance:
         states = {"start_state": outcome.start_state, "final_state": outcome.final_state}
         row |= {key: state.tolist() for key, state in states.items() if state is not None}
-        row |= {"lane": outcome.lane, "width": worlds.width}
+        row |= {"lane": outcome.lane, "width": worlds.width, "tolerance": worlds.tolerance}
     return row
 
 

@@ -1,0 +1,116 @@
+"""What a policy is sent: the adapter's observation, then its interface, then the effects."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from refractal.catalog.interface import Interface
+from refractal.episode.adapter import BatchAdapter, Indices, Mask, Observation
+from refractal.episode.lanes import Lanes
+from refractal.episode.lifting import Lifted, unstack
+from refractal.episode.trial import Block
+from refractal.episode.windows import Signal
+from refractal.errors import RefractalError, did_you_mean
+
+
+class Observer:
+    """`signals` has the lanes with observation effects. A lane that cannot be observed fails."""
+
+    def __init__(
+        self, block: Block, worlds: BatchAdapter, lanes: Lanes, signals: Mapping[int, Signal]
+    ) -> None:
+        self._interface, self._instruction = block.interface, block.task.instruction
+        self._worlds, self._lanes, self.signals = worlds, lanes, signals
+        self._adapts = block.interface.cameras is not None or block.interface.image_size is not None
+        # One adapter for each lane, where the scene is written for one episode.
+        self.views = (
+            [worlds.lane(i) for i in range(lanes.width)] if isinstance(worlds, Lifted) else []
+        )
+
+    def one(self, lane: int) -> Observation | None:
+        try:
+            observation = self._finish(self.views[lane].observe(), self._instruction)
+        except Exception as error:
+            self._lanes.fail(lane, "observe", error)
+            return None
+        return self._send(lane, observation) if lane in self.signals else observation
+
+    def together(self, asking: Indices) -> tuple[Indices, Observation]:
+        """The lanes that could be observed, and a row for each of them."""
+        if (batch := self._read(asking)) is None:
+            return asking[:0], {}
+        rows = np.flatnonzero(np.isin(asking, list(self.signals))).tolist() if self.signals else ()
+        if not rows:
+            return asking, batch
+        batch = _take(batch, np.arange(len(asking)))  # the adapter's arrays are not ours to edit
+        for row in rows:
+            if sent := self._send(asking.item(row), unstack(batch, row)):
+                _put(batch, row, sent)
+        kept = np.flatnonzero(self._lanes.live[asking])
+        return asking[kept], batch if len(kept) == len(asking) else _take(batch, kept)
+
+    def watching(self) -> Mask:
+        """The lanes with an effect that needs every frame."""
+        mask = np.zeros(self._lanes.width, bool)
+        mask[[lane for lane, signal in self.signals.items() if signal.every_frame]] = True
+        return mask & self._lanes.live
+
+    def watch(self, unasked: Indices) -> None:
+        """Show those effects a frame that the policy does not get."""
+        if len(unasked) and (batch := self._read(unasked)) is not None:
+            for row, lane in enumerate(unasked.tolist()):
+                try:
+                    self.signals[lane].see(unstack(batch, row))
+                except Exception as error:
+                    self._lanes.fail(lane, "perturbation", error)
+
+    def _read(self, lanes: Indices) -> Observation | None:
+        try:
+            return self._finish(self._worlds.observe_batch(lanes), [self._instruction] * len(lanes))
+        except Exception as error:
+            self._lanes.fail_all("observe", error, lanes)
+            return None
+
+    def _send(self, lane: int, observation: Observation) -> Observation | None:
+        try:
+            return self.signals[lane].send(observation)
+        except Exception as error:
+            self._lanes.fail(lane, "perturbation", error)
+            return None
+
+    def _finish(self, observation: Observation, instruction: str | list[str]) -> Observation:
+        observation["task_description"] = instruction
+        if self._adapts:
+            observation["images"] = _wanted_images(observation.get("images", {}), self._interface)
+        return observation
+
+
+def _take(batch: Any, rows: Indices) -> Any:
+    if isinstance(batch, dict):
+        return {key: _take(value, rows) for key, value in batch.items()}
+    return [batch[row] for row in rows] if isinstance(batch, list) else np.asarray(batch)[rows]
+
+
+def _put(batch: dict[str, Any], row: int, observation: Observation) -> None:
+    for key, value in observation.items():
+        if isinstance(value, dict):
+            _put(batch[key], row, value)
+        else:
+            batch[key][row] = value
+
+
+def _wanted_images(images: dict[str, Any], interface: Interface) -> dict[str, Any]:
+    wanted = {}
+    for camera in images if interface.cameras is None else interface.cameras:
+        if camera not in images:
+            hint = did_you_mean(camera, images)
+            raise RefractalError(
+                f"the interface asks for camera {camera}, which is not rendered{hint}"
+            )
+        wanted[camera] = images[camera]
+        if interface.image_size and (size := wanted[camera].shape[-3:-1]) != interface.image_size:
+            raise RefractalError(
+                f"the interface asks for images of {interface.image_size}, but {camera} is {size}"
+            )
+    return wanted

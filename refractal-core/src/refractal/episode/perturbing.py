@@ -1,0 +1,76 @@
+"""The timelines of a batch. Lanes that are not perturbed cost nothing here."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from refractal.episode.adapter import BatchAdapter, Floats, Observation
+from refractal.episode.effect import Effect
+from refractal.episode.lanes import Ending, Lanes
+from refractal.episode.timeline import Timeline
+from refractal.episode.trial import Outcome, Trial
+from refractal.episode.windows import Signal
+
+
+class Perturber:
+    """`due` is by tick, and the others by lane; each is empty while there is nothing to do."""
+
+    def __init__(
+        self, effects: Mapping[str, type[Effect]], worlds: BatchAdapter, lanes: Lanes
+    ) -> None:
+        self._effects, self._worlds, self._lanes = effects, worlds, lanes
+        self._timelines: dict[int, Timeline] = {}
+        self.due: dict[int, dict[int, Timeline]] = defaultdict(dict)
+        self.observations: dict[int, Signal] = {}
+        self.actions: dict[int, Signal] = {}
+
+    def begin(self, lane: int, trial: Trial) -> None:
+        try:
+            timeline = Timeline(
+                trial, self._effects, self._worlds.lane(lane), self._worlds.action_spec
+            )
+        except Exception as error:
+            self._lanes.fail(lane, "perturbation", error)
+            return
+        self._timelines[lane] = timeline
+        for step in timeline.steps:
+            self.due[self._lanes.tick + step][lane] = timeline
+        if timeline.observations:
+            self.observations[lane] = timeline.observations
+        if timeline.actions:
+            self.actions[lane] = timeline.actions
+
+    def fire(self) -> None:
+        lanes = self._lanes
+        for lane, timeline in self.due.pop(lanes.tick).items():
+            try:
+                if lanes.live[lane]:
+                    timeline.fire(lanes.tick - lanes.began.item(lane))
+            except Exception as error:
+                lanes.fail(lane, "perturbation", error)
+
+    def transform_actions(self, actions: Floats) -> None:
+        for lane, signal in self.actions.items():
+            try:
+                if self._lanes.live[lane]:
+                    parts: Observation = {str(i): value for i, value in enumerate(actions[lane])}
+                    actions[lane] = np.array(list(signal.send(parts).values()))
+            except Exception as error:
+                self._lanes.fail(lane, "perturbation", error)
+
+    def finish(self, outcome: Outcome) -> None:
+        lane = outcome.lane
+        if (timeline := self._timelines.pop(lane, None)) is None:
+            return
+        self.observations.pop(lane, None)
+        self.actions.pop(lane, None)
+        for tick in (self._lanes.began.item(lane) + step for step in timeline.steps):
+            waiting: dict[int, Any] = self.due[tick]
+            waiting.pop(lane, None)
+            if not waiting:
+                del self.due[tick]
+        outcome.receipts, refusal = timeline.close(outcome.ending.steps)
+        if refusal and not outcome.errored:
+            outcome.ending = Ending("refused", outcome.ending.steps, str(refusal))

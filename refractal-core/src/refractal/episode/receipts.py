@@ -1,0 +1,50 @@
+"""The record of each start and end of a perturbation."""
+
+from typing import Any, Literal
+
+import attrs
+
+from refractal.catalog.schema import Perturbation
+
+
+class Refused(Exception):
+    """The perturbation did not reach the world or the policy, so the episode says nothing of it."""
+
+
+@attrs.define(kw_only=True)
+class Receipt:
+    effect: str
+    target: str | None
+    event: Literal["start", "end"]
+    at_step: int
+    fired_step: int | None = None
+    status: Literal["fired", "not_reached", "refused"] = "not_reached"
+    reason: str | None = None
+    before: list[float] | None = None
+    after: list[float] | None = None
+    digest_before: str | None = None
+    digest_after: str | None = None
+    steps_applied: int | None = None
+    steps_changed: int | None = None
+
+    def refuse(self, reason: str) -> Refused:
+        self.status, self.reason = "refused", reason
+        return Refused(f"{self.label} was refused: {reason}")
+
+    @property
+    def label(self) -> str:
+        return f"{self.effect} on {self.target}" if self.target else self.effect
+
+    def to_row(self, steps: int) -> dict[str, Any]:
+        if self.status == "not_reached" and not self.reason:
+            self.reason = f"the episode ended after {steps} steps"
+        return attrs.asdict(self)
+
+
+def receipts_of(perturbation: Perturbation) -> list[Receipt]:
+    """Its start, and its end if it has one."""
+    effect, target = perturbation.type, perturbation.target
+    receipts = [Receipt(effect=effect, target=target, event="start", at_step=perturbation.at_step)]
+    if (until := perturbation.until_step) is not None:
+        receipts.append(Receipt(effect=effect, target=target, event="end", at_step=until))
+    return receipts

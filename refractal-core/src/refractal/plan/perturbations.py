@@ -1,0 +1,129 @@
+"""Refusing, from what `build` recorded, a perturbation that could not happen."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from refractal.build.lock import Lock
+from refractal.catalog.document import Where
+from refractal.catalog.loading import Catalog
+from refractal.catalog.scenarios import level_of, variants
+from refractal.catalog.schema import Perturbation, ScenarioSet
+from refractal.episode.effect import (
+    ActionEffect,
+    Capabilities,
+    Effect,
+    ObservationEffect,
+    WorldEffect,
+)
+from refractal.episode.fields import parse_target
+from refractal.episode.opening import load_effects
+from refractal.errors import CatalogError, RefractalError, describe, did_you_mean
+from refractal.plugins import Plugins
+
+log = logging.getLogger(__name__)
+
+
+def check_perturbations(
+    catalog: Catalog, sets: Sequence[ScenarioSet], lock: Lock, plugins: Plugins
+) -> None:
+    problems = [
+        problem
+        for each in sets
+        if each.perturbations
+        for problem in _set_problems(catalog, each, lock.scenes[each.scene].capabilities, plugins)
+    ]
+    if problems:
+        raise CatalogError(problems)
+
+
+def neutral_level(scenario_set: ScenarioSet, plugins: Plugins) -> float | None:
+    """The level of a set's sweep at which the effect does nothing."""
+    for perturbation in scenario_set.perturbations:
+        for argument in perturbation.sweep:
+            return load_effects([perturbation], plugins)[perturbation.type].neutral.get(argument)
+    return None
+
+
+def _set_problems(
+    catalog: Catalog, scenario_set: ScenarioSet, capabilities: Capabilities | None, plugins: Plugins
+) -> Iterator[str]:
+    at = (*catalog.where(scenario_set), "perturbations")
+    if capabilities is None:
+        message = f"what scene {scenario_set.scene} can do was never recorded"
+        yield catalog.at(at, f"{message}; run `refractal build` where its probe works")
+        return
+    classes = load_effects(scenario_set.perturbations, plugins)
+    for variant in variants(scenario_set.perturbations):
+        for index, perturbation in enumerate(variant.perturbations):
+            where = (*at, index)
+            for task in catalog.tasks_of(scenario_set):
+                if perturbation.at_step >= task.max_steps:
+                    last = task.max_steps - 1
+                    message = f"task {task.id} ends with step {last}, so it would never fire"
+                    yield catalog.at((*where, "at_step"), message)
+            try:
+                effect = classes[perturbation.type](perturbation.target, **perturbation.args)
+                _check_effect(effect, capabilities)
+            except Exception as error:
+                yield catalog.at(where, f"{perturbation.type}: {describe(error)}")
+                continue
+            if effect.lasting and perturbation.until_step is not None:
+                message = f"{perturbation.type} cannot end: {effect.lasting}"
+                yield catalog.at((*where, "until_step"), message)
+            _warn_of_doubts(catalog, where, perturbation, effect)
+
+
+def _check_effect(effect: Effect, capabilities: Capabilities) -> None:
+    if missing := [name for name in effect.primitives if name not in capabilities["primitives"]]:
+        raise RefractalError(f"the scene's adapter lacks {' and '.join(missing)}")
+    if isinstance(effect, WorldEffect) and not capabilities["reported"]:
+        raise RefractalError("the scene's adapter has no scene_capabilities to say what it can do")
+    if isinstance(effect, ObservationEffect):
+        _check_field(effect, capabilities)
+    names = capabilities["action_names"]
+    if isinstance(effect, ActionEffect) and effect.target not in (None, *names):
+        hint = did_you_mean(str(effect.target), names)
+        raise RefractalError(f"the action has no part named {effect.target}{hint}")
+    effect.check(capabilities)
+
+
+def _check_field(effect: ObservationEffect, capabilities: Capabilities) -> None:
+    recorded = capabilities.get("cameras", {})
+    rendered = [name for name, facts in recorded.items() if facts.get("rendered", True)]
+    known = [*effect.fields, *(f"images.{name}" for name in rendered if "images" in effect.fields)]
+    if effect.target is None:
+        raise RefractalError(f"it needs a target: {', '.join(known)}")
+    field, camera = parse_target(effect.target)
+    if field not in effect.fields:
+        raise RefractalError(
+            f"it cannot act on {effect.target}{did_you_mean(effect.target, known)}"
+        )
+    if (
+        field == "images"
+        and "cameras" in capabilities
+        and not (camera in rendered if camera else rendered)
+    ):
+        hint = did_you_mean(effect.target, known) if camera else ""
+        raise RefractalError(f"the scene's observation has no {effect.target}{hint}")
+
+
+def _warn_of_doubts(
+    catalog: Catalog, where: Where, perturbation: Perturbation, effect: Effect
+) -> None:
+    levels: dict[str, Any] = {
+        k: level_of(v) for k, v in perturbation.args.items() if k in effect.neutral
+    }
+    if levels and all(level == effect.neutral[name] for name, level in levels.items()):
+        given = ", ".join(f"{name} {perturbation.args[name]}" for name in levels)
+        log.warning(
+            "%s", catalog.at(where, f"{given} does nothing, so these episodes will be refused")
+        )
+    camera = effect.target if "set_camera_pose" in effect.primitives else None
+    if isinstance(effect, ObservationEffect):
+        camera = parse_target(str(effect.target))[1]
+    for checkpoint in catalog.run.checkpoints:
+        wanted = checkpoint.interface.cameras
+        if camera and wanted is not None and camera not in wanted:
+            message = f"checkpoint {checkpoint.id} is never sent {camera}, so it cannot meet this"
+            log.warning("%s", catalog.at(where, message))
