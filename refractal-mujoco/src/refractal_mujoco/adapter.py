@@ -15,10 +15,11 @@ from refractal import ActionSpec, Adapter, RefractalError, Start, StepReport, di
 from refractal_mujoco.cameras import Cameras
 from refractal_mujoco.files import referenced_files
 from refractal_mujoco.health import has_diverged, quieten_warnings
-from refractal_mujoco.names import index_of, label
+from refractal_mujoco.names import index_of, label, names_of
 from refractal_mujoco.parameters import apply_settings, cautions, resolve_parameters
 from refractal_mujoco.primitives import MujocoPrimitives
 from refractal_mujoco.snapshot import Snapshot
+from refractal_mujoco.states import conventions, states_as
 
 _log = logging.getLogger("refractal")
 
@@ -29,6 +30,8 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
     `model` and `data` are the same two objects for life, and every reset restores both. Create,
     use and close an adapter in one thread.
     """
+
+    transform_observation = True
 
     def __init__(
         self,
@@ -63,6 +66,15 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         self._reset_data()
         mujoco.mj_kinematics(self.model, self.data)
 
+    @property
+    def step_sec(self) -> float:
+        """The simulated seconds that one action lasts."""
+        return float(self._substeps * self.model.opt.timestep)
+
+    @property
+    def rendered_cameras(self) -> Sequence[str]:
+        return self._scene_cameras
+
     def customize(self, params: dict[str, Any], rng: np.random.Generator) -> None:
         """For subclasses: edit the restored `model` and `data`, in every reset.
 
@@ -95,6 +107,26 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         images = self._cameras.render(self.data, self._shown, self._size) if self._shown else {}
         return {"states": np.concatenate(self._states), "images": images}
 
+    def alternative(self, kind: str, name: str) -> NDArray[Any]:
+        """`states` in another convention, or the image of any camera of the model."""
+        known = self._alternatives()
+        if kind not in known:
+            raise RefractalError(f"no alternative is of kind {kind}{did_you_mean(kind, known)}")
+        if name not in known[kind]:
+            raise RefractalError(f"no {kind} alternative {name}{did_you_mean(name, known[kind])}")
+        if kind == "state":
+            return states_as(self.model, self.data, name)
+        return self._cameras.render(self.data, [name], self._size)[name]
+
+    def render(self, camera: str | None, size: tuple[int, int]) -> NDArray[np.uint8]:
+        """A quick picture for a video, of [height, width]. None is the first camera, if any."""
+        first = 0 if self.model.ncam else -1
+        index = first if camera is None else index_of(self.model, "camera", camera)
+        return self._cameras.sketch(self.data, index, _height_and_width(size))
+
+    def scene_capabilities(self, scene: object) -> dict[str, Any]:
+        return {**super().scene_capabilities(scene), "alternatives": self._alternatives()}
+
     def step(self, action: NDArray[np.float64], observe: bool) -> StepReport | None:
         model, data = self.model, self.data
         # Assignment alone would spread a single number over every control.
@@ -122,6 +154,12 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
 
     def close(self) -> None:
         self._cameras.close()
+
+    def _alternatives(self) -> dict[str, list[str]]:
+        # Ours would differ from a subclass's own observation in more than the thing varied.
+        if type(self).observe is not MujocoAdapter.observe:
+            return {}
+        return {"state": conventions(self.model), "camera": names_of(self.model, "camera")}
 
     def _choose_view(self, start: Start) -> None:
         cameras, size = start.interface.cameras, start.interface.image_size

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refractal import RefractalError
+from refractal_mujoco.names import label
 from refractal_mujoco.snapshot import Snapshot
 
 Floats = NDArray[np.float64]
 
 _FREE = int(mujoco.mjtJoint.mjJNT_FREE)
+_SLIDE = int(mujoco.mjtJoint.mjJNT_SLIDE)
 _WHOLE_STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
 
 
@@ -52,11 +54,37 @@ def write_pose(model: Any, data: Any, body: int, position: Floats, quat: Floats)
     mujoco.mj_kinematics(model, data)
 
 
-def write_mass(model: Any, data: Any, body: int, mass: float) -> None:
+def is_dynamic(model: Any, body: int) -> bool:
+    """Whether a joint of its own, or of an ancestor, lets forces move the body."""
+    return bool(model.body_dofnum[model.body_weldid[body]])
+
+
+def why_immovable(model: Any, body: int) -> str | None:
+    """Why no change of the state alone can shift a body, if that is so."""
+    if free_joint(model, body) is not None or model.body_mocapid[body] >= 0 or _slides(model, body):
+        return None
+    if is_dynamic(model, body):
+        return "has no free or slide joint of its own, so moving it would tear it from its parent"
+    return 'has no joint, so it cannot be moved unless the model gives it one or mocap="true"'
+
+
+def displace(model: Any, data: Any, body: int, position: Floats, quat: Floats) -> None:
+    """Put a movable body at a world pose in mid-episode. The model and all velocities stay."""
+    if slides := _slides(model, body):
+        _slide(model, data, body, slides, position, quat)
+    else:
+        write_pose(model, data, body, position, quat)
+    # Sensors and contacts follow. Some releases also move the solver's starting point here.
+    warmstart = data.qacc_warmstart.copy()
+    mujoco.mj_forward(model, data)
+    data.qacc_warmstart[:] = warmstart
+
+
+def write_mass(model: Any, body: int, mass: float) -> None:
     """Give a body a new mass, with its inertia in proportion."""
     if mass <= 0:
         raise RefractalError(f"a mass must be above 0, not {mass}")
-    if model.body_dofnum[model.body_weldid[body]] == 0:
+    if not is_dynamic(model, body):
         raise RefractalError("no joint moves the body, so its mass has no effect")
     if model.body_mass[body] <= 0:
         raise RefractalError(
@@ -64,8 +92,29 @@ def write_mass(model: Any, data: Any, body: int, mass: float) -> None:
         )
     model.body_inertia[body] *= mass / model.body_mass[body]
     model.body_mass[body] = mass
-    _refresh_constants(model, data)
-    mujoco.mj_kinematics(model, data)
+    _refresh_constants(model)
+
+
+def _slides(model: Any, body: int) -> list[int]:
+    first = int(model.body_jntadr[body])
+    joints = range(first, first + int(model.body_jntnum[body]))
+    return [joint for joint in joints if model.jnt_type[joint] == _SLIDE]
+
+
+def _slide(
+    model: Any, data: Any, body: int, joints: list[int], position: Floats, quat: Floats
+) -> None:
+    axes, shift = data.xaxis[joints].T, position - data.xpos[body]
+    travel = np.linalg.lstsq(axes, shift, rcond=None)[0]
+    if not np.allclose(axes @ travel, shift, atol=1e-9) or abs(quat @ data.xquat[body]) < 1 - 1e-9:
+        raise RefractalError("the body moves only along its slide joints, which do not lead there")
+    addresses = model.jnt_qposadr[joints]
+    for joint, step, end in zip(joints, travel, data.qpos[addresses] + travel, strict=True):
+        low, high = model.jnt_range[joint]
+        # Limits are soft, so a joint that is not asked to move may already be past one.
+        if model.jnt_limited[joint] and abs(step) > 1e-9 and not low <= end <= high:
+            raise RefractalError(f"joint {label(model, 'joint', joint)} would leave its range")
+    data.qpos[addresses] += travel
 
 
 def _move_mount(model: Any, data: Any, body: int, position: Floats, quat: Floats) -> None:
@@ -77,20 +126,20 @@ def _move_mount(model: Any, data: Any, body: int, position: Floats, quat: Floats
     turn = _product(_product(to_parent, quat), _inverse(_product(to_parent, data.xquat[body])))
     model.body_pos[body] = wanted + _rotated(model.body_pos[body] - now, turn)
     model.body_quat[body] = _product(turn, model.body_quat[body])
-    _refresh_constants(model, data)
-
-
-def _refresh_constants(model: Any, data: Any) -> None:
-    """`mj_setConst`, without its side effects on the state and on the model's statistics."""
+    _refresh_constants(model)
+    # With sleeping enabled, only a reset recomputes the poses of static bodies.
     state = np.empty(mujoco.mj_stateSize(model, _WHOLE_STATE))
     mujoco.mj_getState(model, data, state, _WHOLE_STATE)
-    # MuJoCo 3 recomputes these, which would move the cameras' clipping planes.
-    statistics = Snapshot(model.stat)
-    mujoco.mj_setConst(model, data)
-    statistics.restore()
-    # With sleeping enabled, nothing else recomputes the poses of static bodies.
     mujoco.mj_resetData(model, data)
     mujoco.mj_setState(model, data, state, _WHOLE_STATE)
+
+
+def _refresh_constants(model: Any) -> None:
+    """`mj_setConst`, without its side effects on the data and on the model's statistics."""
+    # MuJoCo 3 recomputes these, which would move the cameras' clipping planes.
+    statistics = Snapshot(model.stat)
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+    statistics.restore()
 
 
 def _product(first: Floats, second: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """Images from a model's cameras. OpenGL is not touched until the first one is asked for."""
 
+import copy
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -10,28 +11,35 @@ from numpy.typing import NDArray
 
 from refractal import RefractalError
 
+_COSTLY = [int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]
+
 
 class Cameras:
     """One renderer for each image size, since checkpoints that take turns may want several."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._renderers: dict[tuple[int, int], Any] = {}
+        self._renderers: dict[tuple[tuple[int, int], bool], Any] = {}
 
     def render(
         self, data: Any, names: Sequence[str], size: tuple[int, int]
     ) -> dict[str, NDArray[np.uint8]]:
-        if size not in self._renderers:
-            self._renderers[size] = self._open(*size)
-        renderer = self._renderers[size]
-        # All that is drawn, and none of `mj_forward`'s solver, so looking changes no trajectory.
-        for stage in ("mj_kinematics", "mj_comPos", "mj_camlight", "mj_flex", "mj_tendon"):
-            getattr(mujoco, stage)(self._model, data)
+        renderer = self._posed(data, size, plain=False)
         images = {}
         for name in names:
             renderer.update_scene(data, name)
             images[name] = renderer.render()
         return images
+
+    def sketch(self, data: Any, camera: int, size: tuple[int, int]) -> NDArray[np.uint8]:
+        """One image without shadows or reflections. Camera -1 is the free one."""
+        # Not even a derived field may differ because somebody watched.
+        data = copy.copy(data)
+        renderer = self._posed(data, size, plain=True)
+        renderer.update_scene(data, camera)
+        renderer.scene.flags[_COSTLY] = 0
+        image: NDArray[np.uint8] = renderer.render()
+        return image
 
     def close(self) -> None:
         while self._renderers:
@@ -40,6 +48,14 @@ class Cameras:
             if context := getattr(renderer, "_gl_context", None):
                 context.make_current()
             renderer.close()
+
+    def _posed(self, data: Any, size: tuple[int, int], plain: bool) -> Any:
+        if (size, plain) not in self._renderers:
+            self._renderers[size, plain] = self._open(*size)
+        # All that is drawn, and none of `mj_forward`'s solver, so looking changes no trajectory.
+        for stage in ("mj_kinematics", "mj_comPos", "mj_camlight", "mj_flex", "mj_tendon"):
+            getattr(mujoco, stage)(self._model, data)
+        return self._renderers[size, plain]
 
     def _open(self, height: int, width: int) -> Any:
         buffer = self._model.vis.global_

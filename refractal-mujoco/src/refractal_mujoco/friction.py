@@ -5,7 +5,7 @@ does nothing. A geom of higher priority dictates the friction, but also every ot
 the contact. Priority is therefore raised only where those others would come out the same.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import mujoco
@@ -28,21 +28,35 @@ def colliding_geoms(model: Any, body: int) -> list[int]:
     ]
 
 
-def write_friction(model: Any, frictions: Mapping[int, float]) -> None:
-    """Set the sliding friction of bodies, given by index, or refuse and change nothing."""
-    if model.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_OVERRIDE):
-        raise RefractalError('<flag override="enable"/> replaces all friction; remove it')
+def write_friction(model: Any, frictions: Mapping[int, float | Sequence[float]]) -> None:
+    """Set the sliding friction of bodies, given by index, or refuse and change nothing.
+
+    A body takes one value, or one for each of its colliding geoms.
+    """
     surfaces = _Surfaces(model)
-    values = {geom: frictions[body] for body in frictions for geom in colliding_geoms(model, body)}
-    surfaces.friction[list(values), 0] = list(values.values())
+    for body, values in frictions.items():
+        surfaces.friction[colliding_geoms(model, body), 0] = values
     promoted = []
     for body in sorted(frictions):
         try:
-            promoted += _geoms_to_promote(model, surfaces, body, frictions[body])
+            promoted += _geoms_to_promote(model, surfaces, body)
         except RefractalError as error:
             raise RefractalError(f"{label(model, 'body', body)}.friction: {error}") from None
-    model.geom_friction[list(values), 0] = list(values.values())
+    model.geom_friction[:, 0] = surfaces.friction[: model.ngeom, 0]
     _promote(model, promoted)
+
+
+def why_unscalable(model: Any, body: int) -> str | None:
+    """Why the friction that a body has now is not the one that its contacts use, if that is so.
+
+    Outranking a masking geom would make the contacts jump to the body's value, and stay there.
+    """
+    surfaces = _Surfaces(model)
+    try:
+        _geoms_to_promote(model, surfaces, body, may_unmask=False)
+    except RefractalError as error:
+        return f"does not decide the friction of its contacts: {error}"
+    return None
 
 
 def can_touch(model: Any, first: int, second: int) -> bool:
@@ -111,13 +125,17 @@ class _Surfaces:
         return masking
 
 
-def _geoms_to_promote(model: Any, surfaces: _Surfaces, body: int, value: float) -> list[int]:
-    if value < 0:
-        raise RefractalError(f"a friction must be 0 or more, not {value}")
+def _geoms_to_promote(
+    model: Any, surfaces: _Surfaces, body: int, may_unmask: bool = True
+) -> list[int]:
+    if model.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_OVERRIDE):
+        raise RefractalError('<flag override="enable"/> replaces all friction; remove it')
     promoted = []
     touches = decides = slides = False
     for geom in colliding_geoms(model, body):
-        name = label(model, "geom", geom)
+        name, value = label(model, "geom", geom), surfaces.friction[geom, 0]
+        if value < 0:
+            raise RefractalError(f"a friction must be 0 or more, not {value}")
         if _in_pair(model, geom):
             raise RefractalError(
                 f"geom {name} is in a <pair>, which has its own friction; "
@@ -131,16 +149,18 @@ def _geoms_to_promote(model: Any, surfaces: _Surfaces, body: int, value: float) 
             continue
         decides = True
         slides |= bool(surfaces.condim[geom] > 1 or (surfaces.condim[equals] > 1).any())
-        if not (equals & surfaces.altered_by_promoting(geom)).any():
-            promoted += [geom] if equals.any() else []
-        elif (masking := equals & surfaces.masking(geom)).any():
+        can_outrank = not (equals & surfaces.altered_by_promoting(geom)).any()
+        if (masking := equals & surfaces.masking(geom)).any() and not (can_outrank and may_unmask):
             other = int(masking.argmax())
             rival = f"geom {label(model, 'geom', other)}" if other < model.ngeom else "a flex"
+            also = ", and outranking it would change other contact parameters too"
             raise RefractalError(
                 f"{value} would be masked by the friction of {rival}, "
-                f"{surfaces.friction[other, 0]:g}, and outranking it would change other contact "
-                f"parameters too; set priority on geom {name} in the model"
+                f"{surfaces.friction[other, 0]:g}{also if may_unmask else ''}; "
+                f"set priority on geom {name} in the model"
             )
+        if can_outrank and equals.any():
+            promoted.append(geom)
     if not touches:
         raise RefractalError("none of the body's own geoms can collide with anything")
     if not decides:

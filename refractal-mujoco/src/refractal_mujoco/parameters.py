@@ -13,7 +13,8 @@ import numpy as np
 from refractal import RefractalError, did_you_mean
 from refractal_mujoco.bodies import free_joint, with_yaw, write_mass, write_pose, yaw_of
 from refractal_mujoco.friction import can_touch, colliding_geoms, write_friction
-from refractal_mujoco.names import index_of, label, names_of
+from refractal_mujoco.lights import intensity_of, scale_light
+from refractal_mujoco.names import index_of, names_of
 
 _AXES = ("x", "y", "z")
 _POSE = (*_AXES, "yaw")
@@ -24,7 +25,6 @@ _KIND_OF_FIELD = {
     "intensity": "light",
 }
 _QPOS_SIZES = {int(mujoco.mjtJoint.mjJNT_FREE): 7, int(mujoco.mjtJoint.mjJNT_BALL): 4}
-_COLOURS = ("light_diffuse", "light_specular", "light_ambient")
 
 
 class Setting(NamedTuple):
@@ -58,7 +58,7 @@ def resolve_parameters(model: Any, params: Mapping[str, Any]) -> list[Setting]:
 
 def apply_settings(model: Any, data: Any, settings: Sequence[Setting]) -> None:
     """Write every setting, and refuse one that does not then read back."""
-    colours = {s.element: _colours(model, s.element) for s in _of(settings, "intensity")}
+    colours = {s.element: intensity_of(model, s.element) for s in _of(settings, "intensity")}
     for field, write in _WRITERS.items():
         for setting in _of(settings, field):
             with _blaming(setting.key):
@@ -163,21 +163,11 @@ def _write_fovy(model: Any, data: Any, camera: int, fovy: float) -> None:
     model.cam_fovy[camera] = fovy
 
 
-def _write_intensity(model: Any, data: Any, light: int, factor: float) -> None:
-    if factor < 0:
-        raise RefractalError(f"an intensity must be 0 or more, not {factor}")
-    if not model.light_active[light] or _colours(model, light) == 0:
-        raise RefractalError(f"light {label(model, 'light', light)} is off or black in the model")
-    # The renderer ignores `light_intensity`, which is for physically based lighting.
-    for field in _COLOURS:
-        getattr(model, field)[light] *= factor
-
-
 _WRITERS: dict[str, Callable[[Any, Any, int, Any], None]] = {
-    "mass": write_mass,
+    "mass": lambda model, data, body, mass: write_mass(model, body, mass),
     "qpos": _write_qpos,
     "fovy": _write_fovy,
-    "intensity": _write_intensity,
+    "intensity": lambda model, data, light, factor: scale_light(model, light, factor),
 }
 
 
@@ -187,10 +177,6 @@ def _place(model: Any, data: Any, body: int, wanted: Mapping[str, float]) -> Non
     if "yaw" in wanted:
         quat = with_yaw(quat, wanted["yaw"])
     write_pose(model, data, body, position, quat)
-
-
-def _colours(model: Any, light: int) -> float:
-    return sum(float(np.abs(getattr(model, field)[light]).sum()) for field in _COLOURS)
 
 
 def _read(model: Any, data: Any, setting: Setting, colours: Mapping[int, float]) -> Any:
@@ -210,4 +196,4 @@ def _read(model: Any, data: Any, setting: Setting, colours: Mapping[int, float])
         case "fovy":
             return model.cam_fovy[element]
         case _:
-            return _colours(model, element) / colours[element]
+            return intensity_of(model, element) / colours[element]
