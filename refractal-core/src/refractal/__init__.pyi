@@ -30,9 +30,12 @@ from .plan.planner import make_plan as make_plan
 from .plugins import Plugins as Plugins
 from .results.folder import Results as Results
 from .results.folder import open_results as open_results
+from .results.importing import store_results as store_results
 from .results.status import Status as Status
 from .results.status import read_status as read_status
 from .run.evaluate import evaluate as evaluate
 from .run.job import Job as Job
+from .run.replay import Replay as Replay
+from .run.replay import replay_episode as replay_episode
 from .run.runner import run_plan as run_plan
 from .templates import init_catalog as init_catalog

@@ -55,6 +55,20 @@ def refractal_backends() -> Iterable[Declaration]:
 
 
 @hookspec
+def refractal_protocols() -> Iterable[Declaration]:
+    """Wire protocols, named in `--server ID=NAME+ws://…`. The target is a `Session` class."""
+
+
+@hookspec
+def refractal_stopping_rules() -> Iterable[Declaration]:
+    """Rules for `run --until-decided`. The target is a class, made as `Cls(margin=…)`.
+
+    After each round, `decide(results, units)` gets the ids of the complete units in the plan's
+    order. It returns None to go on, or JSON data with a sentence under "summary" to stop.
+    """
+
+
+@hookspec
 def refractal_episodes_finished(plan_id: str, episodes: "pl.DataFrame") -> None:
     """Observe attempts just after they are published, in the process that ran them.
 

@@ -20,6 +20,8 @@ KINDS = {
     "extractors": "extractor",
     "effects": "effect",
     "backends": "backend",
+    "protocols": "protocol",
+    "stopping_rules": "stopping rule",
     "analyses": "analysis",
     "templates": "template",
     "commands": "command",

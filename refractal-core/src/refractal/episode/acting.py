@@ -78,7 +78,7 @@ class Actor:
             except Exception as error:
                 lanes.fail(lane, "policy", error)
                 continue
-            action = answer if type(answer) is np.ndarray else _as_array(answer)
+            action = answer if type(answer) is np.ndarray else as_array(answer)
             if action.shape == self._shape and action.dtype.kind == "f":
                 self.actions[lane] = action
             else:
@@ -102,7 +102,7 @@ class Actor:
 
     def _accept(self, asking: Indices, answers: Any) -> None:
         """Take one action or one chunk for each lane; anything else is the policy's failure."""
-        array = _as_array(answers)
+        array = as_array(answers)
         outer = (*array.shape[:1], *array.shape[-1:])
         if array.dtype.kind in "fiub" and outer == (len(asking), *self._shape):
             if array.ndim == 2:
@@ -115,6 +115,8 @@ class Actor:
             for row, answer in enumerate(answers):  # chunks of unequal length, or one bad answer
                 self._accept(asking[row : row + 1], [answer])
             return
+        if array.shape == (1,) and isinstance(array[0], Exception):
+            self._lanes.fail_all("policy", array[0], asking)
         for lane in asking.tolist():
             self._lanes.end(lane, "invalid_action", self._misshapen(answers, array, len(asking)))
 
@@ -141,7 +143,7 @@ class Actor:
         self._empty_at[lanes] = self._lanes.tick + length
 
 
-def _as_array(answer: Any) -> NDArray[Any]:
+def as_array(answer: Any) -> NDArray[Any]:
     try:
         return np.asarray(answer)
     except (TypeError, ValueError):  # ragged, or a tensor on a GPU

@@ -1,5 +1,6 @@
 """What a scene can do, as `build` records it for `plan`. None of it is hashed."""
 
+import inspect
 import json
 from typing import Any
 
@@ -13,8 +14,8 @@ def probe_capabilities(worlds: BatchAdapter, scene: Scene) -> dict[str, Any]:
     probe = getattr(world, "scene_capabilities", None) or getattr(
         worlds, "scene_capabilities", None
     )
-    # Looked up on the class, so that no property runs.
-    members = {name: getattr(type(world), name) for name in dir(type(world))} | vars(world)
+    # Looked up statically, so that no property runs.
+    members = {name: inspect.getattr_static(world, name, None) for name in dir(world)}
     found = {
         **(probe(scene) if probe else {}),
         "reported": probe is not None,

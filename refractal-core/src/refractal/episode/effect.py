@@ -1,11 +1,12 @@
 """What an effect is. A catalog's perturbation is made as `Cls(target, **args)`, once an episode.
 
 Effects call only an adapter's primitives and import no simulator, so `plan` can make one and ask
-it whether a scene supports it. A `RefractalError` from `__init__` or `check` refuses the plan.
+it whether a scene supports it. A `RefractalError` from `__init__` or `check` refuses the plan,
+and one from any other method refuses the episode.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import attrs
@@ -16,10 +17,14 @@ Capabilities = Mapping[str, Any]
 
 @attrs.frozen(kw_only=True)
 class EffectContext:
-    """`rng` is this effect's own stream. `shared` is one dict for all effects of the episode."""
+    """`rng` is this effect's own stream, and `step_rng()` gives another for each step.
+
+    `shared` is one dict for all effects of the episode.
+    """
 
     world: Any
     rng: np.random.Generator
+    step_rng: Callable[[], np.random.Generator]
     shared: dict[Any, Any]
 
 
@@ -54,6 +59,9 @@ class WorldEffect(Effect, ABC):
     def end(self, context: EffectContext) -> Sequence[float] | None:
         """Take back this effect's write and no other's. Called only if `lasting` is None."""
         raise NotImplementedError
+
+    def confirm(self, context: EffectContext) -> None:
+        """Called if the episode ends before the effect does. Raise if the write has been lost."""
 
 
 class SignalEffect(Effect, ABC):

@@ -33,6 +33,13 @@ def unstack(batch: Any, row: int) -> Any:
     return batch[row]
 
 
+def take(batch: Any, rows: Indices) -> Any:
+    """A copy of some rows of a batch."""
+    if isinstance(batch, dict):
+        return {key: take(value, rows) for key, value in batch.items()}
+    return [batch[row] for row in rows] if isinstance(batch, list) else np.asarray(batch)[rows]
+
+
 class Lifted(BatchAdapter):
     """One adapter for each lane. An exception in one of them ends only that lane's episode."""
 

@@ -10,11 +10,13 @@ import numpy as np
 
 from refractal.episode.acting import Actor
 from refractal.episode.adapter import BatchAdapter, BatchReport, Indices, Start
+from refractal.episode.images import asked_of_scene
 from refractal.episode.lanes import Ending, Lanes
 from refractal.episode.lifting import Lifted
 from refractal.episode.observing import Observer
 from refractal.episode.perturbing import Perturber
-from refractal.episode.policy import Episode
+from refractal.episode.policy import Episode, Hosted
+from refractal.episode.tape import Tape
 from refractal.episode.trial import Block, Outcome, Trial
 from refractal.episode.watching import Goal, Meter
 from refractal.errors import describe
@@ -42,7 +44,7 @@ def start_of(block: Block, trial: Trial) -> Start:
         seed=trial.seed,
         rng=trial.stream("world"),
         instruction=block.task.instruction,
-        interface=block.interface,
+        interface=asked_of_scene(block.interface),
         ref=block.scene.external.ref if block.scene.external else {},
         provider_ref=block.task.provider_ref,
     )
@@ -57,6 +59,7 @@ class _Loop:
         self._perturber = Perturber(block.effects, worlds, lanes)
         observer = Observer(block, worlds, lanes, self._perturber.observations)
         self._actor = Actor(block, worlds.action_spec.size, lanes, observer)
+        self._tape = Tape(lanes, worlds.action_spec.size)
         self._goal = Goal("predicate", task.predicate, task.predicate_args, worlds, lanes)
         self._phases = {
             p.name: Goal(f"phase {p.name}, predicate", p.predicate, p.predicate_args, worlds, lanes)
@@ -87,6 +90,7 @@ class _Loop:
                 yield from self._finish()
                 if not self._running:
                     continue
+            self._tape.record(actor.actions)
             try:
                 report = worlds.step_batch(actor.actions, lanes.live, actor.observe)
             except Exception as error:
@@ -161,6 +165,10 @@ class _Loop:
             _measure(meter, [o for o in outcomes if o.ending.cause in _WORTH_MEASURING])
         now = time.time()
         for outcome in outcomes:
+            if isinstance(self._block.policy, Hosted):
+                self._tell_host(self._block.policy, outcome)
+            if not outcome.errored:
+                outcome.actions = self._tape.of(outcome.lane, outcome.ending.steps)
             outcome.duration_sec = now - outcome.started_at
             for phase in () if outcome.errored else self._block.task.phases:
                 goal = self._phases.get(phase.name)
@@ -168,6 +176,14 @@ class _Loop:
             del self._running[outcome.lane]
         self._free += ended
         return outcomes
+
+    def _tell_host(self, policy: Hosted, outcome: Outcome) -> None:
+        success, _ = outcome.verdict(self._block.task.success)
+        try:
+            policy.end_episode(outcome.lane, success, outcome.ending.steps)
+        except Exception as error:
+            if not outcome.errored:
+                _spoil(outcome, f"policy: {describe(error)}")
 
     def _read_final_states(self, outcomes: list[Outcome]) -> None:
         try:

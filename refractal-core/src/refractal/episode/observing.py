@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from refractal.catalog.interface import Interface
 from refractal.episode.adapter import BatchAdapter, Indices, Mask, Observation
+from refractal.episode.images import wanted_images
 from refractal.episode.lanes import Lanes
-from refractal.episode.lifting import Lifted, unstack
+from refractal.episode.lifting import Lifted, take, unstack
 from refractal.episode.trial import Block
 from refractal.episode.windows import Signal
-from refractal.errors import RefractalError, did_you_mean
 
 
 class Observer:
@@ -43,12 +42,12 @@ class Observer:
         rows = np.flatnonzero(np.isin(asking, list(self.signals))).tolist() if self.signals else ()
         if not rows:
             return asking, batch
-        batch = _take(batch, np.arange(len(asking)))  # the adapter's arrays are not ours to edit
+        batch = take(batch, np.arange(len(asking)))  # the adapter's arrays are not ours to edit
         for row in rows:
             if sent := self._send(asking.item(row), unstack(batch, row)):
                 _put(batch, row, sent)
         kept = np.flatnonzero(self._lanes.live[asking])
-        return asking[kept], batch if len(kept) == len(asking) else _take(batch, kept)
+        return asking[kept], batch if len(kept) == len(asking) else take(batch, kept)
 
     def watching(self) -> Mask:
         """The lanes with an effect that needs every frame."""
@@ -82,14 +81,8 @@ class Observer:
     def _finish(self, observation: Observation, instruction: str | list[str]) -> Observation:
         observation["task_description"] = instruction
         if self._adapts:
-            observation["images"] = _wanted_images(observation.get("images", {}), self._interface)
+            observation["images"] = wanted_images(observation.get("images", {}), self._interface)
         return observation
-
-
-def _take(batch: Any, rows: Indices) -> Any:
-    if isinstance(batch, dict):
-        return {key: _take(value, rows) for key, value in batch.items()}
-    return [batch[row] for row in rows] if isinstance(batch, list) else np.asarray(batch)[rows]
 
 
 def _put(batch: dict[str, Any], row: int, observation: Observation) -> None:
@@ -98,19 +91,3 @@ def _put(batch: dict[str, Any], row: int, observation: Observation) -> None:
             _put(batch[key], row, value)
         else:
             batch[key][row] = value
-
-
-def _wanted_images(images: dict[str, Any], interface: Interface) -> dict[str, Any]:
-    wanted = {}
-    for camera in images if interface.cameras is None else interface.cameras:
-        if camera not in images:
-            hint = did_you_mean(camera, images)
-            raise RefractalError(
-                f"the interface asks for camera {camera}, which is not rendered{hint}"
-            )
-        wanted[camera] = images[camera]
-        if interface.image_size and (size := wanted[camera].shape[-3:-1]) != interface.image_size:
-            raise RefractalError(
-                f"the interface asks for images of {interface.image_size}, but {camera} is {size}"
-            )
-    return wanted

@@ -9,9 +9,11 @@ import numpy as np
 from refractal.episode.adapter import BatchAdapter, Floats, Observation
 from refractal.episode.effect import Effect
 from refractal.episode.lanes import Ending, Lanes
+from refractal.episode.receipts import Refused
 from refractal.episode.timeline import Timeline
 from refractal.episode.trial import Outcome, Trial
 from refractal.episode.windows import Signal
+from refractal.errors import describe
 
 
 class Perturber:
@@ -27,16 +29,21 @@ class Perturber:
         self.actions: dict[int, Signal] = {}
 
     def begin(self, lane: int, trial: Trial) -> None:
+        lanes, worlds, began = self._lanes, self._worlds, self._lanes.tick
         try:
             timeline = Timeline(
-                trial, self._effects, self._worlds.lane(lane), self._worlds.action_spec
+                trial,
+                self._effects,
+                worlds.lane(lane),
+                worlds.action_spec,
+                lambda: lanes.tick - began,
             )
         except Exception as error:
-            self._lanes.fail(lane, "perturbation", error)
+            lanes.fail(lane, "perturbation", error)
             return
         self._timelines[lane] = timeline
         for step in timeline.steps:
-            self.due[self._lanes.tick + step][lane] = timeline
+            self.due[began + step][lane] = timeline
         if timeline.observations:
             self.observations[lane] = timeline.observations
         if timeline.actions:
@@ -47,7 +54,7 @@ class Perturber:
         for lane, timeline in self.due.pop(lanes.tick).items():
             try:
                 if lanes.live[lane]:
-                    timeline.fire(lanes.tick - lanes.began.item(lane))
+                    timeline.fire()
             except Exception as error:
                 lanes.fail(lane, "perturbation", error)
 
@@ -71,6 +78,14 @@ class Perturber:
             waiting.pop(lane, None)
             if not waiting:
                 del self.due[tick]
-        outcome.receipts, refusal = timeline.close(outcome.ending.steps)
-        if refusal and not outcome.errored:
-            outcome.ending = Ending("refused", outcome.ending.steps, str(refusal))
+        ending = outcome.ending
+        try:
+            # A world that diverged or terminated may have reset itself.
+            timeline.close(world_is_intact=ending.cause in ("predicate", "timeout"))
+        except Refused as error:
+            outcome.ending = (
+                ending if outcome.errored else Ending("refused", ending.steps, str(error))
+            )
+        except Exception as error:
+            outcome.ending = Ending("exception", ending.steps, f"perturbation: {describe(error)}")
+        outcome.receipts = [receipt.to_row(ending.steps) for receipt in timeline.receipts]

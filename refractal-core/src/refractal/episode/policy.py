@@ -4,7 +4,8 @@ A policy is `Cls(path, **server_args)` with `act(observation, episode)`, which r
 or a 2-D chunk, or with `act_batch(observations, episodes)`, where all has a leading batch axis.
 """
 
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -51,3 +52,27 @@ class Episodes:
 
     def __iter__(self) -> Iterator[Episode]:
         return (self[row] for row in range(len(self)))
+
+
+class Halted(BaseException):
+    """The run cannot go on. It is no one episode's error, so it passes the loop's handlers."""
+
+
+class Hosted(ABC):
+    """A policy that keeps its episodes elsewhere, and so must hear when each ends.
+
+    Among the answers of its `act_batch`, an exception is the error of that row alone.
+    """
+
+    # The columns of each row that say what could not be checked or sent.
+    provenance: Mapping[str, Any] = {}
+
+    @abstractmethod
+    def act_batch(self, observations: dict[str, Any], episodes: Episodes) -> Any: ...
+
+    @abstractmethod
+    def end_episode(self, slot: int, success: bool | None, steps: int) -> None:
+        """Raising makes the episode an error."""
+
+    @abstractmethod
+    def close(self) -> None: ...

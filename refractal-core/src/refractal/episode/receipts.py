@@ -1,10 +1,14 @@
 """The record of each start and end of a perturbation."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import attrs
+import numpy as np
 
 from refractal.catalog.schema import Perturbation
+from refractal.errors import RefractalError, describe
 
 
 class Refused(Exception):
@@ -31,6 +35,16 @@ class Receipt:
         self.status, self.reason = "refused", reason
         return Refused(f"{self.label} was refused: {reason}")
 
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        """Put this effect's name to what goes wrong. Only a refusal is sure to happen again."""
+        try:
+            yield
+        except RefractalError as error:
+            raise self.refuse(str(error)) from error
+        except Exception as error:
+            raise RefractalError(f"{self.label}: {describe(error)}") from error
+
     @property
     def label(self) -> str:
         return f"{self.effect} on {self.target}" if self.target else self.effect
@@ -48,3 +62,12 @@ def receipts_of(perturbation: Perturbation) -> list[Receipt]:
     if (until := perturbation.until_step) is not None:
         receipts.append(Receipt(effect=effect, target=target, event="end", at_step=until))
     return receipts
+
+
+def agree(found: Any, expected: Any) -> bool:
+    """Whether two readings are equal, loosely enough for an engine in single precision."""
+    return len(found) == len(expected) and bool(np.allclose(found, expected, rtol=1e-4, atol=1e-6))
+
+
+def shown(values: Any) -> str:
+    return f"[{', '.join(f'{value:.6g}' for value in values)}]" if len(values) else "no value"

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from refractal.catalog.identity import stream_key
-from refractal.catalog.interface import Interface
+from refractal.catalog.interface import Interface, with_preset
 from refractal.catalog.schema import Perturbation, Scene, Success, Task
 from refractal.episode.adapter import Floats
 from refractal.episode.effect import Effect
@@ -21,7 +21,7 @@ class Block:
     scene: Scene
     task: Task
     policy: Any
-    interface: Interface = attrs.Factory(Interface)
+    interface: Interface = attrs.field(factory=Interface, converter=with_preset)
     effects: Mapping[str, type[Effect]] = attrs.Factory(dict)
 
 
@@ -51,6 +51,7 @@ class Outcome:
     ending: Ending = attrs.field(init=False)
     start_state: Floats | None = None
     final_state: Floats | None = None
+    actions: Floats | None = None
     phases: dict[str, bool | None] = attrs.Factory(dict)
     metrics: dict[str, float] = attrs.Factory(dict)
     receipts: list[dict[str, Any]] = attrs.Factory(list)

@@ -15,13 +15,14 @@ from refractal.episode.adapter import Observation
 from refractal.episode.effect import EffectContext, SignalEffect
 from refractal.episode.fields import Path, digest_observation, value_at, with_value
 from refractal.episode.receipts import Receipt
+from refractal.errors import RefractalError
 
 
 @attrs.define(kw_only=True, eq=False)
 class Window:
     """`make` gives a new effect for one value; equal calls give equal random streams."""
 
-    receipt: Receipt
+    receipts: Sequence[Receipt]
     paths: Callable[[Observation], list[Path]]
     make: Callable[[Path], tuple[SignalEffect, EffectContext]]
     every_frame: bool
@@ -31,22 +32,24 @@ class Window:
     without: Any = attrs.Factory(hashlib.sha256)
     sent: Any = attrs.Factory(hashlib.sha256)
 
+    @property
+    def start(self) -> Receipt:
+        return self.receipts[0]
+
     def settle(self, noun: str) -> None:
         """Complete the receipt, and refuse a window that was applied and changed nothing."""
-        receipt = self.receipt
-        if receipt.fired_step is None:
+        start = self.start
+        if start.status != "fired":
             return
-        receipt.steps_applied, receipt.steps_changed = self.applied, self.changed
+        start.steps_applied, start.steps_changed = self.applied, self.changed
         if not self.applied:
-            receipt.status, receipt.fired_step = "not_reached", None
-            receipt.reason = f"no {noun} that it could change passed while it was open"
+            for receipt in self.receipts:
+                receipt.status, receipt.fired_step = "not_reached", None
+                receipt.reason = f"no {noun} that it could change passed while it was open"
             return
-        receipt.digest_before, receipt.digest_after = (
-            self.without.hexdigest(),
-            self.sent.hexdigest(),
-        )
+        start.digest_before, start.digest_after = self.without.hexdigest(), self.sent.hexdigest()
         if not self.changed:
-            raise receipt.refuse(f"it changed no byte of any {noun} that arrived")
+            raise start.refuse(f"it changed no byte of any {noun} that arrived")
 
 
 class _Chain:
@@ -61,7 +64,8 @@ class _Chain:
             if window.is_open or window.every_frame:
                 # With nothing to act on, as for a camera that is never sent, it applies in vain.
                 paths = window.paths(signal)
-                results = {path: self._transform(window, path, signal) for path in paths}
+                with window.start.answering():
+                    results = {path: self._transform(window, path, signal) for path in paths}
                 changes = {path: new for path, new in results.items() if new is not None}
                 for path, new in changes.items():
                     signal = with_value(signal, path, new)
@@ -81,9 +85,7 @@ class _Chain:
         new = effect.transform(old, context)
         if new is not None and _form(new) != _form(old):
             # Every byte would differ, whether or not the content did.
-            raise window.receipt.refuse(
-                f"it turned {'.'.join(path)} from {_form(old)} into {_form(new)}"
-            )
+            raise RefractalError(f"it turned {'.'.join(path)} from {_form(old)} into {_form(new)}")
         return new if new is None or isinstance(new, str) else np.array(new)
 
 
@@ -108,7 +110,8 @@ class Signal:
         sent, applied = self._chain.run(signal)
         others = {window: chain.run(signal)[0] for window, chain in self._without.items()}
         # A closed window still counts, since a delay can bring its change to the policy later.
-        if judged := [w for w in others if w in applied or (w.applied and not w.changed)]:
+        lingering = [w for w in others if self.every_frame and w.start.status == "fired"]
+        if judged := [w for w in others if w in applied or w in lingering]:
             after = digest_observation(sent)
             for window in judged:
                 before = digest_observation(others[window])

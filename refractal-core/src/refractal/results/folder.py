@@ -7,13 +7,15 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from refractal import formats
 from refractal.errors import RefractalError
 from refractal.results.manifest import FORMAT_VERSION, Manifest
-from refractal.results.rows import COLUMNS, counted
+from refractal.results.rows import COLUMNS, PART_COLUMNS, counted
+from refractal.results.stopping import STOPPING, Stopping
 from refractal.results.store import Store, locate
 
 MANIFEST = "manifest.json"
@@ -24,7 +26,7 @@ _ORDER = ("scene_id", "task_id", "base_scenario_hash", "scenario_hash", "seed", 
 
 
 class Results:
-    """What `open_results` returns. Its public parts are `manifest`, `location` and `episodes`."""
+    """What `open_results` returns. Public: `manifest`, `location`, `stopping` and `episodes`."""
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self._store = store
@@ -33,6 +35,15 @@ class Results:
     @property
     def location(self) -> str:
         return str(self._store.root)
+
+    @property
+    def stopping(self) -> Stopping | None:
+        """The rule and its progress, if these results are of `run --until-decided`."""
+        if (content := self._store.read(STOPPING)) is None:
+            return None
+        remedy = "delete it and run the plan again with --until-decided"
+        place = self._store.root / STOPPING
+        return formats.decode(content, Stopping, FORMAT_VERSION, place, remedy)
 
     def episodes(self, columns: Sequence[str | pl.Expr] | None = None) -> pl.DataFrame:
         """The row that counts for each episode attempted so far, finished run or not.
@@ -56,15 +67,15 @@ class Results:
             gathered = set(json.loads(pl.read_parquet_metadata(file).get(_GATHERED, "[]")))
         return [EPISODES, *(part for part in parts if part not in gathered)]
 
-    def _scan(self, names: Sequence[str]) -> pl.LazyFrame:
+    def _scan(self, names: Sequence[str], schema: dict[str, Any] = COLUMNS) -> pl.LazyFrame:
         if not names:
-            return pl.LazyFrame(schema=COLUMNS)
+            return pl.LazyFrame(schema=schema)
         paths = [self._store.root / name for name in names]
         return pl.scan_parquet(
             paths,
             glob=False,
             hive_partitioning=False,
-            schema=COLUMNS,
+            schema=schema,
             missing_columns="insert",
             extra_columns="ignore",
         )
@@ -95,6 +106,13 @@ class WritableResults(Results):
         content = io.BytesIO()
         attempts.write_parquet(content, statistics=False)
         self._store.write(f"parts/{worker_id}-{uuid.uuid4().hex}.parquet", content.getvalue())
+
+    def with_actions(self, where: pl.Expr) -> pl.LazyFrame:
+        """Like `episodes`, with the column `actions`; `where` must keep or drop whole episodes."""
+        # Parts come first, so that of two copies of an attempt the one with actions counts.
+        names = list(dict.fromkeys([*(parts := self._parts()), *self._sources(parts)]))
+        with self._reading(names):
+            return counted(self._scan(names, PART_COLUMNS).filter(where))
 
     def follow(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         """Each `next` gives the attempts that were published since the one before."""

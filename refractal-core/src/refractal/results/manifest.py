@@ -1,5 +1,7 @@
 """What a results folder says of itself, so that reading it needs neither plan nor plugins."""
 
+from typing import Any
+
 import attrs
 
 FORMAT_VERSION = 1
@@ -30,12 +32,13 @@ class Sweep:
 @attrs.frozen(kw_only=True)
 class Manifest:
     """`checkpoints` is in the catalog's order. `tasks` has the planned episodes of each task,
-    for one checkpoint."""
+    for one checkpoint. `source` is set for episodes that ran elsewhere and were imported."""
 
     plan_id: str
     checkpoints: tuple[str, ...]
     tasks: dict[str, int]
     sweeps: tuple[Sweep, ...] = ()
+    source: dict[str, Any] | None = None
 
     @property
     def episode_count(self) -> int:

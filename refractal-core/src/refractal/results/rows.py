@@ -64,6 +64,9 @@ COLUMNS: dict[str, Any] = {
     "versions": pl.String,
 }
 
+# Actions stay in the parts, which keeps `episodes.parquet` light.
+PART_COLUMNS: dict[str, Any] = COLUMNS | {"actions": pl.Binary}
+
 DECIDING_COLUMNS = ("episode_id", "error", "attempt", "started_at")
 
 

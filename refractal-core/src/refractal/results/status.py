@@ -42,6 +42,8 @@ class Status:
     checkpoints: dict[str, Tally]
     errors: dict[str, int]
     refused: int
+    # The stopping rule's sentence, once it has ended the run.
+    decided: str | None = None
 
     @property
     def total(self) -> Tally:
@@ -50,8 +52,8 @@ class Status:
 
     @property
     def complete(self) -> bool:
-        """Whether every planned episode has a verdict."""
-        return self.total.done == self.total.planned
+        """Whether every planned episode has a verdict, or a stopping rule has seen enough."""
+        return self.decided is not None or self.total.done == self.total.planned
 
     def to_json(self) -> dict[str, Any]:
         total = self.total.to_json()
@@ -61,6 +63,7 @@ class Status:
             "complete": self.complete,
             **{key: total[key] for key in ("planned", "done", "errors", "left")},
             "refused": self.refused,
+            "decided": self.decided,
             "checkpoints": [{"id": name, **t.to_json()} for name, t in self.checkpoints.items()],
             "error_messages": [{"error": text, "episodes": n} for text, n in self.errors.items()],
         }
@@ -68,7 +71,7 @@ class Status:
 
 def summarise(results: Results, episodes: pl.DataFrame) -> Status:
     """`episodes` has one row for each episode, with `STATUS_COLUMNS`."""
-    manifest = results.manifest
+    manifest, stopping = results.manifest, results.stopping
     success = pl.col("success")
     counts = episodes.group_by("checkpoint_id").agg(
         done=success.count(), successes=success.sum(), errors=success.null_count()
@@ -86,6 +89,7 @@ def summarise(results: Results, episodes: pl.DataFrame) -> Status:
             messages.sort("count", "error", descending=[True, False]).head(_ERRORS_SHOWN).rows()
         ),
         refused=int((episodes["error_kind"] == "refused").sum()),
+        decided=stopping.decision["summary"] if stopping and stopping.decision else None,
     )
 
 

@@ -39,6 +39,9 @@ class Store:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    def remove(self, name: str) -> None:
+        (self.root / name).unlink(missing_ok=True)
+
     def write(self, name: str, content: bytes | Path) -> None:
         path = self.root / name
         try:

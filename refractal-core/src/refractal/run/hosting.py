@@ -73,16 +73,20 @@ class Host:
         return worlds
 
     def block(self, task_id: str, planned: PlannedCheckpoint) -> Block:
-        experiment, checkpoint = self.plan.experiment, planned.checkpoint
+        checkpoint = planned.checkpoint
         with self._loading:
             if checkpoint.id not in self._policies:
                 verify_weights(self.plan.root, checkpoint, planned.weights)
                 self._policies[checkpoint.id] = load_policy(checkpoint, self.plan.root)
+        return self.block_for(task_id, planned, self._policies[checkpoint.id])
+
+    def block_for(self, task_id: str, planned: PlannedCheckpoint, policy: Any) -> Block:
+        experiment = self.plan.experiment
         return Block(
             scene=experiment.scene_of(task_id).scene,
             task=experiment.tasks[task_id].task,
-            policy=self._policies[checkpoint.id],
-            interface=checkpoint.interface,
+            policy=policy,
+            interface=planned.checkpoint.interface,
             effects=load_effects(
                 (p for each in experiment.sets_of(task_id) for p in each.definition.perturbations),
                 self.plugins,

@@ -15,8 +15,9 @@ from refractal.episode.adapter import BatchAdapter, Floats
 from refractal.episode.trial import Outcome
 from refractal.errors import describe
 from refractal.plugins import Plugins
+from refractal.results.actions import pack_actions
 from refractal.results.folder import WritableResults
-from refractal.results.rows import COLUMNS
+from refractal.results.rows import PART_COLUMNS
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ def row_of(outcome: Outcome, task: Task, worlds: BatchAdapter) -> Row:
         "phase_outcomes": outcome.phases,
         "metrics": outcome.metrics,
         "receipts": outcome.receipts,
+        "actions": None if outcome.actions is None else pack_actions(outcome.actions),
         "started_at": int(outcome.started_at * 1e6),
         "duration_sec": outcome.duration_sec,
     }
@@ -91,12 +93,12 @@ class Recorder:
             rows = self._rows[:]
         if not rows:
             return
-        columns = {name: [row.get(name) for row in rows] for name in COLUMNS}
-        frame = pl.DataFrame(columns, schema=COLUMNS)
+        columns = {name: [row.get(name) for row in rows] for name in PART_COLUMNS}
+        frame = pl.DataFrame(columns, schema=PART_COLUMNS)
         self._results.publish(self._worker_id, frame)
         with self._lock:
             del self._rows[: len(rows)]
-        given = {"plan_id": self._results.manifest.plan_id, "episodes": frame}
+        given = {"plan_id": self._results.manifest.plan_id, "episodes": frame.drop("actions")}
         for hook in self._plugins.hook.refractal_episodes_finished.get_hookimpls():
             try:
                 hook.function(*(given[name] for name in hook.argnames))

@@ -1,0 +1,184 @@
+"""Playing an episode's recorded actions again, with no policy."""
+
+import json
+import re
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from refractal.catalog.modules import importing_from
+from refractal.catalog.schema import Perturbation
+from refractal.episode.adapter import BatchAdapter, Floats
+from refractal.episode.effect import WorldEffect
+from refractal.episode.loop import run_episodes
+from refractal.episode.policy import Episode
+from refractal.episode.trial import Block, Outcome, Trial
+from refractal.errors import RefractalError, describe
+from refractal.plan.model import Plan
+from refractal.plan.planfile import load_plan
+from refractal.plugins import Plugins
+from refractal.results.actions import unpack_actions
+from refractal.results.folder import Results, WritableResults
+from refractal.results.store import Store
+from refractal.run.hosting import Host, refuse_changed_files
+from refractal.run.recording import Row, state_digest
+
+_FPS = 20.0
+
+
+@attrs.frozen(kw_only=True)
+class Replay:
+    """`matches` says whether it ended in the recorded state, to the engine's tolerance."""
+
+    episode_id: str
+    steps: int
+    matches: bool
+    frames: list[NDArray[np.uint8]] = attrs.field(repr=False)
+    fps: float
+    no_frames_reason: str | None
+
+
+def replay_episode(
+    results: Results,
+    episode: str,
+    *,
+    render: bool = True,
+    camera: str | None = None,
+    image_size: tuple[int, int] = (240, 320),
+    every: int = 1,
+    plugins: Plugins | None = None,
+) -> Replay:
+    """Replay the episode whose id starts with `episode`, with a frame for `every` so many steps.
+
+    It imports the adapter that the results name, so replay only results that you trust.
+    """
+    if results.manifest.source is not None:
+        raise RefractalError("these results were imported, so they hold no actions to replay")
+    row = _find(results, episode)
+    plan = _archived_plan(Path(results.location))
+    host = Host(plan, plugins or Plugins())
+    worker, assignment = next(
+        (w, each) for w in plan.workers for each in w.assignments if each.task == row["task_id"]
+    )
+    with (
+        importing_from(plan.root),
+        closing(host.open(worker, attrs.evolve(assignment, envs=1))) as worlds,
+    ):
+        film = _Film(worlds, camera, image_size, None if render else "none were asked for")
+        actions = unpack_actions(row["actions"], worlds.action_spec.size)
+        if row["failure_reason"] == "invalid_action":
+            actions = np.concatenate([actions, np.full((1, actions.shape[1]), np.nan)])
+        block = _block(host, row, _Player(actions, every, film), len(actions))
+        (outcome,) = run_episodes(worlds, block, [_trial(row, block)])
+        if outcome.errored:
+            raise RefractalError(f"the replay failed: {outcome.ending.detail}")
+        film.shoot()
+        step_sec = getattr(worlds.lane(0), "step_sec", None) or 1 / _FPS
+    return Replay(
+        episode_id=row["episode_id"],
+        steps=outcome.ending.steps,
+        matches=_matches(outcome, row),
+        frames=film.frames,
+        fps=1 / (step_sec * every),
+        no_frames_reason=film.reason,
+    )
+
+
+def _find(results: Results, prefix: str) -> Row:
+    if not re.fullmatch("[0-9a-f]+", prefix := prefix.strip().lower()):
+        raise RefractalError(f"{prefix!r} is not the start of an episode_id")
+    folder = WritableResults(Store(Path(results.location)), results.manifest)
+    rows = folder.with_actions(pl.col("episode_id").str.starts_with(prefix)).head(2).collect()
+    if len(rows) != 1:
+        count = "several episodes' ids start" if len(rows) else "no episode's id starts"
+        raise RefractalError(f"{results.location}: {count} with {prefix}")
+    row = rows.row(0, named=True)
+    if row["error"]:
+        raise RefractalError(f"episode {prefix} has no outcome to replay: {row['error']}")
+    if row["actions"] is None:
+        raise RefractalError(
+            f"episode {prefix} has no recorded actions: it ran with --no-actions, or the folder"
+            " parts/ is gone"
+        )
+    return row
+
+
+def _archived_plan(folder: Path) -> Plan:
+    """With the copy of the catalog if that has every file, as the original may have moved on."""
+    try:
+        plan = load_plan(folder / "plan.json", catalog=folder / "catalog")
+        refuse_changed_files(plan)
+    except RefractalError:
+        plan = load_plan(folder / "plan.json")
+        refuse_changed_files(plan)
+    return plan
+
+
+class _Film:
+    def __init__(
+        self, worlds: BatchAdapter, camera: str | None, size: tuple[int, int], reason: str | None
+    ) -> None:
+        self._worlds, self._view = worlds, (camera, size)
+        self.frames: list[NDArray[np.uint8]] = []
+        self.reason = reason
+        if not (reason or hasattr(worlds.lane(0), "render")):
+            self.reason = "the scene's adapter has no render method"
+
+    def shoot(self) -> None:
+        try:
+            if not self.reason:
+                self.frames.append(np.array(self._worlds.lane(0).render(*self._view)))
+        except Exception as error:
+            self.frames, self.reason = [], describe(error)
+
+
+@attrs.frozen
+class _Player:
+    actions: Floats
+    every: int
+    film: _Film
+
+    def act(self, observation: Any, episode: Episode) -> Floats:
+        self.film.shoot()
+        return self.actions[episode.step : episode.step + self.every]
+
+
+def _block(host: Host, row: Row, player: _Player, steps: int) -> Block:
+    experiment = host.plan.experiment
+    (planned,) = (c for c in experiment.checkpoints if c.checkpoint.id == row["checkpoint_id"])
+    block = host.block_for(row["task_id"], planned, player)
+    never = "refractal.predicates:never"
+    return attrs.evolve(
+        block,
+        scene=attrs.evolve(block.scene, metrics=()),
+        task=attrs.evolve(
+            block.task, max_steps=steps, predicate=never, predicate_args={}, phases=()
+        ),
+        interface=attrs.evolve(block.interface, cameras=(), chunk_steps=player.every),
+    )
+
+
+def _trial(row: Row, block: Block) -> Trial:
+    # The recorded actions already show what the other effects did.
+    written = (Perturbation(**fields) for fields in json.loads(row["perturbations"]))
+    return Trial(
+        params=row["params"],
+        task_hash=row["task_hash"],
+        base_scenario_hash=row["base_scenario_hash"],
+        seed=row["seed"],
+        perturbations=tuple(p for p in written if issubclass(block.effects[p.type], WorldEffect)),
+    )
+
+
+def _matches(outcome: Outcome, row: Row) -> bool:
+    if outcome.ending.steps != row["steps"] or outcome.final_state is None:
+        return False
+    if row["tolerance"]:
+        close = np.isclose(outcome.final_state, row["final_state"], 0, row["tolerance"], True)
+        return bool(close.all())
+    return bool(state_digest(outcome.final_state) == row["final_digest"])
