@@ -63,7 +63,8 @@ class Rail(Adapter):
     def observe(self):
         shade = int(100 + 50 * self.model.x["puck"]) % 256
         images = {
-            name: np.full((4, 6, 3), shade + i, np.uint8) for i, name in enumerate(self.cameras)
+            name: np.full((4, 6, 3), (shade + i) % 256, np.uint8)
+            for i, name in enumerate(self.cameras)
         }
         return {"states": self.alternative("state", "puck_goal"), "images": images}
 

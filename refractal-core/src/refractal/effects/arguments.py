@@ -1,5 +1,6 @@
 """Checking an effect's arguments and its target."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ from refractal.errors import RefractalError, did_you_mean
 
 
 def number(name: str, value: Any, low: float | None = None, high: float | None = None) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
         raise RefractalError(f"{name} must be a number, not {value!r}")
     if low is not None and value < low:
         raise RefractalError(f"{name} must be {low} or more, not {value}")

@@ -78,7 +78,8 @@ class _Noise(SignalEffect):
         self.std = number("std", std, low=0)
 
     def transform(self, value: Any, context: EffectContext) -> Any:
-        noise = context.rng.standard_normal(value.shape)
+        # By step, since how many frames pass depends on chunks and on the other effects.
+        noise = context.step_rng().standard_normal(value.shape)
         return _like(value + self.std * noise, value) if self.std else value
 
 

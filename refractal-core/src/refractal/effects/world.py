@@ -3,7 +3,7 @@
 import functools
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import attrs
@@ -12,7 +12,10 @@ import numpy as np
 from refractal.effects.arguments import facts_of, number, vector
 from refractal.episode.adapter import Floats
 from refractal.episode.effect import Capabilities, EffectContext, WorldEffect
+from refractal.episode.receipts import agree, shown
 from refractal.errors import RefractalError
+
+_STILL = (0.0, 0.0, 0.0)
 
 
 class _OnNamed(WorldEffect):
@@ -20,8 +23,8 @@ class _OnNamed(WorldEffect):
 
     section: ClassVar[str] = "bodies"
     noun: ClassVar[str] = "body"
-    # The recorded fact that must not be false, and what it means when it is.
-    fact: ClassVar[tuple[str, str]] = ("", "")
+    # The recorded facts that must not be false, and what it means when one is.
+    facts: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, target: str | None) -> None:
         if target is None:
@@ -30,15 +33,17 @@ class _OnNamed(WorldEffect):
         self.name = target
 
     def check(self, capabilities: Capabilities) -> None:
-        key, meaning = self.fact
-        facts = facts_of(capabilities, self.section, self.noun, self.name)
-        if not facts.get(key, True):
-            able = [
-                name for name, other in capabilities[self.section].items() if other.get(key, True)
-            ]
-            others = f"these would do: {', '.join(able[:12])}" if able else "nothing here would do"
-            meaning = facts.get(f"{key}_reason", meaning)
-            raise RefractalError(f"{self.noun} {self.name} {meaning}; {others}")
+        found = facts_of(capabilities, self.section, self.noun, self.name)
+        for key, meaning in self.facts.items():
+            if not found.get(key, True):
+                able = [
+                    name
+                    for name, other in capabilities[self.section].items()
+                    if all(other.get(fact, True) for fact in self.facts)
+                ]
+                others = f"these would do: {', '.join(able[:12])}" if able else "no other would do"
+                reason = found.get(f"{key}_reason", meaning)
+                raise RefractalError(f"{self.noun} {self.name} {reason}; {others}")
 
 
 class _Reversible(_OnNamed):
@@ -59,27 +64,29 @@ class _Reversible(_OnNamed):
     def start(self, context: EffectContext) -> Sequence[float]:
         now = np.array(self.read(context.world), float)
         ledger = context.shared.setdefault((type(self), self.name), _Ledger(now))
-        if not ledger.open:
+        if ledger.open:
+            self.confirm(context)
+        else:
             ledger.first = now
         ledger.open.append(self)
-        self._begin(context.world, wanted := self._changed(now))
-        return list(wanted.tolist())
-
-    def _begin(self, world: Any, values: Floats) -> None:
-        self._write(world, values)
+        return self._settle(context.world, ledger)
 
     def end(self, context: EffectContext) -> Sequence[float]:
+        self.confirm(context)
         ledger = context.shared[type(self), self.name]
-        now, known = np.array(self.read(context.world), float), ledger.value()
-        # The scene itself may have changed the value meanwhile, and that is not ours to undo.
-        if not np.allclose(now, known, rtol=1e-5, atol=1e-9):
-            ledger.first = self._rebased(ledger.first, known, now)
         ledger.open.remove(self)
-        self._write(context.world, wanted := ledger.value())
-        return list(wanted.tolist())
+        return self._settle(context.world, ledger)
 
-    def _rebased(self, first: Floats, known: Floats, now: Floats) -> Floats:
-        return first + now - known
+    def confirm(self, context: EffectContext) -> None:
+        now, left = self.read(context.world), context.shared[type(self), self.name].value()
+        if not agree(now, left):
+            raise RefractalError(
+                f"it did not last: {shown(left)} was written, and the scene made it {shown(now)}"
+            )
+
+    def _settle(self, world: Any, ledger: "_Ledger") -> Sequence[float]:
+        self._write(world, wanted := ledger.value())
+        return list(wanted.tolist())
 
 
 @attrs.define
@@ -105,21 +112,15 @@ class _Scaling(_Reversible):
     def _changed(self, values: Floats) -> Floats:
         return values * self.factor
 
-    def _rebased(self, first: Floats, known: Floats, now: Floats) -> Floats:
-        return first * now / np.where(known == 0, 1, known)
-
 
 class ScaleActuator(_Scaling):
     primitives = ("scale_actuator", "get_actuator_limit")
     section, noun = "actuators", "actuator"
-    fact = ("force_limited", "has no force limit, so scaling it would do nothing")
+    facts: ClassVar = {"force_limited": "has no force limit, so scaling it would do nothing"}
 
     def read(self, world: Any) -> Sequence[float]:
         limit = world.get_actuator_limit(self.name)
         return [] if limit is None else [limit]
-
-    def _begin(self, world: Any, values: Floats) -> None:
-        world.scale_actuator(self.name, self.factor)
 
     def _write(self, world: Any, values: Floats) -> None:
         # The primitive only multiplies, and one product can miss the last bit.
@@ -130,7 +131,10 @@ class ScaleActuator(_Scaling):
 
 class ScaleMass(_Scaling):
     primitives = ("get_body_mass", "set_body_mass")
-    fact = ("dynamic", "is not moved by forces, so its mass does nothing")
+    facts: ClassVar = {
+        "dynamic": "is not moved by forces, so its mass does nothing",
+        "has_mass": "is massless",
+    }
 
     def __init__(self, target: str | None, factor: float) -> None:
         super().__init__(target, factor)
@@ -146,7 +150,7 @@ class ScaleMass(_Scaling):
 
 class ScaleFriction(_Scaling):
     primitives = ("get_friction", "set_friction")
-    fact = ("friction", "does not decide the friction of its contacts")
+    facts: ClassVar = {"friction": "does not decide the friction of its contacts"}
 
     def read(self, world: Any) -> Sequence[float]:
         return list(world.get_friction(self.name))
@@ -158,6 +162,7 @@ class ScaleFriction(_Scaling):
 class ScaleLight(_Scaling):
     primitives = ("get_light_intensity", "set_light_intensity")
     section, noun = "lights", "light"
+    facts: ClassVar = {"lit": "is off or black"}
 
     def check(self, capabilities: Capabilities) -> None:
         super().check(capabilities)
@@ -177,17 +182,17 @@ class ScaleLight(_Scaling):
 class ApplyForce(_Reversible):
     primitives = ("apply_force", "get_applied_wrench")
     neutral: ClassVar = {"wrench": 0.0}
-    fact = ("dynamic", "is not moved by forces")
+    facts: ClassVar = {"dynamic": "is not moved by forces"}
 
     def __init__(self, target: str | None, wrench: Sequence[float]) -> None:
         super().__init__(target)
-        self.wrench = np.array([*vector("wrench", wrench, 3, 6), 0, 0, 0][:6])
+        self.wrench: Floats = np.array([*vector("wrench", wrench, 3, 6), 0.0, 0.0, 0.0][:6])
 
     def read(self, world: Any) -> Sequence[float]:
         return list(world.get_applied_wrench(self.name))
 
     def _changed(self, values: Floats) -> Floats:
-        return np.add(values, self.wrench, dtype=float)
+        return values + self.wrench
 
     def _write(self, world: Any, values: Floats) -> None:
         world.apply_force(self.name, values.tolist())
@@ -196,7 +201,7 @@ class ApplyForce(_Reversible):
 class DisplaceBody(_OnNamed):
     primitives = ("get_body_pose", "set_body_pose")
     neutral: ClassVar = {"delta": 0.0}
-    fact = ("movable", "cannot be moved")
+    facts: ClassVar = {"movable": "cannot be moved"}
     lasting = "the body moves on by itself, so moving it back would be a second displacement"
 
     def __init__(self, target: str | None, delta: Sequence[float]) -> None:
@@ -221,16 +226,21 @@ class MoveCamera(_Reversible):
     primitives = ("get_camera_pose", "set_camera_pose")
     neutral: ClassVar = {"delta": 0.0, "rotate": 0.0}
     section, noun = "cameras", "camera"
-    fact = ("rendered", "is not rendered, so no policy would see it move")
+    facts: ClassVar = {
+        "rendered": "is not rendered, so no policy would see it move",
+        "movable": "cannot be moved",
+    }
 
     def __init__(
         self,
         target: str | None,
-        delta: Sequence[float] = (0, 0, 0),
-        rotate: Sequence[float] = (0, 0, 0),
+        delta: Sequence[float] = _STILL,
+        rotate: Sequence[float] = _STILL,
     ) -> None:
         super().__init__(target)
         self.delta, self.rotate = np.array(vector("delta", delta, 3)), vector("rotate", rotate, 3)
+        if delta is _STILL and rotate is _STILL:
+            raise RefractalError("it needs delta, rotate or both")
 
     def read(self, world: Any) -> Sequence[float]:
         return list(world.get_camera_pose(self.name))

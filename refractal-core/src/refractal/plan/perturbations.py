@@ -2,10 +2,8 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from refractal.build.lock import Lock
-from refractal.catalog.document import Where
 from refractal.catalog.loading import Catalog
 from refractal.catalog.scenarios import level_of, variants
 from refractal.catalog.schema import Perturbation, ScenarioSet
@@ -54,6 +52,7 @@ def _set_problems(
         yield catalog.at(at, f"{message}; run `refractal build` where its probe works")
         return
     classes = load_effects(scenario_set.perturbations, plugins)
+    doubts = []
     for variant in variants(scenario_set.perturbations):
         for index, perturbation in enumerate(variant.perturbations):
             where = (*at, index)
@@ -71,7 +70,9 @@ def _set_problems(
             if effect.lasting and perturbation.until_step is not None:
                 message = f"{perturbation.type} cannot end: {effect.lasting}"
                 yield catalog.at((*where, "until_step"), message)
-            _warn_of_doubts(catalog, where, perturbation, effect)
+            doubts += [catalog.at(where, doubt) for doubt in _doubts(catalog, perturbation, effect)]
+    for doubt in dict.fromkeys(doubts):
+        log.warning("%s", doubt)
 
 
 def _check_effect(effect: Effect, capabilities: Capabilities) -> None:
@@ -108,22 +109,15 @@ def _check_field(effect: ObservationEffect, capabilities: Capabilities) -> None:
         raise RefractalError(f"the scene's observation has no {effect.target}{hint}")
 
 
-def _warn_of_doubts(
-    catalog: Catalog, where: Where, perturbation: Perturbation, effect: Effect
-) -> None:
-    levels: dict[str, Any] = {
-        k: level_of(v) for k, v in perturbation.args.items() if k in effect.neutral
-    }
-    if levels and all(level == effect.neutral[name] for name, level in levels.items()):
-        given = ", ".join(f"{name} {perturbation.args[name]}" for name in levels)
-        log.warning(
-            "%s", catalog.at(where, f"{given} does nothing, so these episodes will be refused")
-        )
+def _doubts(catalog: Catalog, perturbation: Perturbation, effect: Effect) -> Iterator[str]:
+    levels = {name: value for name, value in perturbation.args.items() if name in effect.neutral}
+    if levels and all(level_of(value) == effect.neutral[name] for name, value in levels.items()):
+        given = ", ".join(f"{name} {value}" for name, value in levels.items())
+        yield f"{given} does nothing, so these episodes will be refused"
     camera = effect.target if "set_camera_pose" in effect.primitives else None
     if isinstance(effect, ObservationEffect):
         camera = parse_target(str(effect.target))[1]
     for checkpoint in catalog.run.checkpoints:
         wanted = checkpoint.interface.cameras
         if camera and wanted is not None and camera not in wanted:
-            message = f"checkpoint {checkpoint.id} is never sent {camera}, so it cannot meet this"
-            log.warning("%s", catalog.at(where, message))
+            yield f"checkpoint {checkpoint.id} is never sent {camera}, so it cannot meet this"
