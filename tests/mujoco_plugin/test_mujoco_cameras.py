@@ -126,6 +126,59 @@ def test_adapters_do_not_disturb_each_others_images(run):
     """)
 
 
+@needs_osmesa
+def test_the_first_image_after_an_effect_shows_it(run):
+    # From 2 m with a 90 degree view, 64 pixels span 4 m.
+    run("""
+        from refractal import EffectContext, Plugins
+
+        adapter = MujocoAdapter("world.xml", cameras=["top"], image_size=64)
+        plain = first_images(adapter)["top"]
+
+        def after(name, target, **args):
+            first_images(adapter)
+            effect = Plugins().load("effects", name)(target, **args)
+            effect.start(context := EffectContext(world=adapter, rng=0, step_rng=0, shared={}))
+            image = adapter.observe()["images"]["top"]
+            if not effect.lasting:
+                effect.end(context)
+                assert np.array_equal(adapter.observe()["images"]["top"], plain)
+            return image
+
+        assert abs(column(after("displace_body", "tile", delta=[1, 0, 0])) - 48) < 0.6
+        assert abs(column(after("move_camera", "top", delta=[1, 0, 0])) - 16) < 0.6
+        turned = after("move_camera", "top", rotate=[0, np.arctan(0.5), 0])
+        assert abs(column(turned) - 48) < 1
+        assert abs(after("scale_light", "lamp", factor=0.5).max() - plain.max() / 2) <= 1
+
+        first_images(adapter)
+        assert adapter.alternative("camera", "top").tobytes() == plain.tobytes()
+        rider = first_images(MujocoAdapter("world.xml", cameras=["rider"], image_size=64))
+        assert adapter.alternative("camera", "rider").tobytes() == rider["rider"].tobytes()
+    """)
+
+
+@needs_osmesa
+def test_a_picture_for_a_video_needs_no_cameras_and_changes_nothing(run):
+    run("""
+        import pickle, re
+
+        adapter = MujocoAdapter("world.xml")
+        adapter.reset(Start(params={"rail.qpos": 1}))
+        adapter.step(np.array([1e-3]), False)
+        before = pickle.dumps((adapter.model, adapter.data))
+        image = adapter.render(None, (64, 96))
+        assert (image.shape, image.dtype) == ((64, 96, 3), np.uint8)
+        assert abs(column(image) - 48 - 16) < 0.6
+        assert abs(column(adapter.render("rider", (64, 96))) - 48) < 0.6
+        assert pickle.dumps((adapter.model, adapter.data)) == before
+
+        text = re.sub("<camera.*/>", "", open("world.xml").read())
+        open("bare.xml", "w").write(text)
+        assert abs(column(MujocoAdapter("bare.xml").render(None, (64, 64))) - 32) < 1
+    """)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere OpenGL needs no display")
 @pytest.mark.parametrize("backend", ["", "disable"])
 def test_opengl_is_needed_only_for_an_image_and_its_absence_is_explained(run, backend):
@@ -137,11 +190,14 @@ def test_opengl_is_needed_only_for_an_image_and_its_absence_is_explained(run, ba
             first_images(adapter)
         except RefractalError as error:
             print(error)
+        try:
+            adapter.render(None, (8, 8))
+        except RefractalError as error:
+            print(error)
         """,
         backend,
     )
-    assert "MUJOCO_GL=egl" in message
-    assert "MUJOCO_GL=osmesa" in message
+    assert message.count("MUJOCO_GL=egl") == message.count("MUJOCO_GL=osmesa") == 2
 
 
 def test_an_interface_cannot_add_a_camera(tmp_path):

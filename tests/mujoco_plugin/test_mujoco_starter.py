@@ -1,4 +1,4 @@
-"""The starter's physics and story, played without the runner."""
+"""The starter's physics and story."""
 
 import runpy
 from types import SimpleNamespace
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
-from refractal import Episode, Start
+from refractal import Episode, Start, build_catalog, make_plan, open_results, run_plan
 from refractal_mujoco import MujocoAdapter, templates
 
 
@@ -24,10 +24,9 @@ def starter(tmp_path_factory):
     )
 
 
-def place(starter, checkpoint, seed, grip=1.0):
+def place(starter, checkpoint, seed):
     world, rng = starter.world, np.random.default_rng(seed)
     world.reset(Start(params={k: rng.uniform(*v["range"]) for k, v in starter.params.items()}))
-    world.model.actuator("grip").forcerange *= grip
     policy = starter.PickAndPlace(starter.folder / "checkpoints" / f"{checkpoint}.json")
     episode = Episode(rng=rng, instruction=starter.place["instruction"])
     handling = starter.Handling()
@@ -44,8 +43,8 @@ def place(starter, checkpoint, seed, grip=1.0):
     )
 
 
-def rate(starter, checkpoint, episodes, grip=1.0):
-    return np.mean([place(starter, checkpoint, seed, grip) for seed in range(episodes)])
+def rate(starter, checkpoint, episodes):
+    return np.mean([place(starter, checkpoint, seed) for seed in range(episodes)])
 
 
 def test_the_candidate_is_better_and_neither_is_perfect(starter):
@@ -54,8 +53,19 @@ def test_the_candidate_is_better_and_neither_is_perfect(starter):
     assert candidate - baseline > 0.1
 
 
-def test_a_weak_grip_turns_the_ranking_round(starter):
-    assert rate(starter, "baseline", 30, 0.25) > rate(starter, "candidate", 30, 0.25) + 0.25
+def test_the_sweep_turns_the_ranking_round(tmp_path):
+    templates.write_starter(tmp_path)
+    scenarios = YAML().load(tmp_path / "scenarios.yaml")
+    del scenarios["scenario_sets"][0]
+    scenarios["scenario_sets"][0]["perturbations"][0]["sweep"]["factor"] = [0.25]
+    YAML().dump(scenarios, tmp_path / "scenarios.yaml")
+    build_catalog(tmp_path)
+    episodes = open_results(run_plan(make_plan(tmp_path), jobs=1).location).episodes()
+    grouped = episodes.group_by("perturbation_level", "checkpoint_id")
+    rates = {key: group["success"].mean() for key, group in grouped}
+    assert episodes["error"].null_count() == len(episodes) == 240
+    assert rates[None, "candidate"] > rates[None, "baseline"] + 0.15
+    assert rates[0.25, "baseline"] > rates[0.25, "candidate"] + 0.15
 
 
 def test_a_placed_cube_is_untouched_and_stays_in_the_bowl(starter):

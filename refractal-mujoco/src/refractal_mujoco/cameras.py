@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from refractal import RefractalError
 
 _COSTLY = [int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]
+# Once MuJoCo has failed to load OpenGL, a second try aborts the process.
+_load_failures: list[Exception] = []
 
 
 class Cameras:
@@ -62,6 +64,8 @@ class Cameras:
         authored = buffer.offheight, buffer.offwidth
         buffer.offheight, buffer.offwidth = height, width
         try:
+            if _load_failures:
+                raise _load_failures[0]
 
             class Renderer(mujoco.Renderer):  # type: ignore[misc]
                 # MuJoCo 3's finalizer reads this even when the constructor has failed.
@@ -72,6 +76,8 @@ class Cameras:
                 warnings.filterwarnings("ignore", module="glfw")
                 return Renderer(self._model, height, width, 10_000 + self._model.ngeom)
         except Exception as error:
+            if isinstance(error, mujoco.FatalError) and "load" in str(error).lower():
+                _load_failures[:] = [error]
             raise RefractalError(
                 f"cameras need OpenGL, which did not start ({error}); without a display, set "
                 "MUJOCO_GL=egl to use a GPU, or MUJOCO_GL=osmesa with libosmesa6 installed"
