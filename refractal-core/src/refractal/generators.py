@@ -7,7 +7,7 @@ from arithmetic that IEEE 754 or the decimal standard fixes, so no library or pl
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from refractal.catalog.scenarios import MAX_SCENARIOS
+from refractal.catalog.scenarios import MAX_SCENARIOS, ParamErrors
 from refractal.errors import RefractalError
 
 __all__ = ["latin_hypercube", "linspace_grid"]
@@ -27,9 +27,7 @@ Floats = NDArray[np.float64]
 
 def linspace_grid(params: Mapping[str, Spec], seed: int) -> Iterator[Row]:
     """Cross the axes. Each is `range` with `steps`, `choices`, or a `value`."""
-    for name, spec in params.items():
-        if set(spec) not in ({"range", "steps"}, {"choices"}, {"value"}):
-            raise _misuse(name, spec, "a grid takes range with steps, or choices, or value")
+    _check(params, _grid_rule)
     _limit(math.prod(s.get("steps", len(s.get("choices", "1"))) for s in params.values()))
     names = sorted(params)
     axes = [_axis(params[name]) for name in names]
@@ -38,6 +36,7 @@ def linspace_grid(params: Mapping[str, Spec], seed: int) -> Iterator[Row]:
 
 def latin_hypercube(params: Mapping[str, Spec], seed: int) -> Iterator[Row]:
     """Draw `samples` joint rows in which every parameter has one value in each of its strata."""
+    _check(params, _sampler_rule)
     counts = {spec["samples"] for spec in params.values() if "samples" in spec}
     if len(counts) != 1:
         found = " and ".join(map(str, sorted(counts))) or "none"
@@ -50,8 +49,30 @@ def latin_hypercube(params: Mapping[str, Spec], seed: int) -> Iterator[Row]:
     return (dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True))
 
 
-def _misuse(name: str, spec: Spec, rule: str) -> RefractalError:
-    return RefractalError(f"{name} has {', '.join(sorted(spec)) or 'no keys'}, but {rule}")
+def _check(params: Mapping[str, Spec], broken_rule: Callable[[Spec], str | None]) -> None:
+    faults = {
+        name: f"has {', '.join(sorted(spec)) or 'no keys'}, but {rule}"
+        for name, spec in params.items()
+        if (rule := broken_rule(spec))
+    }
+    if faults:
+        raise ParamErrors(faults)
+
+
+def _grid_rule(spec: Spec) -> str | None:
+    if set(spec) not in ({"range", "steps"}, {"choices"}, {"value"}):
+        return "a grid takes range with steps, or choices, or value"
+    return None
+
+
+def _sampler_rule(spec: Spec) -> str | None:
+    keys = set(spec) - {"samples"}
+    if spec.get("distribution") == "normal":
+        if keys - {"range"} != {"distribution", "mean", "std"}:
+            return "a normal distribution takes mean, std, and range to cut it"
+    elif keys not in ({"range"}, {"range", "distribution"}, {"choices"}, {"value"}):
+        return "a sampler takes range (mean and std need distribution: normal), choices or value"
+    return None
 
 
 def _limit(count: int) -> int:
@@ -86,15 +107,10 @@ def _column(name: str, spec: Spec, seed: int, count: int) -> Sequence[Any]:
         return [choices[pick] for pick in picks.tolist()]
     quantiles = (strata + (jitter >> np.uint64(11)) / 2.0**53) / count
     if spec.get("distribution") == "normal":
-        if keys - {"range"} != {"distribution", "mean", "std"}:
-            raise _misuse(name, spec, "a normal distribution takes mean, std, and range to cut it")
         values = _normal(quantiles, spec["mean"], spec["std"], spec.get("range"))
-    elif keys - {"distribution"} == {"range"}:
+    else:
         low, high = spec["range"]
         values = np.minimum(low + quantiles * (high - low), high)
-    else:
-        rule = "a sampler takes range (mean and std need distribution: normal), choices or value"
-        raise _misuse(name, spec, rule)
     return list(values.tolist())
 
 

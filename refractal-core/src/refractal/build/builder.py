@@ -8,7 +8,13 @@ from pathlib import Path
 import attrs
 
 from refractal import formats
-from refractal.build.fingerprints import filter_inputs, identify_scene, missing_files, model_hash
+from refractal.build.fingerprints import (
+    file_problems,
+    filter_inputs,
+    identify_scene,
+    model_file,
+    model_hash,
+)
 from refractal.build.lock import LOCK_NAME, FilterFacts, Lock, SceneFacts, read_lock, write_lock
 from refractal.build.measuring import measure_scene
 from refractal.build.probing import apply_filter, idle_block, record_capabilities, rehearse_scene
@@ -45,8 +51,8 @@ def build_catalog(
 ) -> Build:
     """Write `build.lock` and stamp scenes.yaml, or raise with every fault and write nothing."""
     catalog, plugins = load_catalog(folder), plugins or Plugins()
-    absent = check_names(catalog, plugins)
-    if problems := list(missing_files(catalog)):
+    problems, absent = check_names(catalog, plugins)
+    if problems := [*file_problems(catalog), *problems]:
         raise CatalogError(problems)
     lock = Lock(scenes={}, filters={}, weights=_weights(catalog))
     with importing_from(catalog.root):
@@ -86,16 +92,20 @@ def _probe(
         identity = identify_scene(
             catalog.root, scene, worlds.engine_version, worlds.referenced_files()
         )
-        lock.scenes[scene.id] = SceneFacts(
+        lock.scenes[scene.id] = facts = SceneFacts(
             identity=identity,
+            model_file=model_file(catalog.root, scene),
             starts_belong_to_task=worlds.starts_belong_to_task,
             capabilities=record_capabilities(catalog, scene, worlds, rows),
         )
         for each in catalog.scenario_sets:
             if each.scene == scene.id and each.filter and (tasks := catalog.tasks_of(each)):
+                if facts.starts_belong_to_task and len(tasks) > 1:
+                    message = "each task here has its own start states, so give each its own set"
+                    raise CatalogError([catalog.about(each, "filter", message)])
                 block = idle_block(worlds, scene, tasks[0])
                 dropped = apply_filter(catalog, each, worlds, block, rows[each.id])
-                inputs = filter_inputs(catalog.root, each, identity, rows[each.id])
+                inputs = filter_inputs(catalog, each, facts, rows[each.id])
                 lock.filters[each.id] = FilterFacts(inputs=inputs, dropped=dropped)
                 rows[each.id] = without(rows[each.id], dropped)
         return list(rehearse_scene(catalog, scene, worlds, rows, absent))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from refractal.build.lock import LOCK_NAME, Lock
+from refractal.build.lock import LOCK_NAME, Lock, SceneFacts
 from refractal.catalog.changes import changes
 from refractal.catalog.hashing import digest, digest_file, digest_text, files_under
 from refractal.catalog.identity import Identity, scene_identity
@@ -22,15 +22,28 @@ def _digests(base: Path, paths: Iterable[Path]) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
-def missing_files(catalog: Catalog) -> Iterator[str]:
+def file_problems(catalog: Catalog) -> Iterator[str]:
     for scene in catalog.scenes:
         named = [(("assets", index), asset) for index, asset in enumerate(scene.assets)]
         for key, text in [(("model",), scene.model), *named]:
-            if text and not (path := catalog_path(catalog.root, text)).exists():
-                hint = did_you_mean(
-                    path.name, (p.name for p in path.parent.glob("*")), listing=False
-                )
-                yield catalog.at((*catalog.where(scene), *key), f"there is no file {text}{hint}")
+            if text and (problem := _file_problem(catalog.root, text)):
+                yield catalog.at((*catalog.where(scene), *key), problem)
+
+
+def _file_problem(root: Path, text: str) -> str | None:
+    path = catalog_path(root, text)
+    if not path.exists():
+        hint = did_you_mean(path.name, (p.name for p in path.parent.glob("*")), listing=False)
+        return f"there is no file {text}{hint}"
+    if root.is_relative_to(path.resolve()):
+        return (
+            f"{text} holds the catalog, whose lock cannot hash itself; name the scene's own files"
+        )
+    return None
+
+
+def model_file(root: Path, scene: Scene) -> str | None:
+    return catalog_path(root, scene.model).name if scene.model else None
 
 
 def identify_scene(
@@ -58,12 +71,15 @@ def model_hash(identity: Identity) -> str | None:
 
 
 def filter_inputs(
-    root: Path, scenario_set: ScenarioSet, scene: Identity, rows: Sequence[str]
+    catalog: Catalog, scenario_set: ScenarioSet, scene: SceneFacts, rows: Sequence[str]
 ) -> dict[str, Any]:
+    """All that decides which rows a filter drops."""
+    tasks = catalog.tasks_of(scenario_set) if scene.starts_belong_to_task else []
     return {
         "filter": scenario_set.filter,
-        "sources": local_sources(root, [scenario_set.filter]),
-        "scene_hash": digest(scene),
+        "sources": local_sources(catalog.root, [scenario_set.filter]),
+        "scene_hash": digest(scene.identity),
+        "tasks": [{"instruction": t.instruction, "provider_ref": t.provider_ref} for t in tasks],
         "scenarios": digest_text("\n".join(rows)),
     }
 
@@ -85,7 +101,11 @@ def _stale_scenes(catalog: Catalog, lock: Lock) -> Iterator[str]:
         if scene.id not in lock.scenes:
             yield catalog.about(scene, "id", f"scene {scene.id} is not in the lock")
             continue
-        locked = lock.scenes[scene.id].identity
+        facts = lock.scenes[scene.id]
+        locked = facts.identity
+        # Naming a file that the old model included would leave the set of files as it was.
+        if facts.model_file != model_file(catalog.root, scene):
+            yield catalog.about(scene, "model", f"the lock is of {facts.model_file or 'no model'}")
         for change in changes(locked, identify_again(catalog.root, scene, locked)):
             yield catalog.at(catalog.where(scene), f"since the build, {change}")
         written = {"engine_version": locked.get("engine_version"), "model_hash": model_hash(locked)}
@@ -104,8 +124,8 @@ def _stale_filters(
         if scenario_set.id not in lock.filters:
             yield catalog.about(scenario_set, "filter", "it has not been applied")
             continue
-        scene = lock.scenes[scenario_set.scene].identity
-        now = filter_inputs(catalog.root, scenario_set, scene, rows[scenario_set.id])
+        scene = lock.scenes[scenario_set.scene]
+        now = filter_inputs(catalog, scenario_set, scene, rows[scenario_set.id])
         for change in changes(lock.filters[scenario_set.id].inputs, now):
             what = "its scenarios changed" if change.field == "scenarios" else change
             yield catalog.about(scenario_set, "filter", f"since it was applied, {what}")

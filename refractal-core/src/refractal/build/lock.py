@@ -16,8 +16,15 @@ class SceneFacts:
     """`identity` is what `scene_hash` is of. The rest decides which plans are legal, not hashes."""
 
     identity: dict[str, Any]
+    # The name of the model's own file, among those in `identity`.
+    model_file: str | None = None
     starts_belong_to_task: bool = False
     capabilities: dict[str, Any] | None = None
+
+    def __attrs_post_init__(self) -> None:
+        files = self.identity.get("model", {})
+        if not (isinstance(self.identity.get("engine"), str) and isinstance(files, dict)):
+            raise ValueError("not a scene's identity")
 
 
 @attrs.frozen(kw_only=True)
@@ -45,5 +52,9 @@ def read_lock(root: Path) -> Lock | None:
     return formats.decode(path.read_bytes(), Lock, FORMAT_VERSION, path, remedy)
 
 
+def encode_lock(lock: Lock) -> bytes:
+    return formats.encode(lock, FORMAT_VERSION)
+
+
 def write_lock(root: Path, lock: Lock) -> None:
-    formats.write_file(root / LOCK_NAME, formats.encode(lock, FORMAT_VERSION))
+    formats.write_file(root / LOCK_NAME, encode_lock(lock))

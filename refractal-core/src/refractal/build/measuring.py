@@ -67,7 +67,9 @@ def measure_scene(
 def _seconds_per_step(worlds: BatchAdapter, block: Block, rows: Sequence[str]) -> float:
     began, steps = time.perf_counter(), 0
     trials = (Trial(params=row, seed=seed) for seed, row in enumerate(itertools.cycle(rows)))
-    timely = itertools.takewhile(lambda _: time.perf_counter() < began + _SECONDS_EACH, trials)
+    timely = itertools.takewhile(
+        lambda trial: not trial.seed or time.perf_counter() < began + _SECONDS_EACH, trials
+    )
     for outcome in run_episodes(worlds, block, timely):
         if outcome.ending.detail:
             raise RefractalError(f"scene {block.scene.id} cannot be timed: {outcome.ending.detail}")

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from refractal.catalog.document import Block, Document, parse_document
 from refractal.errors import CatalogError
 
-_LINE_END = re.compile(r"\r?\n|\Z")
+_LINE_END = re.compile(r"[\r\n]|\Z")
 
 
 def stamp(document: Document, values: Mapping[str, Mapping[str, str | None]]) -> bytes:
@@ -16,7 +16,8 @@ def stamp(document: Document, values: Mapping[str, Mapping[str, str | None]]) ->
         _edit(document.text, scene, key, json.dumps(value))
         for scene in document.data["scenes"]
         for key, value in values[scene["id"]].items()
-        if scene.get(key) != value
+        # A value that comes through `<<` would change with the scene that it comes from.
+        if scene.get(key) != value or (value and key not in scene.written)
     ]
     text = document.text
     # From the end, so that positions hold and keys added at one place keep their order.
@@ -45,7 +46,9 @@ def _edit(text: str, scene: Block, key: str, value: str) -> tuple[int, int, str]
             after_colon = text.index(":", key_event.end_mark.index) + 1
             return after_colon, after_colon, f" {value}"
         return old.start_mark.index, old.end_mark.index, value
-    key_event, neighbour = scene.written.get("engine") or next(iter(scene.written.values()))
+    key_event, neighbour = next(
+        scene.written[name] for name in ("engine", "id", *scene.written) if name in scene.written
+    )
     if scene.flow:
         end = neighbour.end_mark.index
         return end, end, f", {json.dumps(key) if key_event.style else key}: {value}"

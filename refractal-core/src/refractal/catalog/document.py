@@ -4,7 +4,8 @@ Unquoted scalars stay text here. The schema decides what they mean, so an id suc
 `1.10` is never turned into a number and back.
 """
 
-import io
+import codecs
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,17 @@ from typing import Any
 import attrs
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.reader import Reader
 
 from refractal.errors import CatalogError
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 64
 _NULLS = {"", "~", "null", "Null", "NULL"}
+_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+# Text pasted from a web page or a word processor brings these, and YAML takes them for letters.
+_ODD_SPACE = re.compile(r"(?:^|[:-]) *[\xa0\u2000-\u200b\u202f\u3000]|[\xa0\u200b\u3000]$")
+_CURLY_QUOTES = re.compile(r"[\u2018\u201c\u201e][^\u2018\u201c\u201d]*[\u2019\u201c\u201d]")
+_RETYPE_SPACE = "a no-break or invisible space; retype it as an ordinary one"
 
 Where = Sequence[str | int]
 
@@ -77,11 +82,12 @@ def read_document(path: Path) -> Document:
         raise CatalogError([f"{path.name}: cannot be read: {error.strerror}"]) from error
     if len(content) > MAX_BYTES:
         raise CatalogError([f"{path.name}: larger than the limit of 16 MB"])
+    # YAML's own rule. The mark stays in the text, so that `build` writes the file back as it was.
+    encoding = _ENCODINGS.get(content[:2], "utf-8")
     try:
-        encoding = Reader(io.BytesIO(content)).encoding or "utf-8"
         text = content.decode(encoding)
-    except (YAMLError, UnicodeDecodeError) as error:
-        line = content.count(b"\n", 0, getattr(error, "position", getattr(error, "start", 0))) + 1
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
         raise CatalogError([f"{path.name}:{line}: not UTF-8 text; save it as UTF-8"]) from error
     return parse_document(path.name, text, encoding)
 
@@ -91,17 +97,23 @@ def parse_document(name: str, text: str, encoding: str = "utf-8") -> Document:
         composer = _Composer(name, YAML(typ="safe", pure=True).parse(text))
         data = composer.document()
     except MarkedYAMLError as error:
-        raise CatalogError([_syntax_problem(name, error)]) from error
+        raise CatalogError([_syntax_problem(name, text, error)]) from error
     except YAMLError as error:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
-        raise CatalogError([f"{name}:{line}: {str(error).splitlines()[0]}"]) from error
+        cause = "not UTF-8 text; save it as UTF-8" if "\0" in text else str(error).splitlines()[0]
+        raise CatalogError([f"{name}:{line}: {cause}"]) from error
     return Document(name, text, encoding, data, tuple(composer.problems))
 
 
-def _syntax_problem(name: str, error: MarkedYAMLError) -> str:
+def _syntax_problem(name: str, text: str, error: MarkedYAMLError) -> str:
+    for number, line in enumerate(text.splitlines()[: error.problem_mark.line + 1], 1):
+        if _ODD_SPACE.search(line.partition("#")[0]):
+            return f"{name}:{number}: not valid YAML: {_RETYPE_SPACE}"
     message = f"{name}:{error.problem_mark.line + 1}: not valid YAML: {error.problem}"
     if "'\\t'" in error.problem:
         return f"{message}; indent with spaces, not tabs"
+    if "'`'" in error.problem:
+        return f"{message}; remove the Markdown code fence, or put the text in quotes"
     if error.problem.startswith("mapping values are not allowed"):
         return f"{message}; check the indentation, and put quotes around text that holds ': '"
     if error.context_mark:
@@ -168,6 +180,10 @@ class _Composer:
                 raise self._fatal(event, where, "an escape that is no character") from None
         if event.value in _NULLS:
             return None
+        if _ODD_SPACE.search(event.value):
+            self._note(event, where, _RETYPE_SPACE)
+        if _CURLY_QUOTES.fullmatch(event.value):
+            self._note(event, where, 'curly quotes would become part of the text; retype them as "')
         plain = Plain(event.value)
         plain.place = f"{self._name}:{event.start_mark.line + 1}"
         return plain
@@ -194,6 +210,11 @@ class _Composer:
             value = self._node(value_event, (*where, key))
             if key == "<<" and isinstance(key, Plain):
                 merged += value if isinstance(value, Items) else [value]
+            elif block.flow and value is None and (key.isdigit() or ":" in key):
+                slip = (
+                    "use a point for decimals" if key.isdigit() else "put a space after the colon"
+                )
+                self._note(key_event, where, f"{key} is read as a key with no value; {slip}")
             elif key in block:
                 message = f"duplicate key; the first is on line {block.lines[key]}"
                 self._note(key_event, (*where, key), message)

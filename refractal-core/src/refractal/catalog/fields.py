@@ -31,6 +31,12 @@ def entries(least: int, expected: str) -> Rule:
     return Rule(lambda value: len(value) >= least, expected, {"minItems": least})
 
 
+def _is_one_line(text: str) -> bool:
+    # The two joiners print nothing, but Persian and emoji are spelt with them.
+    visible = text.replace("\u200c", "").replace("\u200d", "")
+    return bool(visible.strip()) and visible.isprintable()
+
+
 def _is_import_string(text: str) -> bool:
     module, _, name = text.partition(":")
     return all(part.isidentifier() for part in [*module.split("."), *name.split(".")])
@@ -40,10 +46,7 @@ NOT_EMPTY = entries(1, "at least one entry")
 ABOVE_ZERO = Rule(lambda value: value > 0, "a number above 0", {"exclusiveMinimum": 0})
 PAIR = Rule(lambda value: len(value) == 2, "two numbers", {"minItems": 2, "maxItems": 2})
 
-Name = Annotated[
-    str,
-    Rule(lambda text: text.strip() and text.isprintable(), "one line of text", {"minLength": 1}),
-]
+Name = Annotated[str, Rule(_is_one_line, "one line of text", {"minLength": 1})]
 ImportString = Annotated[
     str,
     Rule(

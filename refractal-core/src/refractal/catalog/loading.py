@@ -1,5 +1,6 @@
 """A folder of five files as one checked `Catalog`."""
 
+import difflib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -94,7 +95,10 @@ def load_catalog(folder: str | Path) -> Catalog:
 def _read(stem: str, files: list[Path]) -> Document:
     found = [path for path in files if path.stem.lower() == stem]
     if not found:
-        raise CatalogError([f"{stem}.yaml: missing; a catalog has {', '.join(FILES)}"])
+        alike = difflib.get_close_matches(stem, {path.stem for path in files} - set(FILES), 1, 0.8)
+        names = [path.name for path in files if path.stem in alike]
+        remedy = f"rename {names[0]}" if names else f"a catalog has {', '.join(FILES)}"
+        raise CatalogError([f"{stem}.yaml: missing; {remedy}"])
     if len(found) > 1:
         raise CatalogError([f"{found[0].name}: {found[1].name} is here too; keep one of them"])
     return read_document(found[0])

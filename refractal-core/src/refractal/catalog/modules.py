@@ -12,6 +12,8 @@ from types import CodeType
 from refractal.catalog.hashing import digest_file
 from refractal.errors import RefractalError
 
+_IMPORTERS = ("import_module", "__import__")
+
 
 def is_local(root: Path, module: str) -> bool:
     """Whether `module` would be imported from beside the catalog, which comes before installs."""
@@ -78,6 +80,13 @@ def _imports(tree: ast.Module, package: str) -> Iterator[str]:
             anchor = package.rsplit(".", node.level - 1)[0] if node.level else ""
             base = ".".join(filter(None, [anchor, node.module]))
             yield from (f"{base}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Call) and _called(node) in _IMPORTERS:
+            names = (each.value for each in node.args[:1] if isinstance(each, ast.Constant))
+            yield from (package + name if name[:1] == "." else name for name in map(str, names))
+
+
+def _called(call: ast.Call) -> str | None:
+    return getattr(call.func, "attr", getattr(call.func, "id", None))
 
 
 class _FreshLoader(SourceFileLoader):

@@ -16,7 +16,7 @@ from refractal.catalog.loading import Catalog
 from refractal.catalog.modules import is_local, local_file, parse_module
 from refractal.catalog.schema import Phase, Task
 from refractal.declarations import Declaration
-from refractal.errors import CatalogError, RefractalError, did_you_mean
+from refractal.errors import RefractalError, did_you_mean
 from refractal.plugins import Plugins
 
 log = logging.getLogger(__name__)
@@ -38,8 +38,8 @@ class _NotInstalledError(RefractalError):
 
 def check_names(
     catalog: Catalog, plugins: Plugins, *, strict: bool = False, vouched: Collection[str] = ()
-) -> set[str]:
-    """Refuse wrong names, and return the import strings whose packages are not installed.
+) -> tuple[list[str], set[str]]:
+    """The faults in names, and the import strings whose packages are not installed.
 
     Those only get a warning, as they may exist where the workers run. `vouched` are the engines
     that a lock knows of.
@@ -70,9 +70,7 @@ def check_names(
             where = (*catalog.where(scene), "adapter_args")
             problems += _argument_problems(catalog, where, engine, scene.adapter_args)
     problems += _effect_problems(catalog, plugins)
-    if problems:
-        raise CatalogError(problems)
-    return absent
+    return problems, absent
 
 
 def _effect_problems(catalog: Catalog, plugins: Plugins) -> Iterator[str]:
@@ -141,6 +139,8 @@ def _resolve(use: _Use, root: Path, plugins: Plugins) -> Declaration | None:
     unknown = f"{use.target} does not exist"
     if any(target.startswith(f"{module}:") for target in declared):
         raise RefractalError(unknown + did_you_mean(use.target, declared))
+    if module.endswith(".py") and (root / module).is_file():
+        raise RefractalError(f"name the module, not its file: {module.removesuffix('.py')}:{name}")
     if is_local(root, module):
         source = local_file(root, module)
         if source is None:

@@ -15,6 +15,7 @@ _DIGITS = r"(?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:_[0-9]{3})+)"
 _INTEGER = re.compile(rf"[-+]?(?:{_DIGITS}|0x[0-9a-fA-F]+|0o[0-7]+)")
 _DECIMAL = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
+_WITH_COMMAS = re.compile(r"[-+]?[0-9.]+,[0-9,.]+")
 _BOOLEANS = {"true": True, "false": False}
 _LOOKS_BOOLEAN = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
@@ -32,6 +33,7 @@ def as_text(value: object) -> str:
 
 
 def _number(text: str) -> int | float | None:
+    text = text.replace("\N{MINUS SIGN}", "-")
     if _INTEGER.fullmatch(text):
         if len(text) > 32 or abs(int(text, 0)) > _MAX_INTEGER:
             raise ValueError(f"{shown(text)} is too large to store exactly; put it in quotes")
@@ -42,15 +44,13 @@ def _number(text: str) -> int | float | None:
 
 
 def as_number(value: object) -> float:
-    number = (
-        _number(value.strip().replace("\N{MINUS SIGN}", "-")) if isinstance(value, str) else None
-    )
+    number = _number(value.strip()) if isinstance(value, str) else None
     if number is not None:
         return float(number)
     message = f"expected a number, got {shown(value)}"
     if re.fullmatch(r"[-+]?0[0-9]+", str(value)):
         message += "; a leading zero may mean octal, so leave it out"
-    elif re.fullmatch(r"[-+]?[0-9.]+,[0-9,.]+", str(value)):
+    elif _WITH_COMMAS.fullmatch(str(value)):
         message += "; use a point for decimals, and no commas"
     raise ValueError(message)
 
@@ -70,14 +70,17 @@ def as_free_value(value: object) -> Any:
         return [as_free_value(item) for item in value]
     if not isinstance(value, Plain):
         return value
-    if (word := value.lower()) in _BOOLEANS:
-        return _BOOLEANS[word]
-    if word in _LOOKS_BOOLEAN:
-        log.warning(
-            "%s: %s is read as text; write %s for a boolean, or put it in quotes",
-            value.place,
-            value,
-            _LOOKS_BOOLEAN[word],
-        )
+    if value.lower() in _BOOLEANS:
+        return _BOOLEANS[value.lower()]
+    if remedy := _if_not_meant_as_text(value):
+        log.warning("%s: %s is read as text; %s, or put it in quotes", value.place, value, remedy)
     number = _number(value)
     return str(value) if number is None else number
+
+
+def _if_not_meant_as_text(word: str) -> str | None:
+    if word.lower() in _LOOKS_BOOLEAN:
+        return f"write {_LOOKS_BOOLEAN[word.lower()]} for a boolean"
+    if _WITH_COMMAS.fullmatch(word):
+        return "write a number with a point and no commas"
+    return "write null for no value" if word == "None" else None

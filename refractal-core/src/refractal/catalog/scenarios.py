@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -12,13 +12,21 @@ from refractal.catalog.hashing import canonical_row
 from refractal.catalog.identity import perturbations_text, scenario_digest
 from refractal.catalog.loading import Catalog
 from refractal.catalog.schema import Perturbation, ScenarioSet, Tier
-from refractal.errors import CatalogError, describe
+from refractal.errors import CatalogError, RefractalError, describe
 from refractal.plugins import import_target
 
 log = logging.getLogger(__name__)
 
 MAX_SCENARIOS = 2_000_000
 _TIER_DIVISORS = {"smoke": 10, "regression": 2}
+
+
+class ParamErrors(RefractalError):
+    """What a generator finds wrong with each parameter, by name."""
+
+    def __init__(self, faults: Mapping[str, str]) -> None:
+        super().__init__("; ".join(f"{name} {fault}" for name, fault in faults.items()))
+        self.faults = faults
 
 
 def generate(catalog: Catalog, sets: Iterable[ScenarioSet]) -> dict[str, list[str]]:
@@ -56,7 +64,10 @@ def _generate(catalog: Catalog, scenario_set: ScenarioSet) -> list[str]:
     }
     try:
         generated = import_target(scenario_set.generator)(params, scenario_set.generator_seed)
-        rows = list(map(canonical_row, itertools.islice(generated, MAX_SCENARIOS + 1)))
+        rows = list(map(_row_text, itertools.islice(generated, MAX_SCENARIOS + 1)))
+    except ParamErrors as error:
+        at = (*catalog.where(scenario_set), "params")
+        raise CatalogError(catalog.at((*at, k), v) for k, v in error.faults.items()) from error
     except Exception as error:
         message = f"{scenario_set.generator}: {describe(error)}"
         raise CatalogError([catalog.about(scenario_set, "params", message)]) from error
@@ -70,6 +81,12 @@ def _generate(catalog: Catalog, scenario_set: ScenarioSet) -> list[str]:
         message = f"only {len(distinct):,} of {len(rows):,} scenarios differ; each is run once"
         log.warning("%s", catalog.about(scenario_set, "params", message))
     return distinct
+
+
+def _row_text(row: object) -> str:
+    if type(row) is not dict and not isinstance(row, Mapping):
+        raise RefractalError(f"each row must be a dict of parameters, not {row!r:.60}")
+    return canonical_row(row)
 
 
 def in_tier(rows: list[str], tier: Tier) -> list[str]:

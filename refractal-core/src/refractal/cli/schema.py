@@ -8,7 +8,7 @@ from refractal.catalog.editor import SCHEMA_FOLDER, write_schemas
 
 
 @click.command("schema")
-@click.argument("catalog", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("catalog", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def command(catalog: Path) -> None:
     """Write the five files' JSON Schemas to CATALOG/.schemas, for completion in editors."""
     write_schemas(catalog / SCHEMA_FOLDER)

@@ -1,14 +1,15 @@
 """`refractal explain`: which authored fields make two plans differ."""
 
+from collections import defaultdict
 from typing import Any
 
 import attrs
 
 from refractal.catalog.changes import Change, changes
-from refractal.catalog.hashing import digest
+from refractal.catalog.hashing import digest_text
 from refractal.formats import to_data
 from refractal.plan.expansion import scenarios
-from refractal.plan.model import Experiment, Plan
+from refractal.plan.model import Experiment, Plan, PlannedSet
 
 
 @attrs.frozen(kw_only=True)
@@ -29,14 +30,23 @@ def explain_plans(first: Plan, second: Plan) -> Explanation:
     hashed = list(changes(_hashed(a), _hashed(b)))
     other = list(changes(_unhashed(first), _unhashed(second)))
     before, after = _episodes(a), _episodes(b)
-    # A set is only a description: editing it counts when some task's scenarios change with it.
-    moved = any(before[task][1] != after[task][1] for task in before.keys() & after.keys())
-    in_sets = list(changes(_sets(a), _sets(b)))
-    if moved and not in_sets and a.tier == b.tier:
-        in_sets = list(changes(_rows(a), _rows(b)))
-    (hashed if moved or before.keys() != after.keys() else other).extend(in_sets)
-    by_hash = dict(after.values())
-    common = sum(len(digests & by_hash.get(key, set())) for key, digests in before.values())
+    moved = before.keys() ^ after.keys()
+    moved |= {task for task in before.keys() - moved if before[task][1] != after[task][1]}
+    sets = [{each.definition.id: each for each in e.scenario_sets} for e in (a, b)]
+    for name in sets[0] | sets[1]:
+        old, new = (side.get(name) for side in sets)
+        fields = list(changes(_fields(old), _fields(new), ("scenario_sets",)))
+        # A set is only a description: it counts when some task's scenarios change with it.
+        if not moved & _tasks_affected(old, new):
+            other += fields
+        elif fields or a.tier != b.tier:
+            hashed += fields
+        else:
+            hashed += changes(_rows(old), _rows(new), ("scenario_sets", name))
+    by_hash: dict[tuple[str, str], set[bytes]] = defaultdict(set)
+    for key, digests in after.values():
+        by_hash[key] |= digests
+    common = sum(len(digests & by_hash[key]) for key, digests in before.values())
     arms = [{(c.checkpoint.id, c.hash) for c in e.checkpoints} for e in (a, b)]
     seeds = range(max(a.seed_base, b.seed_base), min(a.seed_range.stop, b.seed_range.stop))
     return Explanation(
@@ -71,20 +81,21 @@ def _hashed(experiment: Experiment) -> dict[str, Any]:
     }
 
 
-def _sets(experiment: Experiment) -> dict[str, Any]:
-    return {
-        "scenario_sets": {s.definition.id: to_data(s.definition) for s in experiment.scenario_sets}
-    }
+def _fields(planned: PlannedSet | None) -> dict[str, Any]:
+    return {planned.definition.id: to_data(planned.definition)} if planned else {}
 
 
-def _rows(experiment: Experiment) -> dict[str, Any]:
+def _rows(planned: PlannedSet | None) -> dict[str, Any]:
     """For when a generator's or a filter's code changed, and no field did."""
-    return {
-        "scenario_sets": {
-            s.definition.id: {"scenarios": f"{len(s.rows)} with digest {digest(s.rows)[:12]}"}
-            for s in experiment.scenario_sets
-        }
-    }
+    rows = sorted(planned.rows if planned else ())
+    return {"scenarios": f"{len(rows)} with digest {digest_text(''.join(rows))[:12]}"}
+
+
+def _tasks_affected(old: PlannedSet | None, new: PlannedSet | None) -> set[str]:
+    """The tasks to which the two forms of a set give different scenarios."""
+    tasks = [set(each.tasks if each else ()) for each in (old, new)]
+    before, after = ({s.digest for s in scenarios([each] if each else [])} for each in (old, new))
+    return tasks[0] ^ tasks[1] if before == after else tasks[0] | tasks[1]
 
 
 def _unhashed(plan: Plan) -> dict[str, Any]:
@@ -97,6 +108,7 @@ def _unhashed(plan: Plan) -> dict[str, Any]:
         },
         "run": {
             "results_uri": plan.results_uri,
+            "baseline": experiment.checkpoints[0].checkpoint.id,
             "vram_mb": {c.checkpoint.id: c.checkpoint.vram_mb for c in experiment.checkpoints},
         },
     }

@@ -23,6 +23,8 @@ def encode_plan(plan: Plan, folder: Path) -> bytes:
 
 def save_plan(plan: Plan, path: str | Path) -> None:
     path = Path(path).resolve()
+    if path in (plan.root / name for name in plan.catalog_files):
+        raise RefractalError(f"{path}: part of the catalog; give the plan another name")
     formats.write_file(path, encode_plan(plan, path.parent))
 
 
@@ -51,5 +53,25 @@ def _is_whole(plan: Plan) -> bool:
         if reached[task] != start:
             return False
         reached[task] = stop
-    episodes = sum(counts.values()) * plan.experiment.seeds * len(plan.experiment.checkpoints)
-    return (plan_id, counts, episodes) == (plan.plan_id, reached, plan.episode_count)
+    each = plan.experiment.seeds * len(plan.experiment.checkpoints)
+    episodes = sum(counts.values()) * each
+    if (plan_id, counts, episodes) != (plan.plan_id, reached, plan.episode_count):
+        return False
+    return _workers_are_whole(plan, each)
+
+
+def _workers_are_whole(plan: Plan, episodes_a_scenario: int) -> bool:
+    earlier: set[str | None] = {None}
+    for worker in plan.workers:
+        shares = worker.assignments
+        if (
+            worker.id in earlier
+            or worker.after not in earlier
+            or worker.episode_count != sum(a.stop - a.start for a in shares) * episodes_a_scenario
+            or any(
+                a.envs < 1 or a.scene != plan.experiment.tasks[a.task].task.scene for a in shares
+            )
+        ):
+            return False
+        earlier.add(worker.id)
+    return True

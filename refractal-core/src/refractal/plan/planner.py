@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from refractal.build.fingerprints import missing_files
-from refractal.build.lock import LOCK_NAME, read_lock
+from refractal.build.fingerprints import file_problems
+from refractal.build.lock import LOCK_NAME, encode_lock, read_lock
 from refractal.catalog.loading import Catalog, load_catalog
 from refractal.catalog.resolution import check_names
 from refractal.catalog.schema import HardwareProfile
@@ -35,8 +35,8 @@ def make_plan(
     profile = _profile(catalog, hardware)
     lock = read_lock(catalog.root)
     vouched = [facts.identity["engine"] for facts in lock.scenes.values()] if lock else []
-    check_names(catalog, plugins, strict=strict, vouched=vouched)
-    if problems := list(missing_files(catalog)):
+    problems, _ = check_names(catalog, plugins, strict=strict, vouched=vouched)
+    if problems := [*file_problems(catalog), *problems]:
         raise CatalogError(problems)
     experiment = make_experiment(catalog, lock, plugins)
     plan_id, counts = identify(experiment)
@@ -49,7 +49,7 @@ def make_plan(
     layout = place(scenes, machine, pack_below_startup_sec)
     files = {document.name: document.text for document in catalog.documents.values()}
     if lock:
-        files[LOCK_NAME] = (catalog.root / LOCK_NAME).read_text(encoding="utf-8")
+        files[LOCK_NAME] = encode_lock(lock).decode()
     return Plan(
         plan_id=plan_id,
         episode_count=episodes,
