@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from toy_bench import Logged, Recorder, at, column, play, play_all, rail
 
+from refractal import Interface
 from refractal.episode.lifting import Lifted
 
 HALF = math.sqrt(0.5)
@@ -103,6 +104,18 @@ def test_dropping_blanks_one_field_for_the_window(target, fill, change):
 def test_a_substitute_is_what_the_adapter_builds():
     seen = watch(at(1, "substitute_observation", kind="state", name="goal_puck"), steps=2)
     assert [observation["states"].tolist() for observation in seen.values()] == [[0, 1], [1, 0.1]]
+
+
+def test_a_substituted_image_is_resized_as_the_checkpoint_s_own_are():
+    class Swapping(Logged):
+        def alternative(self, kind, name):
+            return self.observe()["images"][name] if kind == "camera" else self.state()
+
+    interface = Interface(image_size=(12, 12), resize="pad")
+    swap = at(0, "substitute_observation", "front", kind="camera", name="wrist")
+    images = watch(swap, world=rail(Swapping), interface=interface, steps=1)[0]["images"]
+    assert images["front"].shape == (12, 12, 3)
+    np.testing.assert_equal(images["front"], images["wrist"])
 
 
 def test_noise_has_the_spread_asked_for():

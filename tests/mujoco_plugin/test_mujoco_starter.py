@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
-from refractal import Episode, Start, build_catalog, make_plan, open_results, run_plan
+from refractal import CatalogError, Episode, Start, build_catalog, make_plan, open_results, run_plan
 from refractal_mujoco import MujocoAdapter, templates
 
 
@@ -66,6 +66,25 @@ def test_the_sweep_turns_the_ranking_round(tmp_path):
     assert episodes["error"].null_count() == len(episodes) == 240
     assert rates[None, "candidate"] > rates[None, "baseline"] + 0.15
     assert rates[0.25, "baseline"] > rates[0.25, "candidate"] + 0.15
+
+
+def test_plan_says_what_the_model_cannot_take_and_what_it_can(tmp_path):
+    templates.write_starter(tmp_path)
+    scenarios = YAML().load(tmp_path / "scenarios.yaml")
+    scenarios["scenario_sets"][1]["perturbations"] = [
+        {"type": "displace_body", "target": "bowl", "at_step": 0, "args": {"delta": [0, 0.1, 0]}},
+        {"type": "scale_mass", "target": "bowl", "at_step": 0, "args": {"factor": 2}},
+        {"type": "move_camera", "target": "front", "at_step": 0, "args": {"delta": [0, 0.1, 0]}},
+    ]
+    YAML().dump(scenarios, tmp_path / "scenarios.yaml")
+    build_catalog(tmp_path)
+    with pytest.raises(CatalogError) as caught:
+        make_plan(tmp_path)
+    moving, weighing, looking = caught.value.problems
+    assert "bowl has no joint" in moving
+    assert moving.endswith("these would do: cube, hand, left_finger, right_finger")
+    assert "bowl is not moved by forces" in weighing
+    assert "front is not rendered" in looking
 
 
 def test_a_placed_cube_is_untouched_and_stays_in_the_bowl(starter):

@@ -67,7 +67,7 @@ class SubstituteObservation(ObservationEffect):
         other = context.world.alternative(self.kind, self.name)
         if other is None:
             raise RefractalError(f"alternative({self.kind}, {self.name}) returned None")
-        return other
+        return context.fit_image(other) if parse_target(str(self.target))[0] == "images" else other
 
 
 class _Noise(SignalEffect):

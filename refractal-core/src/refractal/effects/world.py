@@ -38,7 +38,7 @@ class _OnNamed(WorldEffect):
             if not found.get(key, True):
                 able = [
                     name
-                    for name, other in capabilities[self.section].items()
+                    for name, other in sorted(capabilities[self.section].items())
                     if all(other.get(fact, True) for fact in self.facts)
                 ]
                 others = f"these would do: {', '.join(able[:12])}" if able else "no other would do"

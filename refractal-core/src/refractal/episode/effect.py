@@ -19,13 +19,15 @@ Capabilities = Mapping[str, Any]
 class EffectContext:
     """`rng` is this effect's own stream, and `step_rng()` gives another for each step.
 
-    `shared` is one dict for all effects of the episode.
+    `shared` is one dict for all effects of the episode. `fit_image` does to an image of the
+    scene's what the checkpoint's interface does to its cameras.
     """
 
     world: Any
     rng: np.random.Generator
     step_rng: Callable[[], np.random.Generator]
     shared: dict[Any, Any]
+    fit_image: Callable[[Any], Any] = lambda image: image
 
 
 class Effect:

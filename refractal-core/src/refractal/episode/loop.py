@@ -56,7 +56,7 @@ class _Loop:
         self._lanes = lanes = Lanes(worlds.width)
         if isinstance(worlds, Lifted):
             worlds.lanes = lanes
-        self._perturber = Perturber(block.effects, worlds, lanes)
+        self._perturber = Perturber(block, worlds, lanes)
         observer = Observer(block, worlds, lanes, self._perturber.observations)
         self._actor = Actor(block, worlds.action_spec.size, lanes, observer)
         self._tape = Tape(lanes, worlds.action_spec.size)

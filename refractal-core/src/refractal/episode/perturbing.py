@@ -1,17 +1,15 @@
 """The timelines of a batch. Lanes that are not perturbed cost nothing here."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from refractal.episode.adapter import BatchAdapter, Floats, Observation
-from refractal.episode.effect import Effect
 from refractal.episode.lanes import Ending, Lanes
 from refractal.episode.receipts import Refused
 from refractal.episode.timeline import Timeline
-from refractal.episode.trial import Outcome, Trial
+from refractal.episode.trial import Block, Outcome, Trial
 from refractal.episode.windows import Signal
 from refractal.errors import describe
 
@@ -19,10 +17,8 @@ from refractal.errors import describe
 class Perturber:
     """`due` is by tick, and the others by lane; each is empty while there is nothing to do."""
 
-    def __init__(
-        self, effects: Mapping[str, type[Effect]], worlds: BatchAdapter, lanes: Lanes
-    ) -> None:
-        self._effects, self._worlds, self._lanes = effects, worlds, lanes
+    def __init__(self, block: Block, worlds: BatchAdapter, lanes: Lanes) -> None:
+        self._block, self._worlds, self._lanes = block, worlds, lanes
         self._timelines: dict[int, Timeline] = {}
         self.due: dict[int, dict[int, Timeline]] = defaultdict(dict)
         self.observations: dict[int, Signal] = {}
@@ -33,7 +29,7 @@ class Perturber:
         try:
             timeline = Timeline(
                 trial,
-                self._effects,
+                self._block,
                 worlds.lane(lane),
                 worlds.action_spec,
                 lambda: lanes.tick - began,

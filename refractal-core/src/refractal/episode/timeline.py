@@ -1,17 +1,20 @@
 """One episode's perturbations: what starts and ends on which step, and the receipts of it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+
+import attrs
 
 from refractal.catalog.hashing import canonical
 from refractal.catalog.schema import Perturbation
 from refractal.episode.adapter import ActionSpec
 from refractal.episode.effect import ActionEffect, Effect, EffectContext, SignalEffect, WorldEffect
 from refractal.episode.fields import Path, paths_of
+from refractal.episode.images import wanted_images
 from refractal.episode.receipts import Receipt, Refused, agree, receipts_of, shown
-from refractal.episode.trial import Trial
+from refractal.episode.trial import Block, Trial
 from refractal.episode.windows import Signal, Window
 from refractal.errors import RefractalError
 
@@ -22,12 +25,13 @@ class Timeline:
     def __init__(
         self,
         trial: Trial,
-        effects: Mapping[str, type[Effect]],
+        block: Block,
         world: Any,
         spec: ActionSpec,
         clock: Callable[[], int],
     ) -> None:
         self._trial, self._world, self._spec, self._clock = trial, world, spec, clock
+        self._interface = block.interface
         self.receipts: list[Receipt] = []
         self._shared: dict[Any, Any] = {}
         self._events: dict[int, list[tuple[Receipt, Callable[[Receipt], None]]]] = defaultdict(list)
@@ -38,7 +42,7 @@ class Timeline:
             # Not by position, so that adding another effect leaves this one's draws alone.
             key = (perturbation.type, perturbation.target)
             repeats[key] += 1
-            self._schedule(perturbation, effects[perturbation.type], [*key, repeats[key]])
+            self._schedule(perturbation, block.effects[perturbation.type], [*key, repeats[key]])
         self.observations, self.actions = (
             Signal(windows) if windows else None for windows in self._windows.values()
         )
@@ -54,7 +58,11 @@ class Timeline:
             rng=stream(name),
             step_rng=lambda: stream(f"{name} {self._clock()}"),
             shared=self._shared,
+            fit_image=self._fit_image,
         )
+
+    def _fit_image(self, image: Any) -> Any:
+        return wanted_images({"it": image}, attrs.evolve(self._interface, cameras=None))["it"]
 
     def _schedule(self, perturbation: Perturbation, cls: type[Effect], key: list[Any]) -> None:
         make: Callable[[], Any] = partial(cls, perturbation.target, **perturbation.args)

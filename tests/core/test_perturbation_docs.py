@@ -1,0 +1,65 @@
+"""The examples in docs/perturbations.md, run as they are written."""
+
+import re
+from pathlib import Path
+
+import duckdb
+import pytest
+from ruamel.yaml import YAML
+
+import refractal
+
+PAGE = (Path(__file__).parents[2] / "docs" / "perturbations.md").read_text()
+
+
+def examples(language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+
+
+def test_every_effect_and_argument_is_in_a_table():
+    for name, effect in refractal.Plugins().declared("effects").items():
+        (row,) = re.findall(rf"^\| `{name}` \|.*", PAGE, re.MULTILINE)
+        assert [argument for argument in effect.arguments if f"`{argument}`" not in row] == []
+
+
+def test_the_first_example_and_the_query_fit_the_starter(tmp_path, monkeypatch):
+    refractal.init_catalog(tmp_path)
+    scenarios = YAML().load(tmp_path / "scenarios.yaml")
+    del scenarios["scenario_sets"][0]
+    scenarios["scenario_sets"][0].update(
+        YAML().load(examples("yaml")[0]), params={"cube.x": {"range": [0, 0.05], "samples": 2}}
+    )
+    YAML().dump(scenarios, tmp_path / "scenarios.yaml")
+    refractal.build_catalog(tmp_path)
+    assert refractal.run_plan(refractal.make_plan(tmp_path), jobs=1).total.done == 24
+    monkeypatch.chdir(tmp_path)
+    found = [row[1:3] for row in duckdb.sql(examples("sql")[0]).fetchall()]
+    assert found == [(0.25, [3]), (0.5, [6])] * 2
+
+
+def test_the_example_adapter_takes_a_world_effect_and_a_substitute(toy):
+    toy.file("cart.py", examples("python")[0])
+    toy.file(
+        "policy.py", "class Seeker(str):\n    act = lambda self, observation, episode: [1.0]\n"
+    )
+    toy.scene["adapter"] = "cart:Cart"
+    toy.tasks[:] = [
+        toy.tasks[0] | {"predicate": "refractal.predicates:never", "predicate_args": {}}
+    ]
+    toy.sets[0]["perturbations"] = [
+        {"type": "scale_actuator", "target": "motor", "at_step": 0, "args": {"factor": 0.5}},
+        {"type": "substitute_observation", "at_step": 0, "args": {"kind": "state", "name": "feet"}},
+    ]
+    weaker, feet = toy.rows()["receipts"][0]
+    assert (weaker["after"], feet["steps_applied"], feet["steps_changed"]) == ([0.05], 12, 11)
+
+
+def test_the_example_plugin_adds_two_effects(toy, install_plugin):
+    install_plugin("more_effects", examples("python")[1])
+    toy.sets[0]["perturbations"] = [
+        {"type": "add_payload", "target": "puck", "at_step": 0, "args": {"kg": 1}},
+        {"type": "quantize", "at_step": 0, "args": {"tick": 0.3}},
+    ]
+    payload, quantized = toy.rows()["receipts"][0]
+    assert payload["after"] == pytest.approx([1.3])
+    assert quantized["steps_changed"] == quantized["steps_applied"] > 0
