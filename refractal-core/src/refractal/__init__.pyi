@@ -38,4 +38,7 @@ from .run.job import Job as Job
 from .run.replay import Replay as Replay
 from .run.replay import replay_episode as replay_episode
 from .run.runner import run_plan as run_plan
+from .run.serve import serve_checkpoint as serve_checkpoint
+from .serving.session import ServerFacts as ServerFacts
+from .serving.session import Session as Session
 from .templates import init_catalog as init_catalog

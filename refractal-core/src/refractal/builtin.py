@@ -10,6 +10,7 @@ _COMMANDS = {
     "run": "Run a plan, or resume it.",
     "eval": "Build, plan, run and compare a catalog.",
     "demo": "Write the starter catalog and evaluate it.",
+    "serve": "Host a checkpoint for workers elsewhere.",
     "status": "Show what a run has done, and what is left.",
     "explain": "Show which fields make two plans differ.",
     "plugins": "List the installed plugins and what they provide.",
@@ -96,6 +97,14 @@ def refractal_effects() -> list[Declaration]:
 def refractal_backends() -> list[Declaration]:
     return [
         Declaration("local", "refractal.backends.local:run_local", "Processes on this machine.")
+    ]
+
+
+@hookimpl
+def refractal_protocols() -> list[Declaration]:
+    return [
+        Declaration("vla-eval", "refractal.serving.vla_eval:VlaEvalSession", "Plain ws://."),
+        Declaration("openpi", "refractal.serving.openpi:OpenpiSession", "openpi's own server."),
     ]
 
 

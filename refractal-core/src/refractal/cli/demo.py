@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from refractal.cli import eval as evaluation
-from refractal.cli.running import run_options
+from refractal.cli.options import run_options
 from refractal.cli.views import say
 from refractal.templates import init_catalog
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
+from refractal.cli.options import run_options
 from refractal.cli.output import echo_json
-from refractal.cli.running import attended, conclude, run_options
+from refractal.cli.running import attended, conclude
 from refractal.cli.views import console, plan_headline, say, show_status
 from refractal.run.evaluate import evaluate
 
@@ -34,7 +35,7 @@ def command(
         show_status(status)
     else:
         say(f"Results: {status.location}\n", stderr=True)
-    code = conclude(status)
+    code = conclude(status, stop.is_set())
     if as_json:
         # The comparison's keys stand at the top, so that this reads like `compare --json`.
         answers = {name: finding.to_json() for name, finding in findings.items()}

@@ -23,7 +23,8 @@ class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if (message := record.getMessage()) not in self._seen:
             self._seen.add(message)
-            print(f"warning: {message}", file=sys.stderr)
+            label = "warning: " if record.levelno > logging.INFO else ""
+            print(f"{label}{message}", file=sys.stderr)
 
 
 class _Commands(click.Group):
@@ -57,6 +58,7 @@ class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         handler = _Warnings()
         log.addHandler(handler)
+        log.setLevel(logging.INFO)
         try:
             return super().main(*args, **kwargs)
         except Exception as error:

@@ -5,12 +5,14 @@ from typing import Any
 
 import click
 
+from refractal.cli.options import run_options
 from refractal.cli.output import echo_json
-from refractal.cli.running import attended, conclude, run_options
+from refractal.cli.running import attended, conclude
 from refractal.cli.views import say, show_status
 from refractal.plan.planfile import load_plan
 from refractal.run.history import has_finished
-from refractal.run.runner import choose_workers, run_plan
+from refractal.run.hosting import choose_workers
+from refractal.run.runner import run_plan
 
 
 @click.command("run")
@@ -51,4 +53,8 @@ def command(
     if status.complete and not as_json:
         say(f"Next: refractal compare {shlex.quote(status.location)}")
     chosen = choose_workers(plan, workers)
-    ctx.exit(0 if workers and has_finished(plan, chosen, status.location) else conclude(status))
+    ctx.exit(
+        0
+        if workers and has_finished(plan, chosen, status.location)
+        else conclude(status, stop.is_set())
+    )

@@ -1,14 +1,11 @@
-"""What `run`, `eval` and `demo` share: options, the progress bar, Ctrl-C and the way on."""
+"""What `run`, `eval` and `demo` share: the progress bar, and the way on."""
 
 import shlex
-import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
 
-import click
 from rich.progress import (
     BarColumn,
     MofNCompleteColumn,
@@ -18,37 +15,12 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from refractal.cli.output import chatter_to_stderr, json_option
+from refractal.cli.output import chatter_to_stderr
+from refractal.cli.signals import stop_on_signals
 from refractal.cli.views import console, counted, percent, say
-from refractal.results.status import Status, Tally
-
-F = TypeVar("F", bound=Callable[..., Any])
+from refractal.results.status import HOPELESS, Status, Tally
 
 _LOG_EVERY_SEC = 30
-
-
-def run_options(command: F) -> F:
-    options = (
-        click.option(
-            "-o", "--output", metavar="RESULTS", help="Results folder, in place of results_uri."
-        ),
-        click.option("--backend", default="local", show_default=True, help="Where workers run."),
-        click.option(
-            "-j",
-            "--jobs",
-            type=click.IntRange(min=1),
-            help="The most workers at once; 1 runs them in turn in this process.",
-        ),
-        click.option(
-            "--allow-changes",
-            is_flag=True,
-            help="Resume although metrics or package versions differ.",
-        ),
-        json_option,
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
 
 
 def _running_rate(tally: Tally) -> str:
@@ -94,47 +66,33 @@ class _Bars:
 
 @contextmanager
 def attended() -> Iterator[tuple[Callable[[Status], None], threading.Event]]:
-    """A progress callback, and an event that Ctrl-C or SIGTERM sets. A second Ctrl-C interrupts."""
-    stop, bars = threading.Event(), _Bars()
-
-    def ask_to_stop(number: int, _frame: object) -> None:
-        if stop.is_set() and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        stop.set()
-
-    earlier = {
-        number: signal.signal(number, ask_to_stop) for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        with chatter_to_stderr():
-            try:
-                yield bars.update, stop
-            finally:
-                if bars.progress.live.is_started:
-                    bars.progress.stop()
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
+    """A progress callback, and an event that Ctrl-C or SIGTERM sets."""
+    bars = _Bars()
+    with stop_on_signals() as stop, chatter_to_stderr():
+        try:
+            yield bars.update, stop
+        finally:
+            if bars.progress.live.is_started:
+                bars.progress.stop()
 
 
-def resume_command(status: Status) -> str:
-    return shlex.join(["refractal", "run", f"{status.location}/plan.json", "-o", status.location])
-
-
-def conclude(status: Status) -> int:
+def conclude(status: Status, stopped: bool = False) -> int:
     """Say how to go on from a run that is not complete, and give the exit code for it."""
     total = status.total
+    if status.decided:
+        say(f"Stopped after {total.done:,} of {total.planned:,} episodes: {status.decided}", True)
     if status.complete:
         return 0
-    if status.refused == total.errors and not total.left:
-        say(
-            f"{counted(status.refused, 'episode')} refused, which another run would not change.",
-            True,
-        )
+    gave_up = status.refused >= HOPELESS and not stopped
+    if status.refused == total.errors and (gave_up or not total.left):
+        rest = f" The {total.left:,} that are left were not tried." if total.left else ""
+        refused = counted(status.refused, "episode")
+        say(f"{refused} refused, which another run would not change.{rest} Fix the catalog.", True)
         return 2
     say(
         f"Incomplete: {total.left:,} left and {counted(total.errors, 'error')}. To resume, run the"
-        f" same command again, or:\n  {resume_command(status)}",
+        " same command again, or this with the same options:\n  "
+        + shlex.join(["refractal", "run", f"{status.location}/plan.json", "-o", status.location]),
         stderr=True,
     )
     return 3

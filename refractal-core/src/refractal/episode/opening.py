@@ -1,6 +1,6 @@
 """From a catalog's scene or checkpoint to a live simulator or policy."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from importlib import metadata
@@ -56,12 +56,17 @@ def _construct(make: Any, batched: bool, placement: Placement) -> BatchAdapter:
     return worlds
 
 
-def load_policy(checkpoint: Checkpoint, root: Path) -> Any:
+def load_policy(
+    checkpoint: Checkpoint, root: Path, make: Callable[[Any, str], Any] | None = None
+) -> Any:
     """The policy gets an absolute path where there is such a file, and else the text as written."""
     path = catalog_path(root, checkpoint.path)
     try:
-        cls = import_target(checkpoint.server)
-        policy = cls(str(path) if path.exists() else checkpoint.path, **checkpoint.server_args)
+        cls, text = (
+            import_target(checkpoint.server),
+            str(path) if path.exists() else checkpoint.path,
+        )
+        policy = make(cls, text) if make else cls(text, **checkpoint.server_args)
     except Exception as error:
         message = f"checkpoint {checkpoint.id} cannot be loaded: {describe(error)}"
         raise RefractalError(message) from error

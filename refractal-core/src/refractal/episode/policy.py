@@ -66,6 +66,8 @@ class Hosted(ABC):
 
     # The columns of each row that say what could not be checked or sent.
     provenance: Mapping[str, Any] = {}
+    # What its server asks of the scene.
+    wants: Mapping[str, Any] = {}
 
     @abstractmethod
     def act_batch(self, observations: dict[str, Any], episodes: Episodes) -> Any: ...

@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from refractal.catalog.schema import Perturbation
 from refractal.episode.acting import NOT_FINITE
 from refractal.episode.adapter import BatchAdapter, Floats
 from refractal.episode.loop import run_episodes
@@ -23,7 +24,12 @@ class Idle:
         return np.zeros((len(episodes), self._size))
 
 
-def rehearse(worlds: BatchAdapter, block: Block, rows: Sequence[str]) -> Outcome:
+def rehearse(
+    worlds: BatchAdapter,
+    block: Block,
+    rows: Sequence[str],
+    perturbations: tuple[Perturbation, ...] = (),
+) -> Outcome:
     """The first of up to three episodes to end without a fault, or a refusal that gives the fault.
 
     A fault in some scenarios only is left to the run, which records it as an error. The last try
@@ -31,7 +37,8 @@ def rehearse(worlds: BatchAdapter, block: Block, rows: Sequence[str]) -> Outcome
     """
     brief = attrs.evolve(block, task=attrs.evolve(block.task, max_steps=1))
     for attempt, row in ((brief, rows[0]), (brief, rows[len(rows) // 2]), (block, rows[-1])):
-        (outcome,) = run_episodes(worlds, attempt, [Trial(params=row)])
-        if outcome.ending.detail in (None, NOT_FINITE):
+        (outcome,) = run_episodes(worlds, attempt, [Trial(params=row, perturbations=perturbations)])
+        # A refusal here may be due to the one step, or to an effect that fired too early.
+        if outcome.ending.cause == "refused" or outcome.ending.detail in (None, NOT_FINITE):
             return outcome
     raise RefractalError(str(outcome.ending.detail))

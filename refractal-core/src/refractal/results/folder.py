@@ -103,9 +103,17 @@ class WritableResults(Results):
     """The side of a results folder that runs use."""
 
     def publish(self, worker_id: str, attempts: pl.DataFrame) -> None:
+        if attempts.is_empty():
+            return
         content = io.BytesIO()
         attempts.write_parquet(content, statistics=False)
         self._store.write(f"parts/{worker_id}-{uuid.uuid4().hex}.parquet", content.getvalue())
+
+    def record_stopping(self, record: Stopping | None) -> None:
+        if record:
+            self._store.write(STOPPING, formats.encode(record, FORMAT_VERSION))
+        else:
+            self._store.remove(STOPPING)
 
     def with_actions(self, where: pl.Expr) -> pl.LazyFrame:
         """Like `episodes`, with the column `actions`; `where` must keep or drop whole episodes."""
@@ -146,11 +154,8 @@ def read_manifest(store: Store) -> Manifest | None:
     return formats.decode(content, Manifest, FORMAT_VERSION, store.root / MANIFEST, remedy)
 
 
-def open_results(location: str | Path, plan_id: str | None = None) -> Results:
-    """Open the results of the plan whose id starts with `plan_id`, or of the only plan there.
-
-    `location` is a results folder, one plan's folder in it, or that plan's `episodes.parquet`.
-    """
+def find_results(location: str | Path, plan_id: str | None = None) -> list[Results]:
+    """The results there of every plan whose id starts with `plan_id`; there is at least one."""
     root = locate(location)
     root = root.parent if root.name == EPISODES else root
     own = [root] if (root / MANIFEST).is_file() else []
@@ -163,13 +168,22 @@ def open_results(location: str | Path, plan_id: str | None = None) -> Results:
         for store in (Store(folder) for folder in folders if own or folder.name.startswith(prefix))
         if (manifest := read_manifest(store)) and manifest.plan_id.startswith(prefix)
     ]
-    if len(matches) == 1:
-        return matches[0]
     if not matches:
         known = ", ".join(folder.name[:12] for folder in folders)
         raise RefractalError(f"{root}: no plan's id starts with {plan_id}; there are {known}")
+    return matches
+
+
+def open_results(location: str | Path, plan_id: str | None = None) -> Results:
+    """Open the results of the plan whose id starts with `plan_id`, or of the only plan there.
+
+    `location` is a results folder, one plan's folder in it, or that plan's `episodes.parquet`.
+    """
+    matches = find_results(location, plan_id)
+    if len(matches) == 1:
+        return matches[0]
     listing = "".join(
         f"\n  {m.plan_id[:12]}  {m.episode_count:,} episodes of {', '.join(m.checkpoints)}"
         for m in (match.manifest for match in matches)
     )
-    raise RefractalError(f"{root}: holds several plans; add the start of one's id:{listing}")
+    raise RefractalError(f"{location}: holds several plans; add the start of one's id:{listing}")

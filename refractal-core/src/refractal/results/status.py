@@ -10,6 +10,8 @@ from refractal.results.folder import Results, open_results
 
 STATUS_COLUMNS = ("checkpoint_id", "success", "error", "error_kind")
 _ERRORS_SHOWN = 5
+# After this many refusals and no success at perturbing, a worker skips the like of them.
+HOPELESS = 5
 
 
 @attrs.frozen(kw_only=True)
@@ -93,7 +95,10 @@ def summarise(results: Results, episodes: pl.DataFrame) -> Status:
     )
 
 
+def status_of(results: Results) -> Status:
+    return summarise(results, results.episodes(STATUS_COLUMNS))
+
+
 def read_status(location: str | Path, plan_id: str | None = None) -> Status:
     """The status of the results that `open_results` would open."""
-    results = open_results(location, plan_id)
-    return summarise(results, results.episodes(STATUS_COLUMNS))
+    return status_of(open_results(location, plan_id))

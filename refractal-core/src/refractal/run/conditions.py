@@ -53,17 +53,23 @@ def _import_strings(experiment: Experiment) -> Iterator[str | None]:
     yield from (planned.checkpoint.server for planned in experiment.checkpoints)
 
 
-def refuse_changed_conditions(store: Store, now: Conditions) -> None:
-    content = store.read(_NAME)
-    if content is None:
-        return
+def read_conditions(store: Store) -> Conditions | None:
+    if (content := store.read(_NAME)) is None:
+        return None
     remedy = "run again with --allow-changes to rewrite it"
-    earlier = formats.decode(content, Conditions, FORMAT_VERSION, store.root / _NAME, remedy)
-    if found := list(changes(attrs.asdict(earlier), attrs.asdict(now))):
+    return formats.decode(content, Conditions, FORMAT_VERSION, store.root / _NAME, remedy)
+
+
+def differences(before: Conditions, after: Conditions) -> str:
+    """An indented line for each, or nothing."""
+    return "".join(f"\n  {each}" for each in changes(attrs.asdict(before), attrs.asdict(after)))
+
+
+def refuse_changed_conditions(store: Store, now: Conditions) -> None:
+    if (earlier := read_conditions(store)) and (listing := differences(earlier, now)):
         raise RefractalError(
-            f"the episodes in {store.root} ran under other conditions:"
-            + "".join(f"\n  {change}" for change in found)
-            + "\nGo on all the same with --allow-changes, or start afresh with -o NEW_FOLDER."
+            f"the episodes in {store.root} ran under other conditions:{listing}\nGo on all the"
+            " same with --allow-changes, or start afresh with -o NEW_FOLDER."
         )
 
 

@@ -1,8 +1,8 @@
 """`refractal eval`: build, plan, run and analyse in one go."""
 
-import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -30,31 +30,19 @@ def evaluate(
     results: str | Path | None = None,
     *,
     hardware: str | None = None,
-    backend: str = "local",
-    jobs: int | None = None,
-    allow_changes: bool = False,
     on_plan: Callable[[Plan], None] | None = None,
-    on_progress: Callable[[Status], None] | None = None,
-    stop: threading.Event | None = None,
     plugins: Plugins | None = None,
+    **options: Any,
 ) -> Evaluation:
-    """`build_catalog`, `make_plan`, `run_plan`, and then every installed analysis."""
+    """`build_catalog`, `make_plan`, `run_plan` with `options`, and every installed analysis."""
     plugins = plugins or Plugins()
     build_catalog(folder, plugins=plugins)
     plan = make_plan(folder, hardware=hardware, plugins=plugins)
     if on_plan:
         on_plan(plan)
-    status = run_plan(
-        plan,
-        results,
-        backend=backend,
-        jobs=jobs,
-        allow_changes=allow_changes,
-        on_progress=on_progress,
-        stop=stop,
-        plugins=plugins,
-    )
-    names = plugins.declared("analyses") if status.total.done and not status.total.left else ()
+    status = run_plan(plan, results, plugins=plugins, **options)
+    finished = status.decided or (status.total.done and not status.total.left)
+    names = plugins.declared("analyses") if finished else ()
     findings = {
         name: plugins.load("analyses", name)(open_results(status.location)) for name in names
     }

@@ -16,7 +16,7 @@ class History:
     def __init__(self, results: Results, tasks: Collection[str]) -> None:
         rows = results.episodes(["episode_id", "task_id", "attempt", "error_kind"])
         rows = rows.filter(pl.col("task_id").is_in(list(tasks)))
-        retry = pl.col("error_kind") == "exception"
+        retry = pl.col("error_kind") != "refused"
         following = pl.when(retry).then(pl.col("attempt") + 1).otherwise(_SETTLED)
         self._next = dict(rows.select("episode_id", following.alias("next")).iter_rows())
 

@@ -1,13 +1,19 @@
 """What a backend is given."""
 
+import logging
 import threading
+from pathlib import Path
 
 import attrs
 
+from refractal.episode.policy import Halted
 from refractal.plan.model import Plan, Worker
 from refractal.results.folder import WritableResults
 from refractal.run.hosting import Host
+from refractal.run.processes import Child
 from refractal.run.worker import run_worker
+
+log = logging.getLogger(__name__)
 
 
 @attrs.frozen(kw_only=True)
@@ -19,14 +25,17 @@ class Job:
 
     workers: tuple[Worker, ...]
     jobs: int | None
-    stop: threading.Event
     _host: Host
     _results: WritableResults
-    versions: str
+    _plan_path: Path
 
     @property
     def plan(self) -> Plan:
         return self._host.plan
+
+    @property
+    def stop(self) -> threading.Event:
+        return self._host.link.stop
 
     @property
     def location(self) -> str:
@@ -34,9 +43,17 @@ class Job:
         return self._results.location
 
     def run_here(self, worker: Worker) -> None:
-        """Run one worker in this process."""
-        run_worker(self._host, worker, self._results, self.versions, self.stop)
+        """Run one worker in this process. It sets `stop` if the run cannot go on."""
+        try:
+            run_worker(self._host, worker, self._results)
+        except Halted as halt:
+            self._halt(str(halt))
 
-    def release(self) -> None:
-        """Free the policies that this process loaded, before workers elsewhere load their own."""
-        self._host.unload()
+    def _halt(self, reason: str) -> None:
+        if reason and not self.stop.is_set():
+            log.warning("%s", reason)
+        self.stop.set()
+
+    def _spawn(self, worker: Worker, deaths: dict[str, list[str]]) -> Child:
+        settings = attrs.evolve(self._host.settings, deaths=deaths)
+        return Child("work", self._plan_path, settings, worker=worker.id, location=self.location)

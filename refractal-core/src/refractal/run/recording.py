@@ -58,7 +58,7 @@ class Recorder:
     def __init__(self, results: WritableResults, worker_id: str, plugins: Plugins) -> None:
         self._results, self._worker_id, self._plugins = results, worker_id, plugins
         self._rows: list[Row] = []
-        self._lock = threading.Lock()
+        self._lock, self._publishing = threading.Lock(), threading.Lock()
         self._failure: Exception | None = None
 
     def add(self, row: Row) -> None:
@@ -77,16 +77,20 @@ class Recorder:
         finally:
             closed.set()
             thread.join()
-            self._publish()
+            self.publish()
 
     def _publish_until(self, closed: threading.Event) -> None:
         began = time.monotonic()
         try:
             # Often at first, for the progress bar; then less, to keep the parts few.
             while not closed.wait(min(0.5 + (time.monotonic() - began) / 10, 3)):
-                self._publish()
+                self.publish()
         except Exception as error:
             self._failure = error
+
+    def publish(self) -> None:
+        with self._publishing:
+            self._publish()
 
     def _publish(self) -> None:
         with self._lock:

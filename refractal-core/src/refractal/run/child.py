@@ -1,0 +1,107 @@
+"""The inside of a child process. It stops when its standard input closes, so it never outlives a
+parent that was killed."""
+
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from refractal import formats
+from refractal.catalog.modules import importing_from
+from refractal.episode.policy import Halted
+from refractal.errors import RefractalError, StorageError
+from refractal.plan.planfile import load_plan
+from refractal.plugins import Plugins
+from refractal.run.hosting import Host, choose_workers, refuse_changed_files
+from refractal.run.processes import GRACE_SEC
+from refractal.run.settings import Link, Settings
+
+
+def main(line: int) -> None:
+    def tell(kind: str, text: str) -> None:
+        with suppress(BrokenPipeError):
+            os.write(line, json.dumps([kind, text]).encode() + b"\n")
+
+    link, orders = Link(tell=tell), json.loads(sys.stdin.buffer.readline())
+    threading.Thread(target=_stop_with_parent, args=(link,), daemon=True).start()
+    threading.Thread(target=_beat, args=(link,), daemon=True).start()
+    signal.signal(signal.SIGTERM, lambda *_: link.stop.set())
+    logging.getLogger("refractal").addHandler(_ToParent(link))
+    try:
+        plan = load_plan(orders.pop("plan"))
+        refuse_changed_files(plan)
+        settings = formats.from_data(orders.pop("settings"), Settings)
+        with importing_from(plan.root), closing(Host(plan, Plugins(), settings, link)) as host:
+            _ROLES[sys.argv[1]](host, **orders)
+        tell("halted" if link.stop.is_set() else "done", "")
+    except Halted as halt:
+        tell("halted", str(halt))
+    except RefractalError as error:
+        tell("storage" if isinstance(error, StorageError) else "refusal", str(error))
+
+
+class _ToParent(logging.Handler):
+    """The parent shows a warning once, however many workers meet its cause."""
+
+    def __init__(self, link: Link) -> None:
+        super().__init__(logging.WARNING)
+        self._link = link
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._link.tell("warning", record.getMessage())
+
+
+def _stop_with_parent(link: Link) -> None:
+    os.read(0, 1)
+    link.stop.set()
+    time.sleep(GRACE_SEC)
+    os._exit(3)
+
+
+def _beat(link: Link) -> None:
+    while True:
+        before = link.beats
+        time.sleep(0.2)
+        if link.beats != before:
+            link.tell("alive", "")
+
+
+# Each role imports its own modules, so that only workers wait for polars.
+
+
+def _work(host: Host, worker: str, location: str) -> None:
+    from refractal.results.folder import WritableResults
+    from refractal.results.store import Store
+    from refractal.run.archive import manifest_of
+    from refractal.run.worker import run_worker
+
+    results = WritableResults(Store(Path(location)), manifest_of(host.plan))
+    run_worker(host, choose_workers(host.plan, [worker])[0], results)
+
+
+def _preflight(host: Host, workers: list[str]) -> None:
+    from refractal.run.preflight import preflight
+
+    preflight(host, choose_workers(host.plan, workers))
+
+
+def _serve(host: Host, checkpoint: str, **listening: Any) -> None:
+    from refractal.run.serve import serve_checkpoint
+
+    serve_checkpoint(
+        host.plan,
+        checkpoint,
+        on_ready=lambda url: host.link.tell("ready", url),
+        stop=host.link.stop,
+        **listening,
+    )
+
+
+_ROLES: dict[str, Callable[..., None]] = {"work": _work, "preflight": _preflight, "serve": _serve}

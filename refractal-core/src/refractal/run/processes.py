@@ -1,0 +1,124 @@
+"""Child processes for the work that may crash or hang: workers, the preflight, and servers."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, cast
+
+from refractal import formats
+from refractal.errors import RefractalError, StorageError
+from refractal.run.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# Ctrl-C reaches the whole process group, but only the parent decides what it means. Standard
+# output becomes the line to the parent, and what a policy prints goes to standard error.
+_PRELUDE = (
+    "import os, signal; signal.signal(signal.SIGINT, signal.SIG_IGN);"
+    " line = os.dup(1); os.dup2(2, 1); from refractal.run.child import main; main(line)"
+)
+# Longer than a worker goes without publishing, so killing it after this loses no episode.
+GRACE_SEC = 10.0
+_STARTING_SEC = 60.0
+
+
+class Child:
+    """`running` has the episodes under way, and `news` the last text of each other kind."""
+
+    def __init__(
+        self,
+        role: str,
+        plan_path: Path,
+        settings: Settings,
+        env: Mapping[str, str] = {},
+        **details: Any,
+    ) -> None:
+        self.running: set[str] = set()
+        self.news: dict[str, str] = {}
+        self._hang_sec = settings.hang_sec
+        self._heard_at, self._killed = time.monotonic(), False
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _PRELUDE, role],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, **env, "PYTHONPATH": os.pathsep.join(p or "." for p in sys.path)},
+        )
+        self._input = cast(IO[bytes], self._process.stdin)
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+        # Through the pipe, since settings hold keys.
+        orders = {"plan": str(plan_path), "settings": formats.to_data(settings), **details}
+        with suppress(BrokenPipeError):
+            self._input.write(json.dumps(orders).encode() + b"\n")
+            self._input.flush()
+
+    def _read(self) -> None:
+        with cast(IO[bytes], self._process.stdout) as lines:
+            for line in lines:
+                if not line.endswith(b"\n"):
+                    return
+                kind, text = json.loads(line)
+                self._heard_at, self.news[kind] = time.monotonic(), text
+                if kind == "warning":
+                    log.warning("%s", text)
+                elif kind == "began":
+                    self.running.add(text)
+                elif kind == "ended":
+                    self.running.discard(text)
+
+    def has_ended(self, *, may_hang: bool = True) -> bool:
+        """It is killed here if it has hung. A refusal that it ended with is raised."""
+        allowed = self._hang_sec if "began" in self.news else max(self._hang_sec, _STARTING_SEC)
+        if may_hang and time.monotonic() > self._heard_at + allowed:
+            self._killed = True
+            self._process.kill()
+        if self._process.poll() is None:
+            return False
+        self._reader.join(1)  # a process that it forked may keep the pipe open
+        self.ask_to_stop()
+        for kind, error in (("refusal", RefractalError), ("storage", StorageError)):
+            if kind in self.news:
+                raise error(self.news[kind])
+        return True
+
+    @property
+    def death(self) -> str | None:
+        """How it ended, if that was not by finishing or by being stopped."""
+        if self.news.keys() & {"done", "halted"}:
+            return None
+        if self._killed:
+            return f"made no progress for {self._hang_sec:g} s (--hang-timeout)"
+        code = self._process.returncode
+        return f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+
+    def ask_to_stop(self) -> None:
+        with suppress(BrokenPipeError):
+            self._input.close()
+
+    def wait(self, until: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(max(until - time.monotonic(), 0))
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+def stop_all(children: Iterable[Child]) -> None:
+    """Ask each to publish and end. Another Ctrl-C while they do so kills them."""
+    children, until = list(children), time.monotonic() + GRACE_SEC
+    try:
+        for child in children:
+            child.ask_to_stop()
+        for child in children:
+            child.wait(until)
+    finally:
+        for child in children:
+            child.kill()

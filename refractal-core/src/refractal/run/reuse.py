@@ -1,0 +1,77 @@
+"""`run --reuse`: taking over episodes of the same identity from other plans' results."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import polars as pl
+
+from refractal.errors import RefractalError
+from refractal.plan.model import Plan
+from refractal.results.folder import WritableResults, find_results
+from refractal.results.rows import COLUMNS, PART_COLUMNS
+from refractal.results.store import Store
+from refractal.run.conditions import Conditions, differences, read_conditions
+from refractal.run.trials import scenario_columns
+
+_SAME = ["scene_hash", "task_hash", "scenario_hash"]
+# What the new plan may call otherwise.
+_LABELS = ["scene_id", "task_id", "scenario_set", "unit_id", "perturbation_level"]
+
+
+def reusable(
+    plan: Plan, own: WritableResults, locations: Iterable[str | Path], now: Conditions | None
+) -> pl.DataFrame:
+    """The episodes with a verdict there and none here. With `now`, other conditions are refused."""
+    experiment = plan.experiment
+    planned = pl.DataFrame(
+        (columns for task in experiment.tasks for _, columns in scenario_columns(experiment, task)),
+        schema={name: COLUMNS[name] for name in (*_SAME, *_LABELS)},
+    )
+    arms = [f"{each.hash}{each.checkpoint.id}" for each in experiment.checkpoints]
+    seeds = experiment.seed_range
+    wanted = (pl.col("checkpoint_hash") + pl.col("checkpoint_id")).is_in(arms)
+    wanted &= pl.col("seed").is_between(seeds.start, seeds.stop, closed="left")
+    have = own.episodes(["episode_id", "success"]).drop_nulls().select("episode_id")
+    found = [pl.DataFrame(schema=PART_COLUMNS)]
+    for source in (each for location in locations for each in find_results(location)):
+        store = Store(Path(source.location))
+        rows = (
+            WritableResults(store, source.manifest)
+            .with_actions(wanted)
+            .filter(pl.col("success").is_not_null())
+            .join(have.lazy(), on="episode_id", how="anti")
+            .join(planned.lazy(), on=_SAME, suffix="_now")
+            .collect()
+        )
+        if now and len(rows):
+            _refuse_other_conditions(
+                store, dict(rows.select("scene_id", "scene_id_now").rows()), now
+            )
+        relabelled = rows.with_columns(
+            *(pl.col(f"{name}_now").alias(name) for name in _LABELS),
+            pl.col("reused_from").fill_null(source.manifest.plan_id),
+        )
+        found.append(relabelled.select(list(PART_COLUMNS)))
+        have = pl.concat([have, rows.select("episode_id")])
+    return pl.concat(found)
+
+
+def _refuse_other_conditions(store: Store, scenes: dict[str, str], now: Conditions) -> None:
+    if (earlier := read_conditions(store)) is None:
+        return
+    # A package that only one of the plans uses belongs to episodes that are not taken over.
+    packages = earlier.versions.keys() & now.versions.keys()
+    before, after = (
+        Conditions(
+            scenes={
+                new: side.scenes.get(old if side is earlier else new) for old, new in scenes.items()
+            },
+            versions={name: side.versions[name] for name in sorted(packages)},
+        )
+        for side in (earlier, now)
+    )
+    if listing := differences(before, after):
+        raise RefractalError(
+            f"the episodes in {store.root} ran under other conditions:{listing}\nReuse them all the"
+            " same with --allow-changes, or leave out --reuse."
+        )

@@ -1,0 +1,70 @@
+"""`run --until-decided`: the plan's units in rounds, each judged by a stopping rule."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+import attrs
+import polars as pl
+
+from refractal.errors import RefractalError
+from refractal.plan.model import Plan
+from refractal.plugins import Plugins
+from refractal.results.folder import WritableResults
+from refractal.results.stopping import Stopping
+from refractal.run.trials import scenario_columns
+
+RULE = "anytime"
+_SMALLEST_ROUND = 10
+
+
+class Rounds:
+    """Units go in the order of their ids. Those are hashes, so the order is a fixed shuffle."""
+
+    def __init__(
+        self, plan: Plan, results: WritableResults, margin: float | None, plugins: Plugins
+    ) -> None:
+        if RULE not in plugins.declared("stopping_rules"):
+            raise RefractalError("--until-decided needs the refractal-stats plugin; install it")
+        self._rule, self._results = plugins.load("stopping_rules", RULE)(margin=margin), results
+        experiment = plan.experiment
+        scenarios = Counter(
+            columns["unit_id"]
+            for task in experiment.tasks
+            for _, columns in scenario_columns(experiment, task)
+        )
+        self._units = sorted(scenarios)
+        each = experiment.seeds * len(experiment.checkpoints)
+        self._episodes = {unit: count * each for unit, count in scenarios.items()}
+        # A round with fewer episodes than lanes would take as long as a full one.
+        lanes = sum(max(each.envs for each in worker.assignments) for worker in plan.workers)
+        self._least = max(_SMALLEST_ROUND, math.ceil(lanes / experiment.seeds))
+        fresh = Stopping(rule=RULE, options={"margin": margin}, planned_units=len(self._units))
+        self._record = results.stopping or fresh
+        if self._record.options != fresh.options:
+            earlier = self._record.options["margin"]
+            option = f"--margin {earlier}" if earlier else "no --margin"
+            raise RefractalError(
+                f"these results were run until decided with {option}; changing the question after"
+                " a look would void the error rate. Keep it, or start afresh with -o NEW_FOLDER"
+            )
+
+    def run(self, launch: Callable[[str], None]) -> None:
+        """`launch` runs every unit up to the one given. A round that it leaves open ends this."""
+        record = self._record
+        self._results.record_stopping(record)
+        while record.decision is None and (done := len(record.units)) < len(self._units):
+            units = tuple(self._units[: done + max(self._least, done // 10)])
+            if not self._is_complete(units):
+                launch(units[-1])
+                if not self._is_complete(units):
+                    return
+            decision = self._rule.decide(self._results, units)
+            record = attrs.evolve(record, units=units, decision=decision)
+            self._results.record_stopping(record)
+
+    def _is_complete(self, units: tuple[str, ...]) -> bool:
+        settled = pl.col("success").is_not_null() | pl.col("error_kind").eq_missing("refused")
+        counts = (settled & (pl.col("unit_id") <= units[-1])).alias("counts")
+        found = self._results.episodes([counts])["counts"].sum()
+        return found == sum(self._episodes[unit] for unit in units)

@@ -1,0 +1,132 @@
+"""Playing one checkpoint's share of a task on one simulator, with the retries that it is due."""
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import attrs
+
+from refractal.episode.adapter import BatchAdapter
+from refractal.episode.loop import run_episodes
+from refractal.episode.policy import Hosted
+from refractal.episode.trial import Block, Outcome, Trial
+from refractal.plan.model import Assignment, PlannedCheckpoint, Worker
+from refractal.results.status import HOPELESS
+from refractal.run.history import History
+from refractal.run.hosting import Host
+from refractal.run.recording import Recorder, Row, row_of
+from refractal.run.trials import pending_trials
+
+ATTEMPTS = 3
+# One lost connection costs every episode of a batch a try.
+SERVED_ATTEMPTS = 6
+DEATHS = 3
+
+
+@attrs.frozen(kw_only=True)
+class Shift:
+    """What all the episodes of one worker's run share."""
+
+    host: Host
+    worker: Worker
+    history: History
+    recorder: Recorder
+
+
+class Stage:
+    """A simulator, opened only once there is an episode for it.
+
+    `suspects` are the episodes that were under way when a worker died. They have a stage of their
+    own, and run one at a time, so that the next death has one cause.
+    """
+
+    def __init__(self, shift: Shift, suspects: bool = False) -> None:
+        self._shift, self._host, self._suspects = shift, shift.host, suspects
+        self._worlds: BatchAdapter | None = None
+
+    def close(self) -> None:
+        if self._worlds:
+            self._worlds.close()
+
+    def play(self, assignment: Assignment, checkpoint: PlannedCheckpoint) -> None:
+        host, link = self._host, self._host.link
+        pending = self._pending(assignment, checkpoint)
+        if link.stopped() or (first := next(pending, None)) is None:
+            return
+        worlds = self._worlds = self._worlds or host.open(self._shift.worker, assignment)
+        block = host.block(assignment.task, checkpoint, worlds)
+        attempts = SERVED_ATTEMPTS if isinstance(block.policy, Hosted) else ATTEMPTS
+        refusals = _Refusals()
+        trials: Iterable[Trial] = filter(refusals.allows, itertools.chain([first], pending))
+        for attempt in range(1, attempts + 1):
+            again = []
+            # Alone at the last, so that an episode that breaks its whole batch harms no other.
+            at_once = 1 if attempt == attempts or self._suspects else None
+            announced = map(self._announce, trials)
+            for outcome in run_episodes(worlds, block, announced, link.stopped, at_once):
+                self._record(outcome, block, worlds)
+                refusals.note(outcome)
+                if outcome.ending.cause == "exception":
+                    tag = outcome.trial.tag | {"attempt": outcome.trial.tag["attempt"] + 1}
+                    again.append(attrs.evolve(outcome.trial, tag=tag))
+            if not (trials := again):
+                return
+
+    def _pending(self, assignment: Assignment, checkpoint: PlannedCheckpoint) -> Iterator[Trial]:
+        settings, experiment = self._host.settings, self._host.plan.experiment
+        history = self._shift.history
+        for trial in pending_trials(
+            experiment, assignment, checkpoint, history, settings.last_unit
+        ):
+            deaths = settings.deaths.get(trial.tag["episode_id"], [])
+            if bool(deaths) != self._suspects:
+                continue
+            if len(deaths) < DEATHS:
+                yield trial
+                continue
+            error = f"it ended its worker {len(deaths)} times: the process {deaths[-1]}"
+            now = int(time.time() * 1e6)
+            self._add(trial.tag | {"error": error, "error_kind": "crash", "started_at": now})
+
+    def _announce(self, trial: Trial) -> Trial:
+        if self._suspects:
+            self._shift.recorder.publish()
+        self._host.link.tell("began", trial.tag["episode_id"])
+        return trial
+
+    def _record(self, outcome: Outcome, block: Block, worlds: BatchAdapter) -> None:
+        if not self._host.settings.keep_actions:
+            outcome.actions = None
+        row = row_of(outcome, block.task, worlds)
+        if isinstance(block.policy, Hosted):
+            row |= block.policy.provenance
+        self._add(row)
+        self._host.link.tell("ended", row["episode_id"])
+
+    def _add(self, row: Row) -> None:
+        row |= {"worker_id": self._shift.worker.id, "versions": self._host.settings.versions}
+        self._shift.recorder.add(row)
+
+
+class _Refusals:
+    """Leaves out the rest of a set of perturbations whose first episodes were all refused."""
+
+    def __init__(self) -> None:
+        self._refused: Counter[str] = Counter()
+        self._proven: set[str] = set()
+
+    def note(self, outcome: Outcome) -> None:
+        perturbations = outcome.trial.tag["perturbations"]
+        if outcome.ending.cause == "refused":
+            self._refused[perturbations] += 1
+        elif not outcome.errored and all(
+            receipt["status"] == "fired"
+            for receipt in outcome.receipts
+            if receipt["event"] == "start"
+        ):
+            self._proven.add(perturbations)
+
+    def allows(self, trial: Trial) -> bool:
+        perturbations = trial.tag["perturbations"]
+        return perturbations in self._proven or self._refused[perturbations] < HOPELESS

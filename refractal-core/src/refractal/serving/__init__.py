@@ -1,0 +1,1 @@
+"""Policies in other processes: clients of the wire protocols, and `refractal serve`."""

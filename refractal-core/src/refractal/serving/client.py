@@ -1,0 +1,179 @@
+"""A served checkpoint as a policy. A server's fault is an error, and never a failure."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from refractal.episode.acting import as_array
+from refractal.episode.adapter import Observation
+from refractal.episode.lifting import unstack
+from refractal.episode.policy import Episode, Episodes, Hosted
+from refractal.errors import RefractalError
+from refractal.serving.codec import WireError
+from refractal.serving.dialing import Dialer
+from refractal.serving.frames import start_of
+from refractal.serving.session import Session
+from refractal.serving.vla_eval import VlaEvalSession
+
+
+def connect_policy(dialer: Dialer, action_size: int) -> Hosted:
+    session = dialer.dial()
+    if isinstance(session, VlaEvalSession) and session.takes_batches:
+        return _OneConnection(dialer, action_size, session)
+    return _ConnectionForEachLane(dialer, action_size, session)
+
+
+def provenance_of(protocol: str, verified: bool, seeded: bool) -> Mapping[str, Any]:
+    if verified and seeded:
+        return {}
+    return {"served_by": protocol, "identity_verified": verified, "seed_delivered": seeded}
+
+
+class _Remote(Hosted):
+    def __init__(self, dialer: Dialer, action_size: int, session: Session) -> None:
+        self._dialer, self._size = dialer, action_size
+        self._idle = [session]
+        if facts := dialer.facts:
+            self.wants = facts.wants
+            verified = facts.checkpoint_hash is not None
+            self.provenance = provenance_of(dialer.address.protocol, verified, facts.takes_seed)
+
+    def _checked(self, answer: Any) -> Any:
+        array = as_array(answer)
+        if array.dtype.kind not in "fiub":
+            raise WireError(f"the action is {answer!r:.60}, not numbers")
+        if array.ndim not in (1, 2) or array.shape[-1] != self._size or not array.size:
+            raise WireError(
+                f"the action has shape {array.shape}, but the scene takes ({self._size},), or"
+                f" (steps, {self._size}) for a chunk"
+            )
+        return array
+
+    def _fault(self, error: Exception, episode: Episode) -> RefractalError:
+        return self._dialer.failed(error, start_of(episode)["stream"])
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().wire.close()
+
+
+class _ConnectionForEachLane(_Remote):
+    """A foreign server keeps one episode for each connection."""
+
+    def __init__(self, dialer: Dialer, action_size: int, session: Session) -> None:
+        super().__init__(dialer, action_size, session)
+        self._busy: dict[int, Session] = {}
+
+    def act_batch(self, observations: Observation, episodes: Episodes) -> list[Any]:
+        slots: list[int] = episodes.slots.tolist()
+        answers: list[Any] = [None] * len(slots)
+        # All before any request, since a server that is inferring may not shake hands.
+        for slot in slots:
+            if slot not in self._busy:
+                self._busy[slot] = self._idle.pop() if self._idle else self._dialer.dial()
+        for row, slot in enumerate(slots):
+            try:
+                if not episodes.steps[row]:
+                    self._busy[slot].begin(episodes[row])
+                self._busy[slot].send(unstack(observations, row))
+            except Exception as error:
+                answers[row] = self._lose(slot, error, episodes[row])
+        last_answer = 0.0
+        for row, slot in enumerate(slots):
+            if session := self._busy.get(slot):
+                # Time spent queueing behind this batch's other lanes does not count.
+                wire = session.wire
+                wire.deadline = max(wire.deadline, last_answer + wire.timeout)
+                try:
+                    answers[row] = self._checked(session.receive())
+                    self._dialer.answered()
+                    last_answer = time.monotonic()
+                except Exception as error:
+                    answers[row] = self._lose(slot, error, episodes[row])
+        return answers
+
+    def _lose(self, slot: int, error: Exception, episode: Episode) -> RefractalError:
+        self._busy.pop(slot).wire.close()
+        super().close()  # the idle connections have most likely gone the same way
+        return self._fault(error, episode)
+
+    def end_episode(self, slot: int, success: bool | None, steps: int) -> None:
+        if (session := self._busy.pop(slot, None)) is None:
+            return
+        try:
+            session.end(success, steps)
+        except Exception as error:
+            session.wire.close()
+            raise self._dialer.failed(error, slot) from error
+        if session.reusable:
+            self._idle.append(session)
+        else:
+            session.wire.close()
+
+    def close(self) -> None:
+        self._idle += self._busy.values()
+        self._busy.clear()
+        super().close()
+
+
+class _OneConnection(_Remote):
+    """`refractal serve` takes the whole batch in one frame."""
+
+    def __init__(self, dialer: Dialer, action_size: int, session: Session) -> None:
+        super().__init__(dialer, action_size, session)
+        self._ended: list[tuple[int, bool | None, int]] = []
+
+    def act_batch(self, observations: Observation, episodes: Episodes) -> Any:
+        self._idle = self._idle or [self._dialer.dial()]
+        session: Any = self._idle[0]
+        ended, self._ended = self._ended, []
+        fresh = np.flatnonzero(episodes.steps == 0).tolist()
+        request = {
+            "observations": observations,
+            "slots": episodes.slots,
+            "steps": episodes.steps,
+            "starts": [start_of(episodes[row]) for row in fresh],
+            "ended": ended,
+            "action_size": self._size,
+        }
+        try:
+            answers = self._read(session.ask_batch(request), episodes)
+        except Exception as error:
+            self.close()
+            return [self._fault(error, episode) for episode in episodes]
+        return answers
+
+    def _read(self, reply: Any, episodes: Episodes) -> Any:
+        if len(reply) != len(episodes):
+            raise WireError(f"{len(reply)} actions came for {len(episodes)} observations")
+        if isinstance(reply, np.ndarray):
+            self._checked(reply[0])
+            self._dialer.answered()
+            return reply
+        answers: list[Any] = []
+        for row, answer in enumerate(reply):
+            match answer:
+                case {"error": str(text)}:
+                    answers.append(self._fault(WireError(text), episodes[row]))
+                    continue
+                case {"unusable": str(text)}:  # the policy's own doing, as it would be in a worker
+                    answers.append(Unusable(text))
+                case _:
+                    answers.append(self._checked(answer))
+            self._dialer.answered()
+        return answers
+
+    def end_episode(self, slot: int, success: bool | None, steps: int) -> None:
+        self._ended.append((slot, success, steps))
+
+
+class Unusable:
+    """Stands for what a served policy returned in place of an action."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __repr__(self) -> str:
+        return self._text

@@ -1,0 +1,43 @@
+"""vla-eval's frames, and what Refractal adds to them under the key `refractal`."""
+
+import time
+from typing import Any
+
+import attrs
+import numpy as np
+
+from refractal.episode.policy import Episode
+from refractal.serving.codec import WireError, pack, unpack
+
+OURS = "refractal"
+HELLO = {"harness_version": "refractal", "protocol_version": 1}
+
+
+@attrs.frozen
+class Frame:
+    type: str
+    payload: dict[str, Any]
+    seq: int
+
+    def packed(self) -> bytes:
+        fields = {"type": self.type, "payload": self.payload, "seq": self.seq}
+        return pack({**fields, "timestamp": time.time()})
+
+
+def read_frame(content: bytes | str, limit: int) -> Frame:
+    match unpack(content, limit):
+        case {"type": str(kind), "payload": dict(payload), "seq": int(seq)}:
+            return Frame(kind, payload, seq)
+    raise WireError("a message is no vla-eval frame; is the other side speaking openpi?")
+
+
+def start_of(episode: Episode) -> dict[str, Any]:
+    """All that a server needs to make the same `Episode`. msgpack has no 256-bit integers."""
+    sequence: Any = episode.rng.bit_generator.seed_seq
+    return {"seed": episode.seed, "stream": f"{sequence.entropy:x}"}
+
+
+def episode_from(start: dict[str, Any]) -> Episode:
+    """With fresh randomness for a client that sends none."""
+    key = int(start["stream"], 16) if "stream" in start else None
+    return Episode(rng=np.random.Generator(np.random.PCG64(key)), seed=int(start.get("seed", 0)))

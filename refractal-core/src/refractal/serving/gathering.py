@@ -1,0 +1,159 @@
+"""Requests from many connections, gathered into few calls of one policy on one thread."""
+
+import heapq
+import itertools
+import logging
+import queue
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import attrs
+import numpy as np
+
+from refractal.episode.acting import as_array
+from refractal.episode.adapter import Observation
+from refractal.episode.lifting import take, unstack
+from refractal.episode.policy import Episode, Episodes, Hosted
+from refractal.errors import describe
+
+log = logging.getLogger(__name__)
+
+
+@attrs.define(eq=False)
+class Seat:
+    """An episode under way. It has a `slot` among the policy's from its first call to its end."""
+
+    episode: Episode
+    slot: int | None = None
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Request:
+    """`ended` is dealt with first. `answers` gets an entry for each seat, which may be an error."""
+
+    sender: object
+    ended: Sequence[tuple[Seat, bool | None, int]] = ()
+    seats: Sequence[Seat] = ()
+    steps: Sequence[int] = ()
+    observations: Observation = attrs.Factory(dict)
+    answers: Future[list[Any]] = attrs.Factory(Future)
+
+
+class Gatherer:
+    def __init__(self, policy: Any, max_batch: int) -> None:
+        self._policy, self._max_batch = policy, max_batch
+        self.requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
+        self._by_slot: list[Any] = []
+        self._free: list[int] = []
+        # Who asked in each of the last two calls, and so is likely to ask again soon.
+        self._regulars: list[set[object]] = [set(), set()]
+        self._last_call_sec = 0.0
+
+    def run(self, stopped: Callable[[], bool]) -> None:
+        while not stopped():
+            try:
+                requests = self._gather(self.requests.get(timeout=0.1))
+            except queue.Empty:
+                continue
+            alike: dict[Hashable, list[Request]] = defaultdict(list)
+            for request in requests:
+                self._end(request)
+                if request.seats:
+                    alike[_form(request.observations)].append(request)
+            if alike:
+                began = time.monotonic()
+                for group in alike.values():
+                    self._answer(group)
+                self._last_call_sec = time.monotonic() - began
+                self._regulars = [self._regulars[1], {r.sender for r in requests if r.seats}]
+
+    def _gather(self, first: Request) -> list[Request]:
+        """Without a short wait, two workers would take turns for ever, at half the speed."""
+        requests = [first]
+        expected = set.union(*self._regulars) if hasattr(self._policy, "act_batch") else set()
+        until = time.monotonic() + self._last_call_sec / 3
+        while sum(len(request.seats) for request in requests) < self._max_batch:
+            expected.discard(requests[-1].sender)
+            try:
+                wait = max(until - time.monotonic(), 0) if expected else 0
+                requests.append(self.requests.get(timeout=wait))
+            except queue.Empty:
+                break
+        return requests
+
+    def _end(self, request: Request) -> None:
+        for seat, success, steps in request.ended:
+            if seat.slot is not None:
+                self._by_slot[seat.slot] = None
+                heapq.heappush(self._free, seat.slot)
+                try:
+                    if isinstance(self._policy, Hosted):
+                        self._policy.end_episode(seat.slot, success, steps)
+                except Exception as error:
+                    log.warning("ending an episode failed: %s", describe(error))
+
+    def _answer(self, group: list[Request]) -> None:
+        slots = np.array([self._slot(seat) for each in group for seat in each.seats], np.intp)
+        steps = np.array([step for each in group for step in each.steps], np.intp)
+        observations = _joined([each.observations for each in group])
+        answers: list[Any] = []
+        if len(slots) <= self._max_batch:
+            answers = self._call(observations, Episodes(self._by_slot, slots, steps))
+        else:
+            for rows in np.array_split(np.arange(len(slots)), -(-len(slots) // self._max_batch)):
+                episodes = Episodes(self._by_slot, slots[rows], steps[rows])
+                answers += self._call(take(observations, rows), episodes)
+        remaining = iter(answers)
+        for each in group:
+            each.answers.set_result(list(itertools.islice(remaining, len(each.seats))))
+
+    def _slot(self, seat: Seat) -> int:
+        if seat.slot is None:
+            if not self._free:
+                self._free.append(len(self._by_slot))
+                self._by_slot.append(None)
+            seat.slot = heapq.heappop(self._free)
+            self._by_slot[seat.slot] = seat.episode
+        return seat.slot
+
+    def _call(self, observations: Observation, episodes: Episodes) -> list[Any]:
+        if not hasattr(self._policy, "act_batch"):
+            return [self._act(unstack(observations, row), e) for row, e in enumerate(episodes)]
+        try:
+            answers = self._policy.act_batch(observations, episodes)
+        except Exception as error:
+            return [error] * len(episodes)
+        rows = answers if isinstance(answers, list | tuple) else np.atleast_1d(as_array(answers))
+        if len(rows) != len(episodes):
+            return [f"{len(rows)} rows for {len(episodes)} episodes"] * len(episodes)
+        return [_kept(row) for row in rows]
+
+    def _act(self, observation: Observation, episode: Episode) -> Any:
+        try:
+            return _kept(self._policy.act(observation, episode))
+        except Exception as error:
+            return error
+
+
+def _kept(answer: Any) -> Any:
+    """A copy, since a policy may write its next answer into the same array."""
+    array = as_array(answer)
+    return array.copy() if array.dtype.kind in "fiub" else answer
+
+
+def _form(batch: Any) -> Hashable:
+    if isinstance(batch, dict):
+        return tuple((key, _form(value)) for key, value in batch.items())
+    return None if isinstance(batch, list) else (batch.dtype, batch.shape[1:])
+
+
+def _joined(batches: list[Any]) -> Any:
+    first = batches[0]
+    if len(batches) == 1:
+        return first
+    if isinstance(first, dict):
+        return {key: _joined([batch[key] for batch in batches]) for key in first}
+    return [*itertools.chain(*batches)] if isinstance(first, list) else np.concatenate(batches)

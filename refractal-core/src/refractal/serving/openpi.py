@@ -1,0 +1,54 @@
+"""The client's side of openpi's protocol, which has no episodes and does not number its replies."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from refractal.episode.adapter import Observation
+from refractal.serving.codec import WireError, pack, unpack
+from refractal.serving.naming import actions_in, for_openpi
+from refractal.serving.session import MAX_REPLY, ServerFacts, Session, Wire
+
+_EXTRA = "the server answered one observation twice"
+
+
+class OpenpiSession(Session):
+    """A second answer would pass for the next one, and shift every action after it by a step.
+
+    One that comes early is seen before sending. One that comes later repeats an earlier frame, and
+    leaves a true answer unread at the end of the episode.
+    """
+
+    reusable = False
+
+    def __init__(self, wire: Wire, keys: Mapping[str, str]) -> None:
+        super().__init__(wire, keys)
+        self._heard: set[int] = set()
+        self._repeated = False
+        self._sent_at = self._slowest = 0.0
+
+    def greet(self) -> ServerFacts:
+        try:
+            unpack(self.wire.receive(), MAX_REPLY)
+        except WireError as error:
+            raise WireError(f"{error}; is the server speaking vla-eval's protocol?") from error
+        return ServerFacts()
+
+    def send(self, observation: Observation) -> None:
+        if self.wire.poll() is not None:
+            raise WireError(_EXTRA)
+        self._sent_at = time.monotonic()
+        self.wire.send(pack(for_openpi(observation, self.keys), byte_keys=True))
+
+    def receive(self) -> Any:
+        frame = self.wire.receive()
+        if isinstance(frame, str):  # a traceback, whose last line says what went wrong
+            raise WireError(frame.strip().rpartition("\n")[2])
+        self._slowest = max(self._slowest, time.monotonic() - self._sent_at)
+        self._repeated |= hash(frame) in self._heard
+        self._heard.add(hash(frame))
+        return actions_in(unpack(frame, MAX_REPLY), self.keys)
+
+    def end(self, success: bool | None, steps: int) -> None:
+        if self._repeated and self.wire.poll(0.05 + 3 * self._slowest) is not None:
+            raise WireError(_EXTRA)

@@ -1,0 +1,141 @@
+"""What a wire protocol is: one websocket, and what is said on it about one episode at a time."""
+
+import logging
+import socket
+import ssl
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from typing import Any, ClassVar
+
+import attrs
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
+
+from refractal.episode.adapter import Observation
+from refractal.episode.policy import Episode
+from refractal.serving.address import Address
+from refractal.serving.codec import MEGABYTE, WireError
+
+MAX_REPLY = 64 * MEGABYTE
+_LOOK_UP_SEC = 0.2
+_FITS_IN_SOCKET_BUFFER = 16_000
+
+# At debug level websockets logs each header, the API key among them.
+quiet = logging.getLogger("refractal.serving.websockets")
+quiet.disabled = True
+
+
+class Wire:
+    """An open websocket, on which nothing waits for longer than `timeout` seconds.
+
+    `attend` is called a few times a second while waiting, and may raise to give up.
+    """
+
+    def __init__(
+        self, address: Address, key: str | None, timeout: float, attend: Callable[[], None]
+    ) -> None:
+        self.timeout, self._attend = timeout, attend
+        self.deadline = time.monotonic() + timeout
+        self._stack = ExitStack()
+        # Given a socket, websockets follows no redirect, which would carry the key elsewhere.
+        link = socket.create_connection((address.host, address.port), min(timeout, 10))
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        link.settimeout(None)
+        opening = connect(
+            address.url,
+            sock=link,
+            ssl=ssl.create_default_context() if address.secure else None,
+            additional_headers={"Authorization": f"Api-Key {key}"} if key else None,
+            compression=None,
+            open_timeout=timeout,
+            close_timeout=0.1,
+            ping_interval=None,  # a server that is busy inferring answers no ping
+            max_size=MAX_REPLY,
+            logger=quiet,
+        )
+        self._socket = self._stack.enter_context(opening)
+
+    def send(self, frame: bytes) -> None:
+        """Send a frame, and start the deadline for its answer."""
+        self.deadline = time.monotonic() + self.timeout
+        with ExitStack() as stack:
+            if len(frame) > _FITS_IN_SOCKET_BUFFER:  # a stalled server would block us for ever
+                alarm = threading.Timer(self.timeout, self._cut)
+                stack.callback(alarm.cancel)
+                alarm.start()
+            try:
+                self._socket.send(frame)
+            except ConnectionClosed as error:
+                raise WireError(f"the connection was lost ({error})") from error
+
+    def receive(self) -> bytes | str:
+        while True:
+            left = self.deadline - time.monotonic()
+            if (frame := self.poll(max(min(left, _LOOK_UP_SEC), 0))) is not None:
+                return frame
+            if left <= 0:
+                raise WireError(f"no answer came within {self.timeout:g} s (--request-timeout)")
+            self._attend()
+
+    def poll(self, seconds: float = 0) -> bytes | str | None:
+        """The next frame, if one comes within that time."""
+        try:
+            return self._socket.recv(seconds)
+        except TimeoutError:
+            return None
+        except ConnectionClosed as error:
+            raise WireError(f"the connection was lost ({error})") from error
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _cut(self) -> None:
+        with suppress(OSError):
+            self._socket.socket.shutdown(socket.SHUT_RDWR)
+
+
+@attrs.frozen(kw_only=True)
+class ServerFacts:
+    """What a server says of itself. `checkpoint_hash` is None where it cannot say.
+
+    `name` must not change during a run. `wants` is what it asks of the scene, to show the user.
+    """
+
+    name: str = ""
+    checkpoint_hash: str | None = None
+    takes_seed: bool = False
+    wants: Mapping[str, Any] = attrs.field(factory=dict, eq=False)
+
+
+class Session(ABC):
+    """One protocol's side of a connection. `keys` is the checkpoint's `interface.keys`.
+
+    Any exception is an error of the episode under way, and the connection is not used again.
+    """
+
+    # False where the protocol cannot say that an episode has ended.
+    reusable: ClassVar[bool] = True
+
+    def __init__(self, wire: Wire, keys: Mapping[str, str]) -> None:
+        self.wire, self.keys = wire, keys
+
+    @abstractmethod
+    def greet(self) -> ServerFacts:
+        """Called once, first."""
+
+    def begin(self, episode: Episode) -> None:  # noqa: B027
+        """Called before an episode's first observation."""
+
+    @abstractmethod
+    def send(self, observation: Observation) -> None:
+        """Send without waiting, so that the requests of a batch's lanes overlap."""
+
+    @abstractmethod
+    def receive(self) -> Any:
+        """The action or chunk that answers the last observation, and never an earlier one."""
+
+    def end(self, success: bool | None, steps: int) -> None:  # noqa: B027
+        """Called when the episode is over."""

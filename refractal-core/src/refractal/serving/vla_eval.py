@@ -1,0 +1,64 @@
+"""The client's side of vla-eval's protocol."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from refractal.episode.adapter import Observation
+from refractal.episode.policy import Episode
+from refractal.serving.codec import WireError
+from refractal.serving.frames import HELLO, OURS, Frame, read_frame, start_of
+from refractal.serving.naming import actions_in, for_vla_eval
+from refractal.serving.session import MAX_REPLY, ServerFacts, Session, Wire
+
+
+class VlaEvalSession(Session):
+    """`takes_batches` is set for `refractal serve`, which takes a whole batch in one frame."""
+
+    def __init__(self, wire: Wire, keys: Mapping[str, str]) -> None:
+        super().__init__(wire, keys)
+        self._seq = 0
+        self.takes_batches = False
+
+    def greet(self) -> ServerFacts:
+        self._say("hello", HELLO)
+        hello = self._hear("hello")
+        ours = hello.get(OURS, {})
+        self.takes_batches = bool(ours)
+        return ServerFacts(
+            name=str(ours.get("checkpoint_id") or hello.get("model_server", "")),
+            checkpoint_hash=ours.get("checkpoint_hash"),
+            takes_seed=ours.get("takes_seed", False),
+            wants=hello.get("observation_params", {}),
+        )
+
+    def begin(self, episode: Episode) -> None:
+        self._say("episode_start", {"task": {"name": episode.instruction}, OURS: start_of(episode)})
+
+    def send(self, observation: Observation) -> None:
+        self._say("observation", for_vla_eval(observation, self.keys))
+
+    def receive(self) -> Any:
+        return actions_in(self._hear("action"), self.keys)
+
+    def end(self, success: bool | None, steps: int) -> None:
+        result = {} if success is None else {"metrics": {"success": success}, "steps": steps}
+        self._say("episode_end", result)
+
+    def ask_batch(self, request: dict[str, Any]) -> Any:
+        self._say("observation", {OURS: request})
+        return self._hear("action")[OURS]
+
+    def _say(self, kind: str, payload: dict[str, Any]) -> None:
+        self._seq += 1
+        self.wire.send(Frame(kind, payload, self._seq).packed())
+
+    def _hear(self, kind: str) -> dict[str, Any]:
+        while True:
+            frame = read_frame(self.wire.receive(), MAX_REPLY)
+            # Under whichever seq: a failed episode_start is reported under its own.
+            if frame.type == "error":
+                raise WireError(str(frame.payload.get("error", frame.payload)))
+            if (frame.type, frame.seq) == (kind, self._seq):
+                return frame.payload
+            if frame.seq >= self._seq:
+                raise WireError(f"{frame.type} {frame.seq} came where {kind} {self._seq} was due")
