@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from statsmodels.stats.proportion import proportion_confint
 
-from refractal_stats.score import DIFFERENCE, RATE, Sample, holm, interval, p_value, z_score
+from refractal_stats.methods.score import DIFFERENCE, RATE, Sample, holm, interval, p_value, z_score
 
 Z = NormalDist().inv_cdf(0.975)
 

@@ -1,2 +1,2 @@
-from .analysis import compare as compare
+from .comparing.analysis import compare as compare
 from .comparison import Comparison as Comparison

@@ -5,11 +5,11 @@ from typing import Any, Literal
 import attrs
 from rich.console import RenderableType
 
-from refractal_stats import terminal, wording
-from refractal_stats.estimates import Difference, Rate, TaskComparison, Verdict
+from refractal_stats import estimates, places, sentence
+from refractal_stats.estimates import Verdict
+from refractal_stats.views import terminal
 
-_EXIT_CODES = {"better": 0, "no_difference": 0, "worse": 1, "unanswerable": 2, "incomplete": 3}
-_GRAVEST_FIRST: tuple[Verdict, ...] = ("worse", "unanswerable", "better", "no_difference")
+_EXIT_CODES = {"worse": 1, "unanswerable": 2, "inconclusive": 2, "incomplete": 3}
 
 
 @attrs.frozen(kw_only=True)
@@ -17,31 +17,47 @@ class Comparison:
     """Each checkpoint against the baseline. Attributes have the names of the JSON's keys."""
 
     plan_id: str
+    margin: float | None
+    gate: estimates.Gate
+    dichotomy: estimates.Dichotomy
+    complete: bool
     episodes_planned: int
     episodes_missing: int
-    checkpoints: tuple[Rate, ...]
-    comparisons: tuple[Difference, ...]
-    tasks: tuple[TaskComparison, ...]
-    warnings: tuple[str, ...]
+    stopping: estimates.Stopped | None
+    checkpoints: tuple[estimates.Rate, ...]
+    comparisons: tuple[estimates.Overall, ...]
+    letters: dict[str, str] | None
+    tasks: tuple[estimates.Task, ...]
+    scenes: tuple[estimates.Scene, ...]
+    sweeps: tuple[estimates.Sweep, ...]
+    perturbed_sets: tuple[estimates.Level, ...]
+    patterns: tuple[estimates.Pattern, ...]
+    phases: tuple[estimates.Share, ...]
+    failure_reasons: tuple[estimates.Share, ...]
+    exploratory_regions: tuple[estimates.Region, ...]
+    origins: tuple[estimates.Origin, ...]
+    warnings: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> Verdict | Literal["incomplete"]:
-        """The gravest overall verdict of any candidate. Tasks do not decide."""
+        """The gravest verdict of any candidate."""
         # Episodes that finish first are no random sample, so not even a regression is final.
-        if self.episodes_missing:
+        if not self.complete:
             return "incomplete"
-        return min((each.verdict for each in self.comparisons), key=_GRAVEST_FIRST.index)
+        verdicts = [each.gated for each in self.comparisons]
+        if any(level.refused for _, level in places.levels(self)):
+            verdicts.append("unanswerable")
+        return estimates.gravest(*verdicts)
 
     @property
     def exit_code(self) -> int:
-        """0 for no regression found, 1 for a regression, 2 for unanswerable, 3 for incomplete."""
-        return _EXIT_CODES[self.verdict]
+        """0 for no regression found, 1 for a regression, 2 for no answer, 3 for incomplete."""
+        return _EXIT_CODES.get(self.verdict, 0)
 
     @property
     def sentence(self) -> str:
         """The verdict in plain words."""
-        errors = sum(checkpoint.errors for checkpoint in self.checkpoints)
-        return wording.sentence(self.comparisons, errors, partial=self.episodes_missing > 0)
+        return sentence.of(self)
 
     def to_json(self) -> dict[str, Any]:
         """What `refractal compare --json` prints."""

@@ -1,10 +1,28 @@
 """The numbers in a comparison. Rates are fractions, and what has no data is None, never zero."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import attrs
 
-Verdict = Literal["better", "worse", "no_difference", "unanswerable"]
+Verdict = Literal[
+    "better", "worse", "no_difference", "non_inferior", "inconclusive", "unanswerable"
+]
+Gate = Literal["overall", "any"]
+Dichotomy = Literal["majority", "any", "all"]
+Interval = tuple[float, float]
+
+_GRAVEST_FIRST: tuple[Verdict, ...] = (
+    "worse",
+    "unanswerable",
+    "inconclusive",
+    "non_inferior",
+    "better",
+    "no_difference",
+)
+
+
+def gravest(*verdicts: Verdict) -> Verdict:
+    return min(verdicts, key=_GRAVEST_FIRST.index)
 
 
 @attrs.frozen(kw_only=True)
@@ -16,10 +34,19 @@ class Rate:
 
     id: str
     rate: float | None
-    interval: tuple[float, float] | None
+    interval: Interval | None
+    successes: int
     episodes: int
     errors: int
     units: int
+
+
+@attrs.frozen(kw_only=True)
+class PerturbedRate(Rate):
+    """`never_met` are among `episodes`, and `refused` among `errors`."""
+
+    never_met: int
+    refused: int
 
 
 @attrs.frozen(kw_only=True)
@@ -30,17 +57,155 @@ class Difference:
     candidate: str
     units: int
     pairs: int
+    difference: float | None = None
+    interval: Interval | None = None
+    p: float | None = None
+    p_adjusted: float | None = None
+    p_margin: float | None = None
+    verdict: Verdict = "unanswerable"
+
+
+@attrs.frozen(kw_only=True)
+class Extreme:
+    """The result if every unknown outcome fell one way."""
+
     difference: float | None
-    interval: tuple[float, float] | None
-    p: float | None
-    p_adjusted: float | None
+    interval: Interval | None
     verdict: Verdict
 
 
 @attrs.frozen(kw_only=True)
-class TaskComparison:
+class CrossChecks:
+    """Other methods' answers, which never decide. `wins` and `losses` count dichotomised units."""
+
+    bootstrap: Interval
+    sign_flip_p: float
+    wins: int
+    losses: int
+    mcnemar_p: float
+    design_effect: float | None
+
+
+@attrs.frozen(kw_only=True)
+class Overall(Difference):
+    """`gated` is the candidate's verdict together with whatever else the gate lets decide."""
+
+    gated: Verdict
+    detectable: float | None
+    worst_case: Extreme | None
+    best_case: Extreme | None
+    cross_checks: CrossChecks | None
+
+    @property
+    def fragile(self) -> bool:
+        """Whether the unknown outcomes could change the verdict."""
+        return any(e and e.verdict != self.gated for e in (self.worst_case, self.best_case))
+
+
+@attrs.frozen(kw_only=True)
+class Task:
     """The same estimates from one task's episodes alone."""
 
     id: str
     checkpoints: tuple[Rate, ...]
     comparisons: tuple[Difference, ...]
+
+
+@attrs.frozen(kw_only=True)
+class Scene:
+    """Rates on a scene's unperturbed episodes."""
+
+    id: str
+    checkpoints: tuple[Rate, ...]
+
+
+@attrs.frozen(kw_only=True)
+class Level:
+    """One level of a sweep, or a perturbed set. A `refused` one has counts but no estimates."""
+
+    id: str
+    level: float | None
+    refused: bool
+    checkpoints: tuple[PerturbedRate, ...]
+    comparisons: tuple[Difference, ...]
+
+
+@attrs.frozen(kw_only=True)
+class Breaking:
+    """Where a checkpoint's rate first halves, on one side of the neutral level.
+
+    None for `level` or for an end of `interval` means beyond `tested`, the furthest level.
+    """
+
+    id: str
+    side: Literal["below", "above"]
+    status: Literal["found", "beyond_range", "undefined"]
+    tested: float
+    level: float | None = None
+    interval: tuple[float | None, float | None] | None = None
+    between: Interval | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Sweep:
+    """The first of `levels` is the unperturbed one."""
+
+    id: str
+    effect: str
+    target: str | None
+    argument: str
+    levels: tuple[Level, ...]
+    breaking: tuple[Breaking, ...]
+
+
+@attrs.frozen(kw_only=True)
+class Share:
+    """`count` of a checkpoint's `episodes` on a task reached a phase, or failed for a reason."""
+
+    task: str
+    name: str
+    checkpoint: str
+    count: int
+    episodes: int
+
+
+@attrs.frozen(kw_only=True)
+class Pattern:
+    """How many units were passed by exactly these checkpoints."""
+
+    passed: tuple[str, ...]
+    units: int
+
+
+@attrs.frozen(kw_only=True)
+class Region:
+    """Scenarios whose `parameter` lies from `low` to `high`; the two are equal for one value."""
+
+    scene: str
+    parameter: str
+    low: Any
+    high: Any
+    comparison: Difference
+    elsewhere: float
+
+
+@attrs.frozen(kw_only=True)
+class Origin:
+    """When and how a checkpoint's episodes ran. The numbers count episodes."""
+
+    id: str
+    first_started: str | None
+    last_started: str | None
+    reused: int
+    served_by: tuple[str, ...]
+    unverified: int
+    unseeded: int
+
+
+@attrs.frozen(kw_only=True)
+class Stopped:
+    """How far a run under the stopping rule went."""
+
+    units: int
+    planned_units: int
+    decided: bool

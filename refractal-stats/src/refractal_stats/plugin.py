@@ -2,14 +2,31 @@
 
 from refractal import Declaration, hookimpl
 
-_COMPARE = "Say whether each checkpoint is better or worse than the baseline."
+_COMMANDS = {
+    "compare": "Say whether each checkpoint is better or worse than the baseline.",
+    "report": "Write a comparison as one HTML file, with charts and videos.",
+    "replay": "Play an episode's recorded actions again, and film it.",
+    "power": "Say how many scenarios it takes to detect a gap.",
+    "import": "Store results from vla-eval, LeRobot or a spreadsheet.",
+}
 
 
 @hookimpl
 def refractal_commands() -> list[Declaration]:
-    return [Declaration("compare", "refractal_stats.commands.compare:command", _COMPARE)]
+    return [
+        Declaration(
+            name, f"refractal_stats.commands.{name.replace('import', 'importing')}:command", summary
+        )
+        for name, summary in _COMMANDS.items()
+    ]
 
 
 @hookimpl
 def refractal_analyses() -> list[Declaration]:
-    return [Declaration("compare", "refractal_stats:compare", _COMPARE)]
+    return [Declaration("compare", "refractal_stats:compare", _COMMANDS["compare"])]
+
+
+@hookimpl
+def refractal_stopping_rules() -> list[Declaration]:
+    summary = "Stop once an anytime-valid test has a verdict on every candidate."
+    return [Declaration("anytime", "refractal_stats.stopping:AnytimeRule", summary)]

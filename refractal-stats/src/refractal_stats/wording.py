@@ -1,8 +1,6 @@
-"""Numbers and verdicts in words."""
+"""Numbers and names in words."""
 
 from collections.abc import Sequence
-
-from refractal_stats.estimates import Difference
 
 
 def count(number: int, noun: str) -> str:
@@ -29,32 +27,17 @@ def percent(fraction: float) -> str:
     return ">99.9" if 0.9995 <= fraction < 1 else f"{100 * fraction:.1f}"
 
 
-def sentence(differences: Sequence[Difference], errors: int, *, partial: bool) -> str:
-    """One sentence on all the candidates, which carries its own caveats as it may be quoted."""
-    text = "; ".join(_clause(each, corrected=len(differences) > 1) for each in differences)
-    if errors:
-        text += f"; this leaves out {count(errors, 'episode')} that ended in an error"
-    if partial:
-        text = f"The run is incomplete, so there is no verdict yet; so far {text}"
-    return f"{text}."
+def span(interval: tuple[float, float]) -> str:
+    return " to ".join(map(points, interval))
 
 
-def _clause(each: Difference, *, corrected: bool) -> str:
-    if each.difference is None or each.interval is None:
-        return f"{each.candidate} cannot be compared with {each.baseline}: no pair has an outcome"
-    low, high = each.interval
-    scenarios = count(each.units, "scenario")
-    span = f"95% interval {points(low)} to {points(high)}"
-    if each.verdict != "no_difference":
-        size = points(abs(each.difference), sign="")
-        return (
-            f"{each.candidate} is {each.verdict} than {each.baseline} by {size} points"
-            f" over {scenarios} ({span})"
-        )
-    unclear = f"{each.candidate} could not be told apart from {each.baseline} over {scenarios}"
-    if corrected and not low < 0 < high:
-        return f"{unclear} after correcting for several candidates (uncorrected {span})"
-    return (
-        f"{unclear}, and may be anywhere from {points(abs(low), sign='')} points worse"
-        f" to {points(abs(high), sign='')} points better"
-    )
+def p_value(p: float) -> str:
+    """One that is below 0.05 is never shown as 0.050."""
+    if p < 0.001:
+        return "<0.001"
+    return "<0.05" if 0.0495 <= p < 0.05 else f"{p:.3f}"
+
+
+def printable(text: str) -> str:
+    """Users' text, with control characters spelt out so that no terminal or parser obeys them."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

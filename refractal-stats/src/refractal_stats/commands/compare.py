@@ -1,33 +1,72 @@
 """`refractal compare`."""
 
+from typing import Any
+
 import click
+from click.core import ParameterSource
 from rich.console import Console
 
 import refractal
 import refractal_stats
+from refractal_stats.commands.options import question
+from refractal_stats.views import junit, markdown, terminal
+
+_FILE = click.Path(dir_okay=False, allow_dash=True)
 
 
 @click.command("compare")
-@click.argument("results")
-@click.argument("plan_id", required=False)
-@click.option("--baseline", metavar="ID", help="Compare against this checkpoint, not the first.")
+@question
+@click.option(
+    "--details",
+    is_flag=True,
+    help="Also show other methods, outcome patterns, phases, failure reasons and regions.",
+)
+@click.option("--markdown", "markdown_file", type=_FILE, help="Write Markdown; - is stdout.")
+@click.option("--junit", "junit_file", type=_FILE, help="Write JUnit XML; - is stdout.")
 @refractal.json_option
 @click.pass_context
 def command(
-    context: click.Context, results: str, plan_id: str | None, baseline: str | None, as_json: bool
+    context: click.Context,
+    /,
+    results: str,
+    plan_id: str | None,
+    details: bool,
+    markdown_file: str | None,
+    junit_file: str | None,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Say whether each checkpoint is better or worse than the baseline.
 
-    RESULTS is the folder that `refractal run` wrote. When it holds several plans, PLAN_ID, or the
-    start of it, picks one.
+    RESULTS is the folder that `refractal run` or `import` wrote. When it holds several plans,
+    PLAN_ID, or the start of it, picks one.
 
     Exits with 0 when no regression was found, 1 for a regression, 2 when the results cannot
     answer, and 3 when the run is incomplete.
     """
-    opened = refractal.open_results(results, plan_id)
-    comparison = refractal_stats.compare(opened, baseline=baseline)
+    files = [
+        (path, view) for path, view in ((markdown_file, markdown), (junit_file, junit)) if path
+    ]
+    printed = as_json + sum(path == "-" for path, _ in files)
+    if printed > 1:
+        raise click.UsageError("only one of --json, --markdown and --junit can use stdout")
+    try:
+        comparison = refractal_stats.compare(refractal.open_results(results, plan_id), **options)
+    except refractal.RefractalError as error:
+        # Otherwise an earlier job's file would stand in for this one's.
+        for path, view in files:
+            _write(path, view.refusal(str(error)))
+        raise
     if as_json:
         refractal.echo_json(comparison.to_json())
-    else:
-        Console().print(comparison)
+    elif not printed:
+        asked = context.get_parameter_source("dichotomy") is not ParameterSource.DEFAULT
+        Console().print(terminal.render(comparison, detailed=details or asked))
+    for path, view in files:
+        _write(path, view.render(comparison))
     context.exit(comparison.exit_code)
+
+
+def _write(path: str, content: str) -> None:
+    with click.open_file(path, "w", encoding="utf-8") as file:
+        file.write(content)

@@ -14,18 +14,19 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 
+Floats = NDArray[np.float64]
+
 ALPHA = 0.05
 RATE = (0.0, 1.0)
 DIFFERENCE = (-1.0, 1.0)
-
-_CRITICAL_Z = float(ndtri(1 - ALPHA / 2))
+CRITICAL_Z = float(ndtri(1 - ALPHA / 2))
 
 
 @attrs.frozen(eq=False)
 class Sample:
     """The values of one or more units, as distinct values and their counts, within `bounds`."""
 
-    values: NDArray[np.float64]
+    values: Floats
     counts: NDArray[np.int64]
     bounds: tuple[float, float]
 
@@ -66,9 +67,9 @@ def z_score(sample: Sample, mean: float) -> float:
     return side * math.sqrt(sample.size * multiplier * abs(gap))
 
 
-def p_value(sample: Sample) -> float:
-    """Two-sided, against a mean of zero."""
-    return float(2 * ndtr(-abs(z_score(sample, 0.0))))
+def p_value(sample: Sample, mean: float = 0.0) -> float:
+    """Two-sided."""
+    return float(2 * ndtr(-abs(z_score(sample, mean))))
 
 
 def interval(sample: Sample) -> tuple[float, float]:
@@ -76,7 +77,7 @@ def interval(sample: Sample) -> tuple[float, float]:
 
     def excess(mean: float) -> float:
         # The score is infinite at a bound, and the root finder needs finite ends.
-        return math.atan(abs(z_score(sample, mean))) - math.atan(_CRITICAL_Z)
+        return math.atan(abs(z_score(sample, mean))) - math.atan(CRITICAL_Z)
 
     def end(bound: float) -> float:
         return bound if sample.mean == bound else float(brentq(excess, bound, sample.mean))

@@ -1,0 +1,225 @@
+"""What a reader must know before trusting the numbers."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+import numpy as np
+import polars as pl
+
+from refractal_stats import places
+from refractal_stats.comparison import Comparison
+from refractal_stats.episodes.grid import Grid
+from refractal_stats.estimates import Extreme, Level
+from refractal_stats.methods import score
+from refractal_stats.wording import count, listing, points, span
+
+_APART = timedelta(hours=1)
+_FEWEST_TO_BOOTSTRAP = 20
+_VERDICTS = {
+    "better": "better",
+    "worse": "a regression",
+    "no_difference": "no clear difference",
+    "non_inferior": "a pass",
+    "inconclusive": "inconclusive",
+    "unanswerable": "unanswerable",
+}
+
+
+def about(comparison: Comparison, grid: Grid, *, imported: bool) -> Iterator[str]:
+    yield from _missing(comparison, imported)
+    yield from _errors(comparison)
+    yield from _unmet(comparison)
+    yield from _origins(comparison)
+    yield from _idle_seeds(grid)
+    yield from _identical_arms(comparison, grid)
+    yield from _few_units(comparison)
+    yield from _hidden_by_overall(comparison)
+
+
+def _missing(comparison: Comparison, imported: bool) -> Iterator[str]:
+    missing, planned = comparison.episodes_missing, comparison.episodes_planned
+    if missing and imported:
+        yield (
+            f"The import lacks {missing:,} of {count(planned, 'episode')}: another checkpoint ran"
+            " them. The differences use only what both arms ran."
+        )
+    elif missing:
+        resume = "`refractal run --until-decided`" if comparison.stopping else "`refractal run`"
+        yield (
+            f"The run is partial: {planned - missing:,} of {count(planned, 'episode')}. Those that"
+            f" finish first may not be typical; {resume} resumes the plan."
+        )
+
+
+def _errors(comparison: Comparison) -> Iterator[str]:
+    for rate in comparison.checkpoints:
+        if rate.errors:
+            yield (
+                f"{rate.id} had an error in {rate.errors:,} of"
+                f" {count(rate.episodes + rate.errors, 'episode')}. Errors are not failures: they"
+                " and their pairs are left out."
+            )
+    unknown = (
+        "errors and missing episodes"
+        if comparison.episodes_missing and comparison.complete
+        else "errors"
+    )
+    for each in comparison.comparisons:
+        if not (each.worst_case and each.best_case):
+            continue
+        ways = [("against", each.worst_case), ("in favour of", each.best_case)]
+        if each.gated == "worse":
+            ways.reverse()
+        way, case = next((found for found in ways if found[1].verdict != each.gated), ways[0])
+        yield (
+            f"The {unknown} could {'' if each.fragile else 'not '}change the verdict: if all had"
+            f" gone {way} {each.candidate}, it would {'' if each.fragile else 'still '}be"
+            f" {_outcome(case)}."
+        )
+
+
+def _outcome(case: Extreme) -> str:
+    assert case.difference is not None
+    assert case.interval is not None
+    return f"{_VERDICTS[case.verdict]} ({points(case.difference)} points, {span(case.interval)})"
+
+
+def _unmet(comparison: Comparison) -> Iterator[str]:
+    if refused := places.refused(comparison):
+        yield (
+            f"Refused: no episode met the perturbation {listing(refused)}, so a rate there would"
+            " say nothing of it. Each ended first or had its receipt refused; give it an earlier"
+            " at_step, or see `refractal status`."
+        )
+    groups = [(sweep.id, sweep.levels) for sweep in comparison.sweeps]
+    groups += [(level.id, (level,)) for level in comparison.perturbed_sets]
+    for name, levels in groups:
+        if uneven := [level for level in levels if _uneven(level)]:
+            arms = zip(*(level.checkpoints for level in uneven), strict=True)
+            counts = [f"{sum(rate.never_met for rate in arm):,} for {arm[0].id}" for arm in arms]
+            where = f" at {listing([level.id for level in uneven])}" if len(levels) > 1 else ""
+            yield (
+                f"On {name}{where}, the arms differ in how many episodes never met the"
+                f" perturbation: {listing(counts, 6)}. Those count, so ending sooner can pass for"
+                " robustness; an earlier at_step tells the two apart."
+            )
+
+
+def _uneven(level: Level) -> bool:
+    counts = {rate.never_met for rate in level.checkpoints if rate.episodes}
+    return len(counts) > 1 and not level.refused
+
+
+def _origins(comparison: Comparison) -> Iterator[str]:
+    for each in comparison.origins:
+        if each.unverified:
+            yield (
+                f"The server for {each.id} could not say which checkpoint it serves, so"
+                f" {count(each.unverified, 'episode')} rest on its having been the right one."
+            )
+        if each.unseeded:
+            yield (
+                f"The server for {each.id} took no seed in {count(each.unseeded, 'episode')}, so"
+                " its own randomness is neither paired nor repeatable."
+            )
+    spans = sorted(
+        (each.first_started, each.last_started, each.id)
+        for each in comparison.origins
+        if each.first_started and each.last_started
+    )
+    if len(spans) < 2:
+        return
+    pause = datetime.fromisoformat(spans[-1][0]) - datetime.fromisoformat(min(s[1] for s in spans))
+    if pause > _APART or len({each.reused for each in comparison.origins}) > 1:
+        reused = {
+            each.id: f", {each.reused:,} reused" * bool(each.reused) for each in comparison.origins
+        }
+        arms = [f"{name} from {first}{reused[name]}" for first, _, name in spans]
+        yield (
+            f"The arms ran at different times ({'; '.join(arms)}). Whatever changed in between,"
+            " and is in no hash, is part of the difference."
+        )
+
+
+def _idle_seeds(grid: Grid) -> Iterator[str]:
+    """Checkpoints that, on some task, end every scenario in one state whatever the seed."""
+    ending = pl.col("ending")
+    tasks = (
+        grid.episodes.lazy()
+        .drop_nulls(["success", "ending"])
+        .group_by("checkpoint_id", "task_id", "scenario")
+        .agg(seeds=pl.len(), least=ending.min(), most=ending.max())
+        .filter(pl.col("seeds") > 1)
+        .group_by("checkpoint_id", "task_id")
+        .agg(idle=(pl.col("least") == pl.col("most")).all())
+        .sort("checkpoint_id", "task_id")
+        .collect()
+    )
+    for (checkpoint,), own in tasks.group_by("checkpoint_id", maintain_order=True):
+        if idle := own.filter("idle")["task_id"].to_list():
+            where = "" if len(idle) == own.height else f" on {listing(idle)}"
+            yield (
+                f"Seeds changed nothing for {checkpoint}{where}: each scenario ended in the same"
+                " state under every seed. The repeats add no evidence; more scenarios would."
+            )
+
+
+def _identical_arms(comparison: Comparison, grid: Grid) -> Iterator[str]:
+    for each in comparison.comparisons:
+        first, second = each.baseline, each.candidate
+        paired = grid.paired(first, second)
+        if not each.pairs or (grid.of_arm(first) != grid.of_arm(second))[paired].any():
+            continue
+        same = grid.column("final", first, paired) == grid.column("final", second, paired)
+        if same.fill_null(False).all():
+            yield (
+                f"{first} and {second} behaved identically: every pair ended in the same state."
+                " Check that they load different weights."
+            )
+        else:
+            yield f"{first} and {second} had the same outcome in every pair."
+
+
+def _few_units(comparison: Comparison) -> Iterator[str]:
+    candidates = len(comparison.comparisons)
+    for each in comparison.comparisons:
+        if each.verdict != "no_difference" or not each.cross_checks:
+            continue
+        all_lost = score.Sample.of(np.full(each.units, -1.0), score.DIFFERENCE)
+        if score.p_value(all_lost) * candidates >= score.ALPHA:
+            yield (
+                f"With {count(each.units, 'scenario')}, even losing every pair might not show"
+                f" {each.candidate} to be worse. Add scenarios; more seeds will not help."
+            )
+        elif each.cross_checks.sign_flip_p * candidates < score.ALPHA:
+            yield (
+                f"The sign-flip test finds a difference for {each.candidate} where the gate does"
+                " not. More scenarios will settle it; more seeds will not."
+            )
+    for sweep in comparison.sweeps:
+        units = min(rate.units for rate in sweep.levels[0].checkpoints)
+        if sweep.breaking and units < _FEWEST_TO_BOOTSTRAP:
+            yield (
+                f"With {count(units, 'scenario')}, the intervals of the breaking levels on"
+                f" {sweep.id} may be too narrow. Give it at least {_FEWEST_TO_BOOTSTRAP}."
+            )
+        elif sweep.breaking and comparison.stopping:
+            yield f"The intervals of the breaking levels on {sweep.id} do not allow for stopping."
+
+
+def _hidden_by_overall(comparison: Comparison) -> Iterator[str]:
+    """Tasks and levels that the overall verdict does not speak for."""
+    for each in comparison.comparisons:
+        if each.verdict == "unanswerable":
+            continue
+        worse = places.judged(comparison, each.candidate, "worse")
+        if worse and each.gated != "worse":
+            yield (
+                f"{each.candidate} is worse than {each.baseline} {listing(worse)}. Only the"
+                " overall difference decides, unless you compare with --gate any."
+            )
+        if unpaired := places.judged(comparison, each.candidate, "unanswerable"):
+            yield (
+                f"{each.candidate} and {each.baseline} have no pairs {listing(unpaired)}, which"
+                " the overall difference therefore leaves out."
+            )

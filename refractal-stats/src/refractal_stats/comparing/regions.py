@@ -1,0 +1,123 @@
+"""Ranges of scenario parameters in which two checkpoints differ. These are leads, not findings."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+import polars as pl
+
+from refractal_stats.comparing.estimation import Contrast, Judge
+from refractal_stats.episodes.grid import Grid, Mask
+from refractal_stats.episodes.reading import UNPERTURBED
+from refractal_stats.estimates import Region
+
+_SHOWN = 5
+_MOST_PARAMETERS = 40
+_MOST_CHOICES = 12
+_FEWEST_UNITS = 5
+
+
+@attrs.frozen(kw_only=True)
+class Field:
+    """A scene's units, and the value that each has for every parameter that varies among them."""
+
+    scene: str
+    grid: Grid
+    parameters: dict[str, list[Any]]
+
+
+def fields(grid: Grid, parameters: Mapping[int, Mapping[str, Any]]) -> list[Field]:
+    """Unperturbed episodes only, where a scene has any, so that no sweep passes for a parameter."""
+    plain = pl.col("perturbations") == UNPERTURBED
+    listed = pl.col("unit").is_in(pl.Series(list(parameters), dtype=pl.UInt64).implode())
+    explored = grid.select(grid.where(listed))
+    found = []
+    for scene, part in explored.split("scene_id"):
+        part = part.select(part.where(plain | ~plain.any()))
+        rows = [parameters[unit] for unit in part.units[part.firsts].tolist()]
+        names = sorted({name for row in rows for name in row})
+        columns = {name: [_plain(row.get(name)) for row in rows] for name in names}
+        varied = [name for name in names if len(set(columns[name]) - {None}) > 1]
+        chosen = {name: columns[name] for name in varied[:_MOST_PARAMETERS]}
+        found.append(Field(scene=scene, grid=part, parameters=chosen))
+    return found
+
+
+def is_numeric(values: Sequence[Any]) -> bool:
+    return not any(isinstance(value, str) for value in values)
+
+
+def explore(
+    explored: Sequence[Field], baseline: str, candidates: Sequence[str], judge: Judge
+) -> tuple[Region, ...]:
+    """Of the regions that differ after Holm's correction, those least like the rest."""
+    tried = [
+        each for field in explored for name in candidates for each in _tried(field, baseline, name)
+    ]
+    judge = attrs.evolve(judge, margin=None)
+    judged = judge.family([contrast for contrast, _ in tried], intervals=False)
+    differing = [
+        (contrast, Region(comparison=each, **place))
+        for (contrast, place), each in zip(tried, judged, strict=True)
+        if each.verdict in ("better", "worse")
+    ]
+    differing.sort(key=lambda found: -_distinctness(found[1]))
+    return tuple(
+        attrs.evolve(
+            region,
+            comparison=attrs.evolve(
+                region.comparison, interval=judge.family([contrast])[0].interval
+            ),
+        )
+        for contrast, region in differing[:_SHOWN]
+    )
+
+
+def _tried(
+    field: Field, baseline: str, candidate: str
+) -> Iterator[tuple[Contrast, dict[str, Any]]]:
+    grid = field.grid
+    values = grid.differences(baseline, candidate)
+    pairs = np.add.reduceat(grid.paired(baseline, candidate).astype(np.int64), grid.firsts)
+    for name, column in field.parameters.items():
+        for low, high, members in _bins(column):
+            inside, outside = members & (pairs > 0), ~members & (pairs > 0)
+            if inside.sum() >= _FEWEST_UNITS and outside.any():
+                contrast = Contrast(
+                    baseline=baseline,
+                    candidate=candidate,
+                    values=values[inside],
+                    pairs=int(pairs[inside].sum()),
+                )
+                place = {"scene": field.scene, "parameter": name, "low": low, "high": high}
+                yield (
+                    contrast,
+                    place | {"elsewhere": math.fsum(values[outside]) / int(outside.sum())},
+                )
+
+
+def _bins(column: Sequence[Any]) -> Iterator[tuple[Any, Any, Mask]]:
+    """Thirds of a number's scenarios; for words, or a few numbers, each value."""
+    distinct = sorted(set(column) - {None}, key=str)
+    if is_numeric(distinct) and len(distinct) > 4:
+        numbers = np.array(column, dtype=np.float64)
+        thirds = np.searchsorted(np.nanquantile(numbers, [1 / 3, 2 / 3]), numbers)
+        for third in range(3):
+            if (members := (thirds == third) & ~np.isnan(numbers)).any():
+                yield float(numbers[members].min()), float(numbers[members].max()), members
+    elif len(distinct) <= _MOST_CHOICES:
+        for value in distinct:
+            yield value, value, np.array([each == value for each in column])
+
+
+def _plain(value: Any) -> Any:
+    """A number or a text as it is, and anything else as its JSON."""
+    return value if value is None or type(value) in (int, float, str) else json.dumps(value)
+
+
+def _distinctness(region: Region) -> float:
+    gap = (region.comparison.difference or 0) - region.elsewhere
+    return abs(gap) * math.sqrt(region.comparison.units)

@@ -1,0 +1,106 @@
+"""Results from which no honest comparison can be made."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from refractal import RefractalError, Results, did_you_mean
+from refractal_stats.episodes.grid import ABSENT, Grid
+from refractal_stats.episodes.reading import HASHED
+from refractal_stats.wording import count, listing
+
+_AGAIN = "run the plan again into an empty results folder"
+
+
+def choose_baseline(checkpoints: Sequence[str], baseline: str | None) -> str:
+    if len(checkpoints) < 2:
+        raise RefractalError("a comparison needs two checkpoints; add one to the catalog")
+    if baseline is not None and baseline not in checkpoints:
+        raise RefractalError(
+            f"the baseline {baseline} is not a checkpoint here{did_you_mean(baseline, checkpoints)}"
+        )
+    return checkpoints[0] if baseline is None else baseline
+
+
+def check_hashes(results: Results, episodes: pl.DataFrame) -> None:
+    """No checkpoint, scene or task has two versions."""
+    for kind in HASHED:
+        name, digest = f"{kind}_id", f"{kind}_hash"
+        versions = episodes.group_by(name).agg(mixed=pl.col(digest).min() < pl.col(digest).max())
+        if mixed := sorted(versions.filter("mixed")[name], key=str):
+            stored = results.episodes([name, digest]).filter(pl.col(name).eq_missing(mixed[0]))
+            hashes = [each[:12] for each in stored[digest].drop_nulls().unique().sort()]
+            raise RefractalError(
+                f"{kind} {mixed[0]} has {len(hashes)} different hashes ({listing(hashes)}), so"
+                f" these results mix versions of it; {_AGAIN}"
+            )
+
+
+def check_planned(results: Results, episodes: pl.DataFrame) -> None:
+    """Every episode can be paired, and the plan has room for it."""
+    keys = episodes.select("checkpoint_id", "task_id", "unit", "scenario")
+    if blank := [column.name for column in keys if column.has_nulls()]:
+        raise RefractalError(f"some episodes have no {listing(blank)} to pair them by; {_AGAIN}")
+    manifest = results.manifest
+    tally = episodes.group_by("checkpoint_id", "task_id").len()
+    for checkpoint, task, found in sorted(tally.iter_rows()):
+        planned = manifest.tasks.get(task, 0) if checkpoint in manifest.checkpoints else 0
+        if found > planned:
+            raise RefractalError(
+                f"checkpoint {checkpoint} has {count(found, 'episode')} of task {task} where the"
+                f" plan has {planned:,}; {_AGAIN}"
+            )
+
+
+def check_slots(grid: Grid) -> None:
+    """Each episode has a slot of its own, and those of one slot agree on its unit."""
+    stored = dict(grid.episodes["checkpoint_id"].value_counts().iter_rows())
+    for checkpoint in grid.checkpoints:
+        present = grid.of_arm(checkpoint) != ABSENT
+        if present.sum() < stored.get(checkpoint, 0):
+            raise RefractalError(
+                f"checkpoint {checkpoint} has two episodes of one task, scenario and seed; {_AGAIN}"
+            )
+        if (grid.column("unit", checkpoint, present).to_numpy() != grid.units[present]).any():
+            raise RefractalError(f"the checkpoints give one scenario different unit ids; {_AGAIN}")
+
+
+def check_starts(grid: Grid, baseline: str) -> None:
+    """Both arms of each pair met the same world."""
+    for candidate in grid.checkpoints:
+        paired = grid.paired(baseline, candidate)
+        unequal = grid.column("start", baseline, paired) != grid.column("start", candidate, paired)
+        if unequal.any():
+            places = grid.select(paired).slots.filter(unequal)
+            task, seed = min(places.select("task_id", "seed").unique().rows())
+            raise RefractalError(
+                f"{baseline} and {candidate} started from different states in {len(places):,} of"
+                f" {count(len(unequal), 'pair')} (one is on task {task}, seed {seed}), so a"
+                " difference need not be the checkpoints'; make the adapter's reset depend only"
+                f" on the scenario and seed, then {_AGAIN}"
+            )
+
+
+def check_outcomes(grid: Grid, baseline: str, *, imported: bool) -> None:
+    """The baseline has a pair with at least one other checkpoint."""
+    names = [name for name in grid.checkpoints if grid.paired(name).any()]
+    remedy = (
+        "import files that cover the same episodes"
+        if imported
+        else "`refractal run` resumes the plan"
+    )
+    if errors := grid.episodes["success"].null_count():
+        remedy = f"{count(errors, 'episode')} ended in an error, which `refractal status` shows"
+    if len(names) < 2:
+        who = f"only {names[0]} has" if names else "no checkpoint has"
+        raise RefractalError(f"{who} results, and a comparison needs two checkpoints; {remedy}")
+    if baseline not in names:
+        raise RefractalError(
+            f"the baseline {baseline} has no results; name another with --baseline; {remedy}"
+        )
+    names.remove(baseline)
+    if not any(grid.paired(baseline, name).any() for name in names):
+        raise RefractalError(
+            f"{baseline} and {listing(names)} have no scenario in common with an outcome for"
+            f" the same task and seed; {remedy}"
+        )

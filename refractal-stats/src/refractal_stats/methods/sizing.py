@@ -1,0 +1,47 @@
+"""How many units a question takes. `variance` is that of one unit's paired difference."""
+
+import math
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import gammaincinv, ndtri
+
+from refractal_stats.methods import score
+
+
+def for_gap(gap: float, variance: float, repeats: float, power: float, alpha: float) -> float:
+    """Units that show a true `gap`, when each averages `repeats` pairs."""
+    critical = -float(ndtri(alpha / 2))
+    # Arms that tie in a pilot have no variance, but arms with this gap cannot all tie.
+    variance = max(variance, gap / repeats - gap**2)
+    # However quiet the rest, the score test needs this many whole units to change.
+    changed = float(gammaincinv(math.ceil(critical**2), power))
+    return max(_normal(gap, variance, power, critical), changed / gap)
+
+
+def for_margin(margin: float, gap: float, variance: float, power: float, alpha: float) -> float:
+    """Units that put the lower bound above `-margin`, when the true difference is `gap`."""
+    critical, distance = -float(ndtri(alpha / 2)), gap + margin
+    # The test takes its variance from the margin, where it is not zero even if all units tie.
+    moved = min(1.0, max(abs(gap), variance + gap**2))
+    shares = np.array([(moved - gap) / 2, 1 - moved, (moved + gap) / 2])
+    counts = np.rint(shares * 1e12).astype(np.int64)
+    expected = score.Sample(np.array([-1.0, 0.0, 1.0]), counts, score.DIFFERENCE)
+    at_margin = distance * math.sqrt(expected.size) / score.z_score(expected, -margin)
+    spread = critical * at_margin + float(ndtri(power)) * math.sqrt(variance)
+    return max(_normal(distance, variance, power, critical), (spread / distance) ** 2)
+
+
+def detectable(
+    units: int, variance: float, repeats: float, power: float, alpha: float
+) -> float | None:
+    """The smallest gap for which `units` are enough, or None if there is none."""
+
+    def lacking(gap: float) -> float:
+        return for_gap(gap, variance, repeats, power, alpha) - units
+
+    return None if lacking(1.0) > 0 else float(brentq(lacking, 1e-12, 1.0))
+
+
+def _normal(distance: float, variance: float, power: float, critical: float) -> float:
+    return (critical + float(ndtri(power))) ** 2 * variance / distance**2 + 2 / distance

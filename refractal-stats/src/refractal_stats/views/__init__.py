@@ -1,0 +1,1 @@
+"""A comparison as tables, and those for a terminal, Markdown and JUnit."""

@@ -1,0 +1,96 @@
+"""The tables behind `compare --details`."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from refractal_stats.estimates import Share
+from refractal_stats.views.tables import ABSENT, Table
+from refractal_stats.wording import p_value, percent, points, span
+
+if TYPE_CHECKING:
+    from refractal_stats.comparison import Comparison
+
+_PASSES = {"majority": "more than half", "any": "any", "all": "all"}
+_MOST_ACROSS = 3
+_LONGEST_HEADER = 14
+
+
+def tables(comparison: "Comparison", most: int | None) -> Iterator[Table]:
+    every = (cross_checks, patterns, phases, failure_reasons, regions)
+    return (table.cut(most) for table in (make(comparison) for make in every) if table.rows)
+
+
+def cross_checks(comparison: "Comparison") -> Table:
+    headers = ["Candidate", "Bootstrap", "Sign-flip p", "Won, lost", "McNemar p", "Design effect"]
+    rows = [
+        [
+            each.candidate,
+            span(checks.bootstrap),
+            p_value(checks.sign_flip_p),
+            f"{checks.wins:,}, {checks.losses:,}",
+            p_value(checks.mcnemar_p),
+            ABSENT if checks.design_effect is None else f"{checks.design_effect:.2f}",
+        ]
+        for each in comparison.comparisons
+        if (checks := each.cross_checks)
+    ]
+    return Table("Other methods (these never decide)", headers, rows)
+
+
+def patterns(comparison: "Comparison") -> Table:
+    rows = [[", ".join(each.passed) or "(none)", f"{each.units:,}"] for each in comparison.patterns]
+    return Table("Outcome patterns", ["Passed by", "Scenarios"], rows, [_passing(comparison)])
+
+
+def phases(comparison: "Comparison") -> Table:
+    return _shares(comparison, "Episodes that reached each phase", "Phase", comparison.phases)
+
+
+def failure_reasons(comparison: "Comparison") -> Table:
+    title = "Episodes that failed, by reason"
+    return _shares(comparison, title, "Reason", comparison.failure_reasons)
+
+
+def regions(comparison: "Comparison") -> Table:
+    rows = []
+    for each in comparison.exploratory_regions:
+        found = each.comparison
+        assert found.difference is not None
+        assert found.interval is not None
+        values = " to ".join(dict.fromkeys(map(_value, (each.low, each.high))))
+        scene = f"{each.scene}: " * (len(comparison.scenes) > 1)
+        candidate = f" ({found.candidate})" * (len(comparison.comparisons) > 1)
+        name = f"{scene}{each.parameter} {values}{candidate}"
+        numbers = points(found.difference), span(found.interval), points(each.elsewhere)
+        rows.append([name, f"{found.units:,}", *numbers])
+    return Table(
+        "Where the arms differ (exploratory)",
+        ["Region", "Scenarios", "Points", "95% interval", "Elsewhere"],
+        rows,
+        ["Chosen after seeing the results, which flatters them; confirm one on new scenarios."],
+    )
+
+
+def _shares(comparison: "Comparison", title: str, noun: str, shares: Sequence[Share]) -> Table:
+    names = [each.id for each in comparison.checkpoints]
+    if len(names) > _MOST_ACROSS or max(map(len, names)) > _LONGEST_HEADER:
+        rows = [[each.task, each.name, each.checkpoint, _share(each)] for each in shares]
+        return Table(title, ["Task", noun, "Checkpoint", "Episodes"], rows, names=3)
+    rows = []
+    for place, group in groupby(shares, key=lambda each: (each.task, each.name)):
+        cells = {each.checkpoint: _share(each) for each in group}
+        rows.append([*place, *(cells.get(name, ABSENT) for name in names)])
+    return Table(title, ["Task", noun, *names], rows, names=2)
+
+
+def _share(each: Share) -> str:
+    return f"{percent(each.count / each.episodes)}% ({each.count:,})"
+
+
+def _passing(comparison: "Comparison") -> str:
+    return f"A scenario is passed when {_PASSES[comparison.dichotomy]} of its episodes succeed."
+
+
+def _value(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)

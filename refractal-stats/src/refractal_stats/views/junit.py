@@ -1,0 +1,69 @@
+"""A comparison as JUnit XML. It has a failure or an error exactly when the exit code is not 0."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from refractal_stats import places, sentence
+from refractal_stats.comparison import Comparison
+from refractal_stats.estimates import Difference
+from refractal_stats.wording import printable
+
+_TAGS = {"worse": "failure", "inconclusive": "error", "unanswerable": "error"}
+
+
+class _Case(NamedTuple):
+    group: str
+    name: str
+    message: str
+    tag: str | None
+
+
+def render(comparison: Comparison) -> str:
+    return _document(_cases(comparison), [comparison.sentence, *comparison.warnings])
+
+
+def refusal(message: str) -> str:
+    return _document([_Case("run", "can be compared", message, "error")], [message])
+
+
+def _cases(comparison: Comparison) -> Iterator[_Case]:
+    if not comparison.complete:
+        yield _Case("run", "is complete", comparison.sentence, "error")
+    for place in places.refused(comparison):
+        yield _Case("run", f"met the perturbation {place}", "No episode met it.", "error")
+    for overall in comparison.comparisons:
+        yield _case(comparison, "overall", overall)
+        if comparison.gate == "any":
+            for place, each in places.differences(comparison, overall.candidate):
+                yield _case(comparison, place, each)
+
+
+def _case(comparison: Comparison, name: str, each: Difference) -> _Case:
+    several = len(comparison.comparisons) > 1 and name == "overall"
+    anytime = comparison.stopping is not None
+    message = sentence.clause(each, comparison.margin, several=several, anytime=anytime)
+    tag = _TAGS.get(each.verdict) if comparison.complete else "skipped"
+    return _Case(f"{each.candidate} against {each.baseline}", name, f"{message}.", tag)
+
+
+def _document(cases: Iterable[_Case], output: Iterable[str]) -> str:
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name="refractal compare")
+    for case in cases:
+        names = {"classname": printable(case.group), "name": printable(case.name)}
+        element = ElementTree.SubElement(suite, "testcase", names)
+        if case.tag:
+            ElementTree.SubElement(element, case.tag, message=printable(case.message))
+        ElementTree.SubElement(element, "system-out").text = printable(case.message)
+    totals = {
+        "tests": "testcase",
+        "failures": "*/failure",
+        "errors": "*/error",
+        "skipped": "*/skipped",
+    }
+    for name, path in totals.items():
+        suite.set(name, str(len(suite.findall(path))))
+    ElementTree.SubElement(suite, "system-out").text = "\n".join(map(printable, output))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

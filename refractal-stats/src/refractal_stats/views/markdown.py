@@ -1,0 +1,43 @@
+"""A comparison as Markdown, for a pull request or a job's summary."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from refractal_stats.comparison import Comparison
+from refractal_stats.views import details, tables
+from refractal_stats.wording import printable
+
+_MOST_ROWS = 50
+# What could start markup, a link, an emoji or a formula, or end a cell.
+_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~#$@!]|:(?=\S)|(?<=www)\.")
+
+
+def render(comparison: Comparison) -> str:
+    blocks = [f"**{_escape(comparison.sentence)}**"]
+    blocks += [f"> Warning: {_escape(warning)}" for warning in comparison.warnings]
+    blocks += [block for each in tables.main(comparison, _MOST_ROWS) for block in _table(each)]
+    more = [block for each in details.tables(comparison, _MOST_ROWS) for block in _table(each)]
+    if more:
+        blocks += ["<details><summary>Details</summary>", *more, "</details>"]
+    return "\n\n".join(blocks) + "\n"
+
+
+def refusal(message: str) -> str:
+    return f"**No verdict.** {_escape(message)}\n"
+
+
+def _table(table: tables.Table) -> Iterator[str]:
+    if table.title:
+        yield f"#### {_escape(table.title)}"
+    rule = ["---" if index < table.names else "--:" for index in range(len(table.headers))]
+    rows = [map(_escape, table.headers), rule, *(map(_escape, row) for row in table.rows)]
+    yield "\n".join(map(_row, rows))
+    yield from map(_escape, table.notes)
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _escape(text: str) -> str:
+    return _SPECIAL.sub(r"\\\g<0>", printable(text).strip())

@@ -1,0 +1,196 @@
+"""The main tables of a comparison, as plain text that each view escapes and lays out."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+
+from refractal_stats.estimates import Breaking, Difference, Level, Rate, Sweep
+from refractal_stats.wording import count, p_value, percent, points, span
+
+if TYPE_CHECKING:
+    from refractal_stats.comparison import Comparison
+
+ABSENT = "-"
+RESULT = "Result"
+_LABELS = {
+    "no_difference": "unclear",
+    "inconclusive": "unclear",
+    "non_inferior": "pass",
+    "unanswerable": "no pairs",
+}
+_LONGEST_HEADER = 10
+
+
+@attrs.frozen
+class Table:
+    """The first `names` columns hold names, and the others numbers."""
+
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str] = ()
+    names: int = 1
+
+    def cut(self, most: int | None) -> "Table":
+        if most is None or len(self.rows) <= most:
+            return self
+        note = f"The first {most} of {count(len(self.rows), 'row')}; --json has all."
+        return attrs.evolve(self, rows=self.rows[:most], notes=[*self.notes, note])
+
+
+def main(comparison: "Comparison", most: int | None) -> Iterator[Table]:
+    """Those that every reader sees, each with at most `most` tasks or scenes."""
+    yield rates(comparison)
+    yield overall(comparison)
+    yield from tasks(comparison, most)
+    if len(comparison.scenes) > 1 or comparison.sweeps or comparison.perturbed_sets:
+        yield from (table.cut(most) for table in scenes(comparison))
+    for sweep in comparison.sweeps:
+        yield from sweep_tables(comparison, sweep)
+    yield from perturbed_sets(comparison)
+
+
+def rates(comparison: "Comparison") -> Table:
+    headers = ["Checkpoint", "Success", "95% interval", "Episodes", "Errors"]
+    rows = [
+        [each.id, _rate(each), _rate_span(each), f"{each.episodes:,}", f"{each.errors:,}"]
+        for each in comparison.checkpoints
+    ]
+    if len(rows) < 3 or not (letters := comparison.letters):
+        return Table("", headers, rows)
+    rows = [[*row, letters.get(row[0], ABSENT)] for row in rows]
+    note = "Checkpoints that share a letter could not be told apart."
+    return Table("", [*headers, "Group"], rows, [note])
+
+
+def overall(comparison: "Comparison") -> Table:
+    notes = []
+    if stopped := comparison.stopping:
+        notes.append(
+            f"Run until decided: {stopped.units:,} of {count(stopped.planned_units, 'scenario')}."
+            " Intervals are confidence sequences."
+        )
+    for each in comparison.comparisons:
+        if each.verdict in ("no_difference", "inconclusive") and each.cross_checks:
+            gap = (
+                f"under {points(each.detectable, sign='')} points"
+                if each.detectable
+                else "of any size"
+            )
+            notes.append(f"For {each.candidate}, a true gap {gap} could well have gone undetected.")
+    headers = [f"Against {comparison.comparisons[0].baseline}", "Scenarios", *_tested(comparison)]
+    rows = [[e.candidate, f"{e.units:,}", *_difference(e)] for e in comparison.comparisons]
+    return Table("", headers, rows, notes)
+
+
+def tasks(comparison: "Comparison", most: int | None) -> Iterator[Table]:
+    for index, each in enumerate(comparison.comparisons if len(comparison.tasks) > 1 else ()):
+        shown = list(comparison.tasks)
+        title = f"{each.candidate} against {each.baseline} by task{_role(comparison)}"
+        if most is not None and len(shown) > most:
+            title += f": the {most} clearest of {count(len(shown), 'task')}; --json has all"
+            shown = sorted(shown, key=lambda task: clearest(task.comparisons[index]))[:most]
+        rows = [
+            [
+                task.id,
+                *map(_rate, _arms(task.checkpoints, each)),
+                *_difference(task.comparisons[index]),
+            ]
+            for task in shown
+        ]
+        yield Table(title, ["Task", *_arm_headers(each), *_tested(comparison)], rows)
+
+
+def clearest(each: Difference) -> tuple[bool, float]:
+    """A sort key: regressions first, then by p-value."""
+    return each.verdict != "worse", 2 if each.p is None else each.p
+
+
+def scenes(comparison: "Comparison") -> Iterator[Table]:
+    rows = [
+        [scene.id, each.id, _rate(each), _rate_span(each), f"{each.episodes:,}"]
+        for scene in comparison.scenes
+        for each in scene.checkpoints
+    ]
+    if rows:
+        headers = ["Scene", "Checkpoint", "Success", "95% interval", "Episodes"]
+        yield Table("Unperturbed", headers, rows, names=2)
+
+
+def sweep_title(sweep: Sweep) -> str:
+    return f"{sweep.id}: {sweep.effect}{f' on {sweep.target}' if sweep.target else ''}"
+
+
+def sweep_tables(comparison: "Comparison", sweep: Sweep) -> Iterator[Table]:
+    yield from _levels(comparison, sweep_title(sweep), sweep.argument, sweep.levels)
+    if sweep.breaking:
+        headers = ["Checkpoint", f"Breaks at {sweep.argument}", "95% interval", "Between levels"]
+        rows = [[each.id, *_breaking(each)] for each in sweep.breaking]
+        yield Table("", headers, rows, ["Breaking is falling to half its own unperturbed rate."])
+
+
+def perturbed_sets(comparison: "Comparison") -> Iterator[Table]:
+    if comparison.perturbed_sets:
+        yield from _levels(comparison, "Perturbed sets", "Set", comparison.perturbed_sets)
+
+
+def _levels(
+    comparison: "Comparison", title: str, name: str, levels: Sequence[Level]
+) -> Iterator[Table]:
+    for index, each in enumerate(comparison.comparisons):
+        rows = []
+        for level in levels:
+            by_id = {rate.id: rate for rate in level.checkpoints}
+            arms = by_id[each.baseline], by_id[each.candidate]
+            gap, interval, _, result = _difference(level.comparisons[index])
+            never_met = ", ".join(f"{rate.never_met:,}" for rate in arms)
+            result = "refused" if level.refused else result
+            rows.append([level.id, *map(_rate, arms), never_met, gap, interval, result])
+        headers = [name, *_arm_headers(each), "Never met", "Points", "95% interval", RESULT]
+        named = len(comparison.comparisons) > 1 or headers[1] != each.baseline
+        versus = f", {each.candidate} against {each.baseline}" * named
+        yield Table(f"{title}{versus}{_role(comparison)}", headers, rows)
+
+
+def _breaking(each: Breaking) -> list[str]:
+    if each.interval is None:
+        return ["undefined", ABSENT, ABSENT]
+    beyond = f"{'<' if each.side == 'below' else '>'}{each.tested:g}"
+    level, low, high = (beyond if x is None else f"{x:.3g}" for x in (each.level, *each.interval))
+    between = " and ".join(f"{x:g}" for x in each.between) if each.between else ABSENT
+    return [level, beyond if low == high == beyond else f"{low} to {high}", between]
+
+
+def _role(comparison: "Comparison") -> str:
+    return " (does not decide)" if comparison.gate == "overall" else ""
+
+
+def _tested(comparison: "Comparison") -> list[str]:
+    return ["Points", "95% interval", "p (margin)" if comparison.margin else "Adj. p", RESULT]
+
+
+def _arms(rates: Sequence[Rate], each: Difference) -> list[Rate]:
+    by_id = {rate.id: rate for rate in rates}
+    return [by_id[each.baseline], by_id[each.candidate]]
+
+
+def _arm_headers(each: Difference) -> list[str]:
+    names = [each.baseline, each.candidate]
+    return names if max(map(len, names)) <= _LONGEST_HEADER else ["From", "To"]
+
+
+def _rate(each: Rate) -> str:
+    return ABSENT if each.rate is None else f"{percent(each.rate)}%"
+
+
+def _rate_span(each: Rate) -> str:
+    return " to ".join(map(percent, each.interval)) if each.interval else ABSENT
+
+
+def _difference(each: Difference) -> list[str]:
+    label = _LABELS.get(each.verdict, each.verdict)
+    if each.difference is None or each.interval is None or each.p_adjusted is None:
+        return [ABSENT, ABSENT, ABSENT, label]
+    p = each.p_adjusted if each.p_margin is None else each.p_margin
+    return [points(each.difference), span(each.interval), p_value(p), label]
