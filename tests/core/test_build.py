@@ -30,19 +30,16 @@ def stamps(toy):
     return [(scene["engine_version"], scene["model_hash"]) for scene in scenes]
 
 
-@pytest.mark.parametrize(
-    ("mark", "encoding", "newline"),
-    [(b"", "utf-8", "\n"), (codecs.BOM_UTF8, "utf-8", "\r\n"), (b"\xff\xfe", "utf-16-le", "\r\n")],
-)
-def test_build_adds_two_lines_and_keeps_every_other_byte(toy, mark, encoding, newline):
+@pytest.mark.parametrize(("mark", "newline"), [(b"", "\n"), (codecs.BOM_UTF8, "\r\n")])
+def test_build_adds_two_lines_and_keeps_every_other_byte(toy, mark, newline):
     path = toy.write() / "scenes.yaml"
-    path.write_bytes(mark + SCENES.replace("\n", newline).encode(encoding))
+    path.write_bytes(mark + SCENES.replace("\n", newline).encode())
     path.chmod(0o640)
     toy.build()
     ((_, model_hash),) = stamps(toy)
     added = f'# a double\n      engine_version: "1.0"\n      model_hash: "{model_hash}"\n'
     expected = SCENES.replace("# a double\n", added).replace("\n", newline)
-    assert path.read_bytes() == mark + expected.encode(encoding)
+    assert path.read_bytes() == mark + expected.encode()
     assert path.stat().st_mode & 0o777 == 0o640
 
 

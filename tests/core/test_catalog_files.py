@@ -34,8 +34,6 @@ SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
-    "utf-16-le": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
-    "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     "no final newline": lambda text: text.rstrip().encode(),
     "trailing spaces": lambda text: text.replace("\n", "  \n").encode(),
     "document markers": lambda text: f"---\n{text}...\n".encode(),
@@ -129,8 +127,8 @@ def test_a_slip_is_refused_with_its_line_and_cause(root, old, new, line, message
     assert message in problem
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
-def test_an_encoding_that_yaml_cannot_tell_is_refused(root, encoding):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-32"])
+def test_an_encoding_other_than_utf_8_is_refused(root, encoding):
     path = root / "tasks.yaml"
     path.write_bytes(path.read_text(encoding="utf-8").encode(encoding))
     with pytest.raises(CatalogError, match=r"tasks.yaml:\d+: not UTF-8 text; save it as UTF-8"):

@@ -32,7 +32,7 @@ def stamp(document: Document, values: Mapping[str, Mapping[str, str | None]]) ->
         wanted = json.dumps(values)
         message = f"laid out in a way that build cannot edit safely; write these yourself: {wanted}"
         raise CatalogError([document.at(("scenes",), message)])
-    return text.encode(document.encoding)
+    return text.encode("utf-8")
 
 
 def _set_keys(scene: Mapping[str, object]) -> dict[str, object]:

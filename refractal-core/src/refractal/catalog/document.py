@@ -4,7 +4,6 @@ Unquoted scalars stay text here. The schema decides what they mean, so an id suc
 `1.10` is never turned into a number and back.
 """
 
-import codecs
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,7 +18,6 @@ from refractal.errors import CatalogError
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 64
 _NULLS = {"", "~", "null", "Null", "NULL"}
-_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 # Text pasted from a web page or a word processor brings these, and YAML takes them for letters.
 _ODD_SPACE = re.compile(r"(?:^|[:-]) *[\xa0\u2000-\u200b\u202f\u3000]|[\xa0\u200b\u3000]$")
 _CURLY_QUOTES = re.compile(r"[\u2018\u201c\u201e][^\u2018\u201c\u201d]*[\u2019\u201c\u201d]")
@@ -54,7 +52,6 @@ class Items(list[Any]):
 class Document:
     name: str
     text: str
-    encoding: str
     data: Any
     # Faults that still leave the rest of the file readable.
     problems: tuple[str, ...] = ()
@@ -82,17 +79,16 @@ def read_document(path: Path) -> Document:
         raise CatalogError([f"{path.name}: cannot be read: {error.strerror}"]) from error
     if len(content) > MAX_BYTES:
         raise CatalogError([f"{path.name}: larger than the limit of 16 MB"])
-    # YAML's own rule. The mark stays in the text, so that `build` writes the file back as it was.
-    encoding = _ENCODINGS.get(content[:2], "utf-8")
     try:
-        text = content.decode(encoding)
+        # A byte-order mark stays in the text, so that `build` writes the file back as it was.
+        text = content.decode("utf-8")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise CatalogError([f"{path.name}:{line}: not UTF-8 text; save it as UTF-8"]) from error
-    return parse_document(path.name, text, encoding)
+    return parse_document(path.name, text)
 
 
-def parse_document(name: str, text: str, encoding: str = "utf-8") -> Document:
+def parse_document(name: str, text: str) -> Document:
     try:
         composer = _Composer(name, YAML(typ="safe", pure=True).parse(text))
         data = composer.document()
@@ -102,7 +98,7 @@ def parse_document(name: str, text: str, encoding: str = "utf-8") -> Document:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         cause = "not UTF-8 text; save it as UTF-8" if "\0" in text else str(error).splitlines()[0]
         raise CatalogError([f"{name}:{line}: {cause}"]) from error
-    return Document(name, text, encoding, data, tuple(composer.problems))
+    return Document(name, text, data, tuple(composer.problems))
 
 
 def _syntax_problem(name: str, text: str, error: MarkedYAMLError) -> str:
