@@ -107,5 +107,16 @@ def test_a_run_that_asks_for_the_configured_variant_is_turned_down(toy):
     same = {"type": "substitute_observation", "args": {"kind": "state", "name": "puck_goal"}}
     toy.sets[0]["perturbations"] = [same | {"at_step": 0}]
     result = cli("eval", toy.write(), "--jobs", 1)
-    assert result.exit_code in (2, 3)
+    assert result.exit_code == 2
     assert "changed no byte" in " ".join(result.output.split())
+
+
+def test_a_run_in_which_every_episode_is_refused_stops_early_and_says_why(toy):
+    toy.sets[0]["params"]["puck.x"]["steps"] = 200
+    same = {"type": "substitute_observation", "args": {"kind": "state", "name": "puck_goal"}}
+    toy.sets[0]["perturbations"] = [same | {"at_step": 0}]
+    result = cli("eval", toy.write(), "--jobs", 1)
+    assert result.exit_code == 2
+    assert "20 episodes refused" in result.stderr  # five for each task and checkpoint
+    assert "1,580 that are left were not tried" in result.stderr
+    assert "changed no byte" in result.stdout
