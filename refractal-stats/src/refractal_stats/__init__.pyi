@@ -1,2 +1,3 @@
 from .comparing.analysis import compare as compare
 from .comparison import Comparison as Comparison
+from .power import plan_power as plan_power

@@ -41,3 +41,10 @@ def p_value(p: float) -> str:
 def printable(text: str) -> str:
     """Users' text, with control characters spelt out so that no terminal or parser obeys them."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.{int(seconds < 10 * length)}f} {unit}"
+    return count(max(1, round(seconds)), "second")

@@ -1,0 +1,73 @@
+"""What a finished run says about the noise and the cost of a larger one."""
+
+import attrs
+import numpy as np
+import polars as pl
+
+from refractal_stats.episodes.grid import Grid
+from refractal_stats.methods.resampling import percentile_interval, resampled_means
+from refractal_stats.methods.score import Floats
+
+
+@attrs.frozen(kw_only=True)
+class Noise:
+    """The variance of a unit's difference, its 95% interval, and the pairs that a unit averages."""
+
+    variance: float
+    interval: tuple[float, float] | None
+    repeats: float
+
+
+def seeds_of(grid: Grid) -> int:
+    most: int = grid.slots.group_by("unit").agg(pl.col("seed").n_unique())["seed"].to_numpy().max()
+    return int(most)
+
+
+def slots_per_unit(grid: Grid, seeds: int | None) -> float:
+    """As in the pilot, or if each unit had `seeds`."""
+    if seeds is None:
+        return len(grid.units) / len(grid.firsts)
+    return seeds * len(grid.units) / grid.slots.n_unique(["unit", "seed"])
+
+
+def noise(grid: Grid, baseline: str, candidate: str, seeds: int | None) -> Noise:
+    """With `seeds`, the part of the variance that seeds cause is rescaled, if it can be seen."""
+    pairs = grid.slots.select("unit", "seed", x=grid.of_arm(candidate) - grid.of_arm(baseline))
+    pairs = pairs.filter(grid.paired(baseline, candidate))
+    value, spread, count = pl.col("x").mean(), pl.col("x").var(), pl.len()
+    by_seed = pairs.group_by("unit", "seed").agg(value)
+    units = by_seed.group_by("unit").agg(within=spread, seeds=count)
+    units = units.join(pairs.group_by("unit").agg(value), on="unit").sort("x", "within", "seeds")
+    values, within = units["x"].to_numpy(), units["within"].cast(pl.Float64).to_numpy()
+    repeats, change, floor = len(pairs) / len(units), 0 * values, 0 * values
+    if seeds is not None and not np.isnan(within).all():
+        repeats = seeds * len(pairs) / len(by_seed)
+        change, floor = within * (1 / seeds - 1 / units["seeds"].to_numpy()), within / seeds
+    moments = np.column_stack([values, values**2, change, floor])
+
+    def variance(means: Floats) -> Floats:
+        mean, square, changed, least = np.nan_to_num(means).T
+        unbiased = (square - mean**2) * len(units) / (len(units) - 1)
+        found: Floats = np.maximum(unbiased + changed, least)
+        return found
+
+    return Noise(
+        variance=float(variance(np.nanmean(moments, axis=0))),
+        interval=percentile_interval(variance(resampled_means(moments))),
+        repeats=repeats,
+    )
+
+
+def seconds_per_episode(grid: Grid) -> float | None:
+    """Time in which any episode was running, so parallel work counts once and pauses not at all."""
+    timed = grid.episodes.select("started_at", "duration_sec").drop_nulls("duration_sec")
+    if timed.is_empty():
+        return None
+    if timed["started_at"].has_nulls():
+        return float(timed["duration_sec"].to_numpy().mean()) or None
+    timed = timed.sort("started_at")
+    micros = timed["started_at"].dt.epoch("us").to_numpy()
+    starts = (micros - micros[0]) / 1e6
+    busy_until = np.maximum.accumulate(starts + timed["duration_sec"].to_numpy())
+    idle = np.maximum(starts[1:] - busy_until[:-1], 0).sum()
+    return float(busy_until[-1] - idle) / len(timed) or None
