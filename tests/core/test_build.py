@@ -176,6 +176,12 @@ def test_a_machine_without_the_weights_keeps_their_digest(toy, caplog):
     assert "no weights found at old.json, so its locked digest is kept" in caplog.text
 
 
+def test_a_misspelt_weights_file_gets_the_nearest_name(toy, caplog):
+    toy.checkpoints[0]["path"] = "oldd.json"
+    toy.build()
+    assert "will go unseen; did you mean old.json?" in caplog.text
+
+
 def test_a_hub_id_is_pinned_to_the_revision_in_the_local_cache(toy, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     toy.checkpoints[0]["path"] = "lab/policy"

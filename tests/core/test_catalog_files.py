@@ -170,3 +170,18 @@ def test_an_id_stays_as_it_was_typed(root, name):
 def test_an_unquoted_date_and_a_fractional_startup_are_read(root):
     (shape,) = load_catalog(root).scenes[0].resource_shape
     assert (shape.measured_at, shape.startup_sec) == ("2026-03-04", 2.6)
+
+
+@pytest.mark.parametrize(
+    ("instruction", "oddity"),
+    [
+        ("Push\u00a0it.", "a no-break space at character 5"),
+        ("To the cafe\u0301.", "a letter stored in parts"),
+        ("To the caf\u00e9.", None),
+    ],
+)
+def test_a_pasted_instruction_is_kept_as_it_is_with_a_warning(toy, caplog, instruction, oddity):
+    toy.tasks[0]["instruction"] = instruction
+    toy.build()
+    assert toy.plan().experiment.tasks[toy.tasks[0]["id"]].task.instruction == instruction
+    assert [oddity in line for line in caplog.messages] == ([True] if oddity else [])

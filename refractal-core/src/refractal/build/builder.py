@@ -14,6 +14,7 @@ from refractal.build.fingerprints import (
     identify_scene,
     model_file,
     model_hash,
+    nearest_file,
 )
 from refractal.build.lock import LOCK_NAME, FilterFacts, Lock, SceneFacts, read_lock, write_lock
 from refractal.build.measuring import measure_scene
@@ -27,7 +28,7 @@ from refractal.catalog.resolution import check_names
 from refractal.catalog.scenarios import generate, without
 from refractal.catalog.schema import ResourceShape, Scene
 from refractal.episode.adapter import Placement
-from refractal.episode.opening import open_scene
+from refractal.episode.opening import catalog_path, open_scene
 from refractal.errors import CatalogError, RefractalError
 from refractal.plugins import Plugins
 
@@ -123,6 +124,7 @@ def _weights(catalog: Catalog) -> dict[str, str | None]:
                 "its locked digest is kept" if weights[path] else "a change there will go unseen"
             )
             message = f"no weights found at {path}, so {effect}"
+            message += nearest_file(catalog_path(catalog.root, path))
             log.warning("%s", catalog.about(checkpoint, "path", message))
     return weights
 

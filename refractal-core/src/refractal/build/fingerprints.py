@@ -30,11 +30,16 @@ def file_problems(catalog: Catalog) -> Iterator[str]:
                 yield catalog.at((*catalog.where(scene), *key), problem)
 
 
+def nearest_file(path: Path) -> str:
+    """A hint to end a message about a missing file, or nothing."""
+    others = (each.name for each in path.parent.glob("*") if each != path)
+    return did_you_mean(path.name, others, listing=False)
+
+
 def _file_problem(root: Path, text: str) -> str | None:
     path = catalog_path(root, text)
     if not path.exists():
-        hint = did_you_mean(path.name, (p.name for p in path.parent.glob("*")), listing=False)
-        return f"there is no file {text}{hint}"
+        return f"there is no file {text}{nearest_file(path)}"
     if root.is_relative_to(path.resolve()):
         return (
             f"{text} holds the catalog, whose lock cannot hash itself; name the scene's own files"

@@ -2,6 +2,8 @@
 
 import itertools
 import logging
+import re
+import unicodedata
 from collections.abc import Iterator
 
 from refractal.build.fingerprints import identify_scene, refuse_stale
@@ -131,6 +133,15 @@ def _overlap(experiment: Experiment, first: str, second: str) -> bool:
     return any(scenario.digest in digests for scenario in scenarios(experiment.sets_of(second)))
 
 
+def _unseen_in(instruction: str) -> str | None:
+    """What pasting leaves in a text that looks right. It is passed on, and hashed, as it is."""
+    if space := re.search(r"[\xa0\u2000-\u200b\u202f\ufeff]", instruction):
+        return f"a {unicodedata.name(space[0]).lower()} at character {space.start() + 1}"
+    if not unicodedata.is_normalized("NFC", instruction):
+        return "a letter stored in parts, such as an accent on its own"
+    return None
+
+
 def _doubts(catalog: Catalog, experiment: Experiment) -> Iterator[str]:
     for task in catalog.tasks:
         if task.id not in experiment.tasks:
@@ -139,6 +150,9 @@ def _doubts(catalog: Catalog, experiment: Experiment) -> Iterator[str]:
                     task, "id", f"no scenario set has {task.id}, so it will not run"
                 )
             continue
+        if oddity := _unseen_in(task.instruction):
+            message = f"it has {oddity}, which a policy reads as other text; retype it if not meant"
+            yield catalog.about(task, "instruction", message)
         if task.predicate == "refractal.predicates:never" and not task.success:
             yield catalog.about(task, "predicate", "with no success rule, every episode will fail")
         for index, phase in enumerate(task.phases):
