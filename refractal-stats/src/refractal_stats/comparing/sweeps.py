@@ -155,7 +155,7 @@ def _cross(blank: Breaking, sign: int, conditions: Sequence[Condition]) -> Break
     estimate = attrs.evolve(blank, tested=levels[-1], interval=(low, high), status="beyond_range")
     if not math.isfinite(found):
         return estimate
-    after = max(1, int(np.searchsorted(distances, found - 1e-9 * distances[-1])))
+    after = breaking.level_after(distances, found)
     first, second = sorted(levels[after - 1 : after + 1])
     return attrs.evolve(estimate, status="found", level=level(found), between=(first, second))
 

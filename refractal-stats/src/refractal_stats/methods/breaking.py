@@ -24,4 +24,14 @@ def crossings(distances: Floats, curves: Floats) -> Floats:
 def estimate(distances: Floats, units: Floats) -> tuple[float, tuple[float, float]]:
     """The crossing and its interval. `units` has a row of rates for each, with NaN for none."""
     (found,) = crossings(distances, np.nanmean(units, axis=0, keepdims=True))
-    return float(found), percentile_interval(crossings(distances, resampled_means(units)))
+    low, high = percentile_interval(crossings(distances, resampled_means(units)))
+    if np.isfinite(low) and np.isclose(low, high, rtol=1e-9, atol=0):
+        # Units that all agree resample to one point, but only place it between two levels.
+        after = level_after(distances, low)
+        low, high = float(distances[after - 1]), float(distances[after])
+    return float(found), (low, high)
+
+
+def level_after(distances: Floats, crossing: float) -> int:
+    """The first perturbed level at or beyond a crossing."""
+    return max(1, int(np.searchsorted(distances, crossing - 1e-9 * distances[-1])))
