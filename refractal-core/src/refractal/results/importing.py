@@ -1,5 +1,6 @@
 """Storing episodes that ran elsewhere."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,13 +10,14 @@ import polars as pl
 
 from refractal import formats
 from refractal.catalog.hashing import digest
-from refractal.errors import RefractalError
-from refractal.results.folder import MANIFEST, Results, WritableResults, open_results
+from refractal.errors import RefractalError, did_you_mean
+from refractal.results.folder import EPISODES, MANIFEST, Results, WritableResults, open_results
 from refractal.results.manifest import FORMAT_VERSION, Manifest
 from refractal.results.rows import COLUMNS
 from refractal.results.store import Store, locate
 
 _REQUIRED = ("episode_id", "unit_id", "checkpoint_id", "task_id", "scenario_hash", "seed")
+_SLOT = ("task_id", "scenario_hash", "seed")
 
 
 def store_results(
@@ -28,23 +30,13 @@ def store_results(
     """Write one row for each episode under `location`, in a folder named by their digest.
 
     Missing columns become null. `source` is JSON data that says where the episodes came from.
-    An episode that any checkpoint ran counts as planned for all of them.
+    An episode that any checkpoint ran counts as planned for all of them. Storing the same episodes
+    again replaces only `source`.
     """
-    for name in set(episodes.columns) - set(COLUMNS):
-        raise RefractalError(f"results have no column {name}")
-    rows = episodes.select(
-        (pl.col(name) if name in episodes.columns else pl.lit(None)).cast(kind).alias(name)
-        for name, kind in COLUMNS.items()
-    ).with_columns(pl.col("attempt").fill_null(1))
-    for name in (name for name in _REQUIRED if rows[name].has_nulls()):
-        raise RefractalError(f"every episode needs its {name}")
-    if rows["episode_id"].is_duplicated().any():
-        raise RefractalError("two episodes have one episode_id")
-    if (rows["success"].is_null() != rows["error"].is_not_null()).any():
-        raise RefractalError("every episode needs either a success or an error")
-    told = rows.select(*_REQUIRED, "success", "error", "params").sort("episode_id")
-    plan_id = digest({"checkpoints": list(checkpoints), "episodes": told.write_csv()})
-    planned = rows.unique(["task_id", "scenario_hash", "seed"], maintain_order=True)["task_id"]
+    rows = _as_stored(episodes)
+    _check(rows, checkpoints)
+    plan_id = digest({"checkpoints": list(checkpoints), "episodes": _content(rows)})
+    planned = rows.unique(_SLOT, maintain_order=True)["task_id"]
     manifest = Manifest(
         plan_id=plan_id,
         checkpoints=tuple(checkpoints),
@@ -52,9 +44,48 @@ def store_results(
         source=dict(source),
     )
     store = Store(locate(location) / plan_id)
-    results = WritableResults(store, manifest)
-    if store.read(MANIFEST) is None:
+    if store.read(MANIFEST) is None or not (store.root / EPISODES).exists():
+        results = WritableResults(store, manifest)
         results.publish("import", rows)
         results.gather()
-        store.write(MANIFEST, formats.encode(manifest, FORMAT_VERSION))
+    store.write(MANIFEST, formats.encode(manifest, FORMAT_VERSION))
     return open_results(store.root)
+
+
+def _as_stored(episodes: pl.DataFrame) -> pl.DataFrame:
+    for name in (name for name in episodes.columns if name not in COLUMNS):
+        raise RefractalError(f"results have no column {name}{did_you_mean(name, COLUMNS)}")
+    if episodes.is_empty():
+        raise RefractalError("there are no episodes to store")
+    # A cast would turn a score of 0.3 into a success, and the seed 1.5 into 1.
+    for name, kind in episodes.schema.items():
+        wanted = COLUMNS[name]
+        if (wanted == pl.Boolean and kind not in (pl.Boolean, pl.Null)) or (
+            wanted == pl.Int64 and kind.is_float()
+        ):
+            raise RefractalError(f"the column {name} must be {wanted}, not {kind}")
+    absent = (pl.lit(None).alias(name) for name in COLUMNS if name not in episodes.columns)
+    try:
+        rows = episodes.with_columns(absent).select(pl.col(n).cast(k) for n, k in COLUMNS.items())
+    except pl.exceptions.PolarsError as error:
+        raise RefractalError(f"a column has the wrong type: {str(error).splitlines()[0]}") from None
+    return rows.with_columns(pl.col("attempt").fill_null(1))
+
+
+def _check(rows: pl.DataFrame, checkpoints: Sequence[str]) -> None:
+    for name in (name for name in _REQUIRED if rows[name].has_nulls()):
+        raise RefractalError(f"every episode needs its {name}")
+    if sorted(checkpoints) != (found := sorted(rows["checkpoint_id"].unique())):
+        raise RefractalError(f"checkpoints must name each of {', '.join(found)} once")
+    if rows["episode_id"].is_duplicated().any():
+        raise RefractalError("two episodes have one episode_id")
+    if rows.select("checkpoint_id", *_SLOT).is_duplicated().any():
+        raise RefractalError("two episodes have one checkpoint, task, scenario and seed")
+    if (rows["success"].is_null() != rows["error"].is_not_null()).any():
+        raise RefractalError("every episode needs either a success or an error")
+
+
+def _content(rows: pl.DataFrame) -> dict[str, str]:
+    """A digest of each column that has any value, whatever the order of the rows."""
+    used = rows.select(column.name for column in rows if column.count()).sort("episode_id")
+    return {c.name: hashlib.sha256(ascii(c.to_list()).encode()).hexdigest() for c in used}

@@ -1,0 +1,58 @@
+"""`refractal import`."""
+
+import shlex
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+import refractal
+from refractal_stats.importing.storing import Source, import_results
+from refractal_stats.views import tables, terminal
+
+_ALONE = "A comparison needs two checkpoints; name the files of both in one command."
+
+
+@click.command("import")
+@click.argument("sources", metavar="[ID=]FILE...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="RESULTS", required=True, help="The results folder.")
+@click.option("--ignore-seeds", is_flag=True, help="Pair episodes even though their seeds differ.")
+@refractal.json_option
+def command(sources: tuple[str, ...], output: str, ignore_seeds: bool, as_json: bool) -> None:
+    """Store results from vla-eval, LeRobot or a spreadsheet, for compare and report.
+
+    Give a JSON file as ID=FILE, where ID is your name for its checkpoint. An ID may be repeated,
+    and FILE may have wildcards. The first checkpoint is the baseline.
+
+    A CSV file has the columns checkpoint, task, scenario, success and, optionally, seed.
+    """
+    results = import_results(output, map(_source, sources), ignore_seeds=ignore_seeds)
+    status = refractal.read_status(results.location)
+    notes = [*(results.manifest.source or {})["notes"], *[_ALONE] * (len(status.checkpoints) < 2)]
+    counts = {
+        name: (t.successes, t.done - t.successes, t.errors, t.left)
+        for name, t in status.checkpoints.items()
+    }
+    keys = ("successes", "failures", "errors", "missing")
+    if as_json:
+        checkpoints = [
+            {"id": name, **dict(zip(keys, own, strict=True))} for name, own in counts.items()
+        ]
+        place = {"plan_id": status.plan_id, "location": status.location}
+        refractal.echo_json({**place, "checkpoints": checkpoints, "warnings": notes})
+        return
+    rows = [[name, *(f"{number:,}" for number in own)] for name, own in counts.items()]
+    console = Console()
+    console.print(terminal.table(tables.Table("", ["Checkpoint", *map(str.title, keys)], rows)))
+    if notes:
+        console.print("", terminal.warnings(notes))
+    click.echo(f"\nNext: {shlex.join(['refractal', 'compare', output, status.plan_id[:12]])}")
+
+
+def _source(text: str) -> Source:
+    checkpoint, equals, file = text.partition("=")
+    if not equals or Path(text).exists():
+        return text
+    if not (checkpoint and file):
+        raise click.BadParameter(f"write {text} as ID=FILE")
+    return checkpoint, file

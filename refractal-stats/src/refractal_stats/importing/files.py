@@ -1,0 +1,92 @@
+"""Finding files, and telling by its content which tool wrote each."""
+
+import glob
+import hashlib
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from refractal import RefractalError
+from refractal_stats.importing import lerobot, sheet, vla_eval
+from refractal_stats.importing.fields import Field
+from refractal_stats.importing.trials import Log
+
+MOST_BYTES = 128 * 2**20
+_NOT_TEXT = {
+    b"version https://git-lfs": "a Git LFS pointer, not the file itself; run `git lfs pull`",
+    b"PK\x03\x04": "a workbook or an archive; save the sheet as CSV UTF-8",
+    b"\xd0\xcf\x11\xe0": "a workbook; save the sheet as CSV UTF-8",
+    b"SQLite format 3": "a database; `vla-eval export` writes the JSON file to import",
+}
+
+
+def expand(pattern: str | Path) -> list[Path]:
+    """A shell expands neither `~` nor `*` after `ID=`."""
+    path = Path(pattern).expanduser()
+    if path.is_dir():
+        raise RefractalError(f"{pattern}: a folder; name its files, as in {path / '*.json'}")
+    if path.exists():
+        return [path]
+    if matches := sorted(glob.glob(str(path))):  # noqa: PTH207 (it may be absolute)
+        return [Path(match) for match in matches]
+    raise RefractalError(f"{pattern}: no such file")
+
+
+def read(path: Path, checkpoint: str | None) -> tuple[Log, str]:
+    """The file's trials, and its SHA-256."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise RefractalError(f"{path}: {error.strerror}") from None
+    text, name = _text(content, path), str(path).encode(errors="backslashreplace").decode()
+    if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
+        log = _read_json(text, name, checkpoint)
+    else:
+        log = sheet.read(text, name, checkpoint)
+    if not log.trials and not log.shard:
+        raise RefractalError(f"{path}: holds no episodes")
+    return log, hashlib.sha256(content).hexdigest()
+
+
+def _text(content: bytes, path: Path) -> str:
+    if len(content) > MOST_BYTES:
+        raise RefractalError(f"{path}: larger than {MOST_BYTES >> 20} MB; split it into several")
+    for start, problem in _NOT_TEXT.items():
+        if content.startswith(start):
+            raise RefractalError(f"{path}: {problem}")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise RefractalError(
+            f"{path}:{line}: not UTF-8 text; save it as UTF-8 (in a spreadsheet, as CSV UTF-8)"
+        ) from None
+
+
+def _read_json(text: str, name: str, checkpoint: str | None) -> Log:
+    try:
+        data = json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise RefractalError(f"{name}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except RecursionError:
+        raise RefractalError(f"{name}: nested too deeply to be a result file") from None
+    except ValueError as error:
+        raise RefractalError(f"{name}: {error}") from None
+    if not (isinstance(data, dict) and data.keys() & {"tasks", "per_task", "per_episode"}):
+        raise RefractalError(
+            f"{name}: neither a vla-eval result, which has tasks, nor LeRobot's eval_info.json,"
+            " which has per_task or per_episode"
+        )
+    if not checkpoint:
+        raise RefractalError(f"{name}: does not name its checkpoint; give it as ID={name}")
+    reader = vla_eval.read if "tasks" in data else lerobot.read
+    return reader(Field(data, name), checkpoint)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {key!r:.60} twice")
+    return mapping

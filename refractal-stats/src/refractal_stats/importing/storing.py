@@ -1,0 +1,108 @@
+"""`refractal import` as a function."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+
+from refractal import RefractalError, Results, store_results
+from refractal_stats.importing import files, pairing
+from refractal_stats.importing.trials import Log, Run, Trial
+from refractal_stats.wording import listing
+
+Source = str | Path | tuple[str, str | Path]
+_AS_READ = {
+    "checkpoint_id": ("checkpoint", pl.String),
+    "scene_id": ("scene", pl.String),
+    "task_id": ("task", pl.String),
+    "success": ("success", pl.Boolean),
+    "error": ("error", pl.String),
+    "steps": ("steps", pl.Int64),
+    "duration_sec": ("duration_sec", pl.Float64),
+}
+
+
+def import_results(
+    output: str | Path, sources: Iterable[Source], *, ignore_seeds: bool = False
+) -> Results:
+    """Store other tools' results under `output`, ready for `compare`.
+
+    A source is `(checkpoint id, file)`, or just the file for a CSV that names its checkpoints.
+    The first checkpoint is the baseline. Raises `RefractalError` for a file that is ambiguous.
+    """
+    read = [files.read(path, checkpoint) for checkpoint, path in _files(sources)]
+    logs = [log for log, _ in read]
+    if not any(log.trials for log in logs):
+        raise RefractalError("there are no episodes to import")
+    notes = pairing.pair(logs, ignore_seeds)
+    partial = list(_partial(logs))
+    source = {
+        "files": [
+            {"name": log.name, "format": log.format, "version": log.version, "sha256": digest}
+            for log, digest in read
+        ],
+        "partial": bool(partial),
+        "notes": [*partial, *notes],
+    }
+    trials = [trial for log in logs for trial in log.trials]
+    checkpoints = list(dict.fromkeys(trial.checkpoint for trial in trials))
+    return store_results(output, _rows(trials), checkpoints=checkpoints, source=source)
+
+
+def _files(sources: Iterable[Source]) -> Iterator[tuple[str | None, Path]]:
+    seen = set()
+    for source in sources:
+        checkpoint, pattern = source if isinstance(source, tuple) else (None, source)
+        if checkpoint is not None and not (checkpoint.strip() and checkpoint.isprintable()):
+            raise RefractalError(f"{pattern}: {checkpoint!r} cannot be a checkpoint's id")
+        for path in files.expand(pattern):
+            if (checkpoint, path.resolve()) in seen:
+                raise RefractalError(f"{path}: given twice, and an episode can count only once")
+            seen.add((checkpoint, path.resolve()))
+            yield checkpoint, path
+
+
+def _partial(logs: Sequence[Log]) -> Iterator[str]:
+    if stopped := [log.name for log in logs if log.partial]:
+        yield f"vla-eval marked {listing(stopped)} as partial; finish that run and import it again."
+    found: dict[Run, set[int]] = defaultdict(set)
+    for run, number in (log.shard for log in logs if log.shard):
+        found[run].add(number)
+    for run, numbers in found.items():
+        if len(numbers) < run.shards:
+            yield (
+                f"{run.checkpoint} has only {len(numbers)} of the {run.shards} shards of"
+                f" {run.benchmark}; import them all."
+            )
+
+
+def _rows(trials: Sequence[Trial]) -> pl.DataFrame:
+    """Each task has its own start states, so the unit is the task and scenario."""
+    shared = cache(_digest)
+    params = cache(lambda scenario: json.dumps({"scenario": scenario}, ensure_ascii=False))
+    units = [shared(trial.task, trial.scenario) for trial in trials]
+    return pl.DataFrame(
+        [
+            *(
+                pl.Series(column, [getattr(trial, field) for trial in trials], kind)
+                for column, (field, kind) in _AS_READ.items()
+            ),
+            *(
+                pl.Series(name, units)
+                for name in ("unit_id", "scenario_hash", "base_scenario_hash")
+            ),
+            pl.Series("seed", [trial.seed or 0 for trial in trials], pl.Int64),
+            pl.Series("params", [params(trial.scenario) for trial in trials]),
+            pl.Series(
+                "episode_id", [_digest(t.checkpoint, t.task, t.scenario, t.seed) for t in trials]
+            ),
+        ]
+    ).with_columns(perturbations=pl.lit("[]"))
+
+
+def _digest(*parts: str | int | None) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

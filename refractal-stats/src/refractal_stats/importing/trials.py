@@ -1,0 +1,51 @@
+"""What every reader returns."""
+
+from typing import Any
+
+import attrs
+
+MOST_SEED = 2**63 - 1
+NO_OUTCOME = "the file gives no outcome"
+
+
+@attrs.define(kw_only=True)
+class Trial:
+    """One episode as its file has it. `success` is None exactly when there is an `error`.
+
+    `place` is where it stands in the file, and `variant` tells apart tasks that share a name.
+    """
+
+    place: str
+    checkpoint: str
+    task: str
+    scenario: str
+    success: bool | None
+    error: str | None = None
+    scene: str = "imported"
+    variant: int | None = None
+    seed: int | None = None
+    steps: int | None = None
+    duration_sec: float | None = None
+
+
+@attrs.frozen
+class Run:
+    """What the shards of one evaluation have in common."""
+
+    checkpoint: str
+    benchmark: str
+    seed: int | None
+    shards: int
+
+
+@attrs.frozen(kw_only=True)
+class Log:
+    """One file. `shard` is its run, and its number in that."""
+
+    name: str
+    format: str
+    trials: list[Trial]
+    version: str | None = None
+    settings: dict[str, Any] = attrs.Factory(dict)
+    shard: tuple[Run, int] | None = None
+    partial: bool = False
