@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from refractal import formats
-from refractal.errors import RefractalError
+from refractal.errors import RefractalError, StorageError
 from refractal.results.manifest import FORMAT_VERSION, Manifest
 from refractal.results.rows import COLUMNS, PART_COLUMNS, counted
 from refractal.results.stopping import STOPPING, Stopping
@@ -85,10 +85,13 @@ class Results:
         try:
             yield
         except (pl.exceptions.PolarsError, OSError) as error:
-            damaged = next((name for name in names if not self._readable(name)), "")
+            cause = str(error).partition("\n")[0]
+            damaged = next((name for name in names if not self._readable(name)), None)
+            if damaged is None:  # such as a full temporary folder
+                raise StorageError(f"{self._store.root}: cannot be gathered: {cause}") from error
             raise RefractalError(
-                f"{self._store.root / damaged}: cannot be read ({str(error).splitlines()[0]});"
-                " move it away and run the plan again to replace its episodes"
+                f"{self._store.root / damaged}: cannot be read ({cause}); move it away and run the"
+                " plan again to replace its episodes"
             ) from error
 
     def _readable(self, name: str) -> bool:

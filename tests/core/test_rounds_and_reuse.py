@@ -1,0 +1,112 @@
+"""`run --until-decided` and `run --reuse`."""
+
+import json
+import threading
+
+import polars as pl
+import pytest
+from toy_catalog import cli, read_rows, same_rows
+
+import refractal
+
+
+@pytest.fixture
+def wide(toy):
+    """200 scenarios, on which `new` is far ahead."""
+    toy.sets[0]["params"]["puck.x"]["steps"] = 200
+    toy.file("old.json", json.dumps({"gain": 0.1, "noise": 0.05}))
+    toy.run["seeds"] = 1
+    return toy
+
+
+def test_a_clear_gap_stops_early_on_the_first_units_of_the_plans_order(wide, tmp_path):
+    rows, whole = wide.rows(until_decided=True), wide.rows(tmp_path / "whole")
+    units = sorted(set(rows["unit_id"]))
+    assert len(units) < 100
+    assert units == sorted(set(whole["unit_id"]))[: len(units)]
+    assert same_rows(rows, whole.filter(pl.col("unit_id").is_in(units)))
+    assert refractal.open_results(wide.results).stopping.units == tuple(units)
+
+
+def test_eval_until_decided_ends_in_a_verdict_and_a_second_run_adds_nothing(wide):
+    result = cli("eval", wide.write(), "--until-decided", "--json")
+    answer = json.loads(result.stdout)
+    assert result.exit_code == 0
+    assert answer["comparisons"][0]["interval"][0] > 0
+    assert "Stopped after" in result.stderr
+    before = read_rows(wide.results)
+    assert wide.rows(until_decided=True).equals(before)
+
+
+def test_an_interrupted_round_is_not_judged_and_resumes_to_the_same_decision(wide, tmp_path):
+    stop = threading.Event()
+    wide.checkpoints[0]["server_args"] = {"pause": 0.003}
+    partial = wide.rows(
+        until_decided=True, stop=stop, on_progress=lambda s: s.total.done and stop.set()
+    )
+    record = refractal.open_results(wide.results).stopping
+    assert record.decision is None
+    assert len(partial.filter(pl.col("unit_id").is_in(record.units))) == 4 * len(record.units)
+    assert same_rows(wide.rows(until_decided=True), wide.rows(tmp_path / "b", until_decided=True))
+
+
+def test_arms_that_do_not_differ_run_to_the_end(toy):
+    toy.checkpoints[1]["path"] = "old.json"
+    assert len(toy.rows(until_decided=True)) == 40
+    assert refractal.open_results(toy.results).stopping.decision is None
+
+
+def test_the_margin_cannot_change_after_a_look(wide):
+    wide.rows(until_decided=True)
+    with pytest.raises(refractal.RefractalError, match="changing the question after a look"):
+        wide.rows(until_decided=True, margin=0.1)
+
+
+def test_a_plain_run_afterwards_completes_the_plan_as_a_fixed_design(wide):
+    wide.rows(until_decided=True)
+    assert len(wide.rows()) == 800
+    assert refractal.open_results(wide.results).stopping is None
+
+
+def test_going_from_smoke_to_full_runs_only_what_is_new(wide, tmp_path):
+    wide.run["tier"] = "smoke"
+    smoke, smoke_id = wide.rows(), wide.plan().plan_id
+    wide.run["tier"] = "full"
+    rows = wide.rows(reuse=[wide.results])
+    taken = rows.filter(pl.col("reused_from").is_not_null())
+    assert 0 < len(smoke) < len(rows) == 800
+    assert taken.drop("reused_from").equals(smoke.drop("reused_from"))
+    assert set(taken["reused_from"]) == {smoke_id}
+    assert same_rows(rows, wide.rows(tmp_path / "fresh"), ignoring=["reused_from"])
+
+
+def reused(rows, column):
+    return set(rows.filter(pl.col("reused_from").is_not_null())[column])
+
+
+def test_an_added_checkpoint_runs_alone_and_a_retrained_one_runs_again(toy, tmp_path):
+    toy.rows(tmp_path / "first")
+    toy.checkpoints.append(toy.checkpoints[1] | {"id": "third"})
+    toy.file("old.json", json.dumps({"gain": 0.3, "noise": 0.08}))
+    assert reused(toy.rows(reuse=[tmp_path / "first"]), "checkpoint_id") == {"new"}
+
+
+def test_reused_episodes_take_the_new_plans_names_and_an_edited_task_runs_again(toy, tmp_path):
+    toy.rows(tmp_path / "first")
+    toy.tasks[0]["id"] = "nearby"
+    toy.tasks[1]["max_steps"] = 13
+    rows = toy.rows(reuse=[tmp_path / "first"])
+    assert reused(rows, "task_id") == {"nearby"}
+    assert same_rows(rows, toy.rows(tmp_path / "fresh"), ignoring=["reused_from"])
+
+
+def test_episodes_measured_otherwise_are_not_reused_unasked(toy, tmp_path):
+    toy.rows(tmp_path / "first")
+    toy.file("meter.py", "def x(world):\n    return {'x': world.state()[0]}\n")
+    toy.scene["metrics"] = [{"extractor": "meter:x", "produces": ["x"]}]
+    command = ("eval", toy.write(), "-j", 1, "--reuse", tmp_path / "first")
+    result = cli(*command)
+    assert result.exit_code == 2
+    assert "other conditions" in result.stderr
+    assert cli(*command, "--allow-changes").exit_code == 0
+    assert read_rows(toy.results)["reused_from"].null_count() == 0
