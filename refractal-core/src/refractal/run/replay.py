@@ -1,6 +1,7 @@
 """Playing an episode's recorded actions again, with no policy."""
 
 import json
+import math
 import re
 from contextlib import closing
 from pathlib import Path
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from refractal.catalog.modules import importing_from
 from refractal.catalog.schema import Perturbation
-from refractal.episode.adapter import BatchAdapter, Floats
+from refractal.episode.adapter import Floats
 from refractal.episode.effect import WorldEffect
 from refractal.episode.loop import run_episodes
 from refractal.episode.policy import Episode
@@ -29,18 +30,27 @@ from refractal.run.hosting import Host, refuse_changed_files
 from refractal.run.recording import Row, state_digest
 
 _FPS = 20.0
+_MOST_FILM_BYTES = 2**31
 
 
 @attrs.frozen(kw_only=True)
 class Replay:
-    """`matches` says whether it ended in the recorded state, to the engine's tolerance."""
+    """`mismatch` says how it departed from the record, beyond the engine's tolerance.
+
+    `frames` has the start, the end and steps between, or is empty for `no_frames_reason`.
+    """
 
     episode_id: str
     steps: int
-    matches: bool
+    success: bool
+    mismatch: str | None
     frames: list[NDArray[np.uint8]] = attrs.field(repr=False)
     fps: float
     no_frames_reason: str | None
+
+    @property
+    def matches(self) -> bool:
+        return self.mismatch is None
 
 
 def replay_episode(
@@ -59,7 +69,16 @@ def replay_episode(
     """
     if results.manifest.source is not None:
         raise RefractalError("these results were imported, so they hold no actions to replay")
+    if min(every, *image_size) < 1:
+        raise RefractalError("every and image_size must be at least 1")
     row = _find(results, episode)
+    if render and (row["steps"] // every + 2) * 3 * math.prod(image_size) > _MOST_FILM_BYTES:
+        raise RefractalError(
+            f"the frames of {row['steps']:,} steps would take over {_MOST_FILM_BYTES >> 30} GB; ask"
+            " for smaller or fewer ones"
+        )
+    # An engine that repeats only within a tolerance does so best in the recorded layout.
+    lane, width = row["lane"] or 0, row["width"] or 1
     plan = _archived_plan(Path(results.location))
     host = Host(plan, plugins or Plugins())
     worker, assignment = next(
@@ -67,22 +86,26 @@ def replay_episode(
     )
     with (
         importing_from(plan.root),
-        closing(host.open(worker, attrs.evolve(assignment, envs=1))) as worlds,
+        closing(host.open(worker, attrs.evolve(assignment, envs=width))) as worlds,
     ):
-        film = _Film(worlds, camera, image_size, None if render else "none were asked for")
+        film = _Film(
+            worlds.lane(lane), camera, image_size, None if render else "none were asked for"
+        )
         actions = unpack_actions(row["actions"], worlds.action_spec.size)
         if row["failure_reason"] == "invalid_action":
             actions = np.concatenate([actions, np.full((1, actions.shape[1]), np.nan)])
         block = _block(host, row, _Player(actions, every, film), len(actions))
-        (outcome,) = run_episodes(worlds, block, [_trial(row, block)])
+        outcomes = run_episodes(worlds, block, [_trial(row, block)] * (lane + 1))
+        outcome = next(each for each in outcomes if each.lane == lane)
         if outcome.errored:
             raise RefractalError(f"the replay failed: {outcome.ending.detail}")
-        film.shoot()
-        step_sec = getattr(worlds.lane(0), "step_sec", None) or 1 / _FPS
+        film.shoot(outcome.ending.steps)
+        step_sec = getattr(worlds.lane(lane), "step_sec", None) or 1 / _FPS
     return Replay(
         episode_id=row["episode_id"],
         steps=outcome.ending.steps,
-        matches=_matches(outcome, row),
+        success=row["success"],
+        mismatch=_mismatch(outcome, row),
         frames=film.frames,
         fps=1 / (step_sec * every),
         no_frames_reason=film.reason,
@@ -121,18 +144,27 @@ def _archived_plan(folder: Path) -> Plan:
 
 class _Film:
     def __init__(
-        self, worlds: BatchAdapter, camera: str | None, size: tuple[int, int], reason: str | None
+        self, world: Any, camera: str | None, size: tuple[int, int], reason: str | None
     ) -> None:
-        self._worlds, self._view = worlds, (camera, size)
+        self._world, self._camera, self._size = world, camera, size
+        self._shot = -1
         self.frames: list[NDArray[np.uint8]] = []
         self.reason = reason
-        if not (reason or hasattr(worlds.lane(0), "render")):
+        if not (reason or hasattr(world, "render")):
             self.reason = "the scene's adapter has no render method"
 
-    def shoot(self) -> None:
+    def shoot(self, step: int) -> None:
+        if self.reason or step == self._shot:
+            return
+        self._shot = step
         try:
-            if not self.reason:
-                self.frames.append(np.array(self._worlds.lane(0).render(*self._view)))
+            frame = np.array(self._world.render(self._camera, self._size))
+            if frame.shape != (*self._size, 3) or frame.dtype != np.uint8:
+                raise RefractalError(
+                    f"the adapter's render returned {frame.dtype} of shape {frame.shape}, not uint8"
+                    f" of shape {(*self._size, 3)}"
+                )
+            self.frames.append(frame)
         except Exception as error:
             self.frames, self.reason = [], describe(error)
 
@@ -144,7 +176,7 @@ class _Player:
     film: _Film
 
     def act(self, observation: Any, episode: Episode) -> Floats:
-        self.film.shoot()
+        self.film.shoot(episode.step)
         return self.actions[episode.step : episode.step + self.every]
 
 
@@ -175,10 +207,18 @@ def _trial(row: Row, block: Block) -> Trial:
     )
 
 
-def _matches(outcome: Outcome, row: Row) -> bool:
-    if outcome.ending.steps != row["steps"] or outcome.final_state is None:
+def _mismatch(outcome: Outcome, row: Row) -> str | None:
+    if not _agrees(outcome.start_state, row, "start"):
+        return "it started in another state"
+    if outcome.ending.steps != row["steps"]:
+        return f"it ended after {outcome.ending.steps:,} steps, not {row['steps']:,}"
+    return None if _agrees(outcome.final_state, row, "final") else "it ended in another state"
+
+
+def _agrees(state: Floats | None, row: Row, moment: str) -> bool:
+    if state_digest(state) == row[f"{moment}_digest"]:
+        return True
+    recorded = row[f"{moment}_state"]
+    if state is None or recorded is None or len(state) != len(recorded):
         return False
-    if row["tolerance"]:
-        close = np.isclose(outcome.final_state, row["final_state"], 0, row["tolerance"], True)
-        return bool(close.all())
-    return bool(state_digest(outcome.final_state) == row["final_digest"])
+    return bool(np.allclose(state, recorded, rtol=0, atol=row["tolerance"], equal_nan=True))
