@@ -18,8 +18,14 @@ class LocatedMembers(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
         root = Path(self.root).resolve()
         source = _cloned_by_pip_from(root)
-        prefix = f"{source}#subdirectory=" if source else f"{root.as_uri()}/"
-        metadata["dependencies"] = [f"{member} @ {prefix}{member}" for member in MEMBERS]
+        # Without the final dot, pip takes the folder refractal-core for version "core" of a
+        # release, caches its wheel, and installs that again whatever has changed since.
+        metadata["dependencies"] = [
+            f"{member} @ {source}#subdirectory={member}"
+            if source
+            else f"{member} @ {(root / member).as_uri()}/."
+            for member in MEMBERS
+        ]
 
 
 class PinnedMembers(BuildHookInterface):

@@ -197,6 +197,13 @@ def test_pip_installs_a_checkout_as_it_is_now(machine, index, checkout):
 
 
 @install
+def test_uv_pip_installs_a_checkout(machine, index, checkout):
+    machine.uv_pip_install(checkout)
+    assert_every_member_loads(machine, machine.bin / "refractal")
+    assert_only_others_were_asked_for(index)
+
+
+@install
 def test_uv_pip_installs_a_git_url(machine, index, git_url):
     machine.uv_pip_install(git_url)
     assert_every_member_loads(machine, machine.bin / "refractal")
@@ -223,7 +230,9 @@ def test_core_alone_makes_the_same_plan_and_says_why_it_cannot_run_it(machine, i
     machine.refractal("plan", "catalog", "-o", "plan.json")
     plan = json.loads((machine.folder / "plan.json").read_text())
     assert plan["plan_id"] == expected["plan_id"]
-    assert "refractal-mujoco" in machine.refractal("run", "plan.json", code=2).stderr
+    refusal = machine.refractal("run", "plan.json", code=2).stderr
+    assert "engine mujoco" in refusal
+    assert "plugin" in refusal
     assert_only_others_were_asked_for(index)
 
 
