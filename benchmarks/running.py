@@ -1,0 +1,84 @@
+"""The runner against a bare MuJoCo loop, on the starter: python benchmarks/running.py
+
+Both play the same scenarios with the same policies and success tests, on one core. The runner's
+time is all of `run_plan`: its checks, the phases, the recorded actions and the Parquet files.
+"""
+
+import json
+import math
+import runpy
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import mujoco
+import numpy as np
+from starter import starter
+
+import refractal
+
+SCENARIOS, REPEATS = 100, 5
+INSTRUCTIONS = {"lift": "Lift the cube and hold it up.", "place": "Put the cube in the bowl."}
+
+
+def bare_loop(folder: Path, rows: list[dict[str, Any]]) -> int:
+    """The number of steps that it took."""
+    own = runpy.run_path(str(folder / "controller.py")) | runpy.run_path(str(folder / "scoring.py"))
+    policies = {path.stem: own["PickAndPlace"](path) for path in folder.glob("checkpoints/*")}
+    model = mujoco.MjModel.from_xml_path(str(folder / "assets/cube_bowl.xml"))
+    data, cube, placed = mujoco.MjData(model), model.body("cube"), own["placed"]
+    positions = {name: data.body(name).xpos for name in ("cube", "hand", "bowl")}
+    world = SimpleNamespace(get_body_pose=lambda name: positions[name].tolist())
+    qpos, qvel, ctrl, steps = data.qpos, data.qvel, data.ctrl, 0
+    for number, row in enumerate(rows):
+        params, policy = json.loads(row["params"]), policies[row["checkpoint_id"]]
+        cube.inertia *= params["cube.mass"] / cube.mass
+        cube.mass, model.geom("cube").friction[0] = params["cube.mass"], params["cube.friction"]
+        mujoco.mj_setConst(model, data)
+        mujoco.mj_resetData(model, data)
+        half = params["cube.yaw"] / 2
+        qpos[5:] = params["cube.x"], params["cube.y"], 0.02, math.cos(half), 0, 0, math.sin(half)
+        mujoco.mj_forward(model, data)
+        episode = SimpleNamespace(
+            rng=np.random.default_rng(number), memory={}, instruction=INSTRUCTIONS[row["task_id"]]
+        )
+        lifting, handling, held = row["task_id"] == "lift", own["Handling"](), 0
+        for episode.step in range(50 if lifting else 90):
+            ctrl[:] = policy.act({"states": np.concatenate((qpos, qvel))}, episode)
+            mujoco.mj_step(model, data, 10)
+            mujoco.mj_kinematics(model, data)
+            if lifting:
+                held = held + 1 if positions["cube"][2] > 0.1 else 0
+            else:
+                handling.update(world)
+            if held == 10 if lifting else placed(world):
+                break
+        steps += episode.step + 1
+    return steps
+
+
+def main() -> None:
+    rates = []
+    with starter(SCENARIOS) as folder:
+        refractal.build_catalog(folder)
+        plan = refractal.make_plan(folder)
+        for _ in range(REPEATS):
+            with tempfile.TemporaryDirectory() as results:
+                began = time.process_time()
+                refractal.run_plan(plan, results, jobs=1)
+                seconds = time.process_time() - began
+                rows = refractal.open_results(results).episodes()
+            began = time.process_time()
+            steps = bare_loop(folder, rows.select("params", "task_id", "checkpoint_id").to_dicts())
+            rates.append((rows["steps"].sum() / seconds, steps / (time.process_time() - began)))
+    runner, bare = map(statistics.median, zip(*rates, strict=True))
+    ratio = statistics.median(ours / theirs for ours, theirs in rates)
+    print(f"run, {len(rows)} episodes, median of {REPEATS} alternating pairs")
+    print(f"steps per CPU-second: runner {runner:,.0f}, bare loop {bare:,.0f}, ratio {ratio:.2f}")
+
+
+if __name__ == "__main__":
+    main()
