@@ -1,4 +1,5 @@
 from .comparing.analysis import compare as compare
 from .comparison import Comparison as Comparison
-from .power import plan_power as plan_power
 from .importing.storing import import_results as import_results
+from .power import plan_power as plan_power
+from .report.writing import write_report as write_report

@@ -23,7 +23,10 @@ def refractal_commands() -> list[Declaration]:
 
 @hookimpl
 def refractal_analyses() -> list[Declaration]:
-    return [Declaration("compare", "refractal_stats:compare", _COMMANDS["compare"])]
+    return [
+        Declaration("compare", "refractal_stats:compare", _COMMANDS["compare"]),
+        Declaration("report", "refractal_stats.report.writing:analysis", _COMMANDS["report"]),
+    ]
 
 
 @hookimpl

@@ -19,7 +19,7 @@ from refractal.run.evaluate import evaluate
 def command(
     ctx: click.Context, /, catalog: str, output: str | None, as_json: bool, **options: Any
 ) -> None:
-    """Build, plan and run a catalog, then compare its checkpoints. It resumes like run."""
+    """Build, plan and run a catalog, then compare and write a report. It resumes like run."""
     with attended() as (on_progress, stop):
         evaluation = evaluate(
             catalog,
@@ -41,8 +41,11 @@ def command(
         answers = {name: finding.to_json() for name, finding in findings.items()}
         echo_json({**answers.pop("compare", {}), "status": status.to_json(), "analyses": answers})
     else:
-        for finding in findings.values():
-            console().print(finding)
+        # The comparison comes last, so that the output ends on the verdict.
+        for index, name in enumerate(sorted(findings, key=lambda name: name == "compare")):
+            if index:
+                say("")
+            console().print(findings[name], crop=False)
     if not ctx.obj.declared("analyses"):
         say("No verdict: the refractal-stats plugin is not installed.", stderr=True)
         code = code or 2

@@ -59,7 +59,7 @@ def read(text: str, name: str, checkpoint: str | None) -> Log:
 def _clean(cell: str) -> str:
     """Without the differences that a reader of the sheet cannot see."""
     if not cell.isascii():
-        cell = unicodedata.normalize("NFC", re.sub("[\u200b\u200e\u200f\ufeff]", "", cell))
+        cell = unicodedata.normalize("NFKC", re.sub("[\u200b\u200e\u200f\ufeff]", "", cell))
     return " ".join(cell.split())
 
 
@@ -127,6 +127,7 @@ def _trial(row: dict[str, str], place: str) -> Trial:
             f"{place}: success is {row['success']!r:.60}; write TRUE or FALSE, yes or no, 1 or 0,"
             " or leave it blank for a trial with no outcome"
         )
+    numbered = _WHOLE.fullmatch(row["scenario"])
     seed = _WHOLE.fullmatch(row.get("seed", ""))
     if row.get("seed") and not seed:
         raise RefractalError(
@@ -136,7 +137,7 @@ def _trial(row: dict[str, str], place: str) -> Trial:
         place=place,
         checkpoint=row["checkpoint"],
         task=row["task"],
-        scenario=row["scenario"],
+        scenario=numbered[1] if numbered else row["scenario"],
         seed=int(seed[1]) if seed else None,
         success=_OUTCOMES[word],
         error=NO_OUTCOME if _OUTCOMES[word] is None else None,

@@ -1,0 +1,49 @@
+"""The process that `films` starts. For job N it leaves N.jpg and N.mp4, or a reason in N.txt."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from refractal import RefractalError, Results, open_results, replay_episode
+from refractal_stats import video
+from refractal_stats.output import write_whole
+
+_SIZE = (270, 360)
+
+
+def main(location: str, folder: Path) -> None:
+    results = open_results(location)
+    blind: dict[str, str] = {}
+    for index, job in enumerate(json.loads((folder / "jobs.json").read_text())):
+        try:
+            _film(results, job, folder / str(index), blind)
+        except RefractalError as error:
+            reason = " ".join(str(error).split())
+            write_whole(folder / f"{index}.txt", reason.encode(errors="replace"))
+
+
+def _film(results: Results, job: dict[str, Any], stem: Path, blind: dict[str, str]) -> None:
+    """`blind` has the scenes that would not render, which are not opened again."""
+    replays = []
+    for episode in job["episodes"]:
+        if job["scene"] in blind:
+            break
+        replay = replay_episode(results, episode, image_size=_SIZE, every=job["every"])
+        if replay.no_frames_reason:
+            blind[job["scene"]] = replay.no_frames_reason
+        elif not replay.matches:
+            raise RefractalError(f"episode {episode[:12]} did not repeat: {replay.mismatch}")
+        replays.append(replay)
+    if job["scene"] in blind:
+        raise RefractalError(blind[job["scene"]])
+    left, right = replays
+    frames = list(video.side_by_side(left.frames, right.frames))
+    Image.fromarray(frames[-1]).save(stem.with_suffix(".jpg"), quality=88)
+    write_whole(stem.with_suffix(".mp4"), video.encode(frames, left.fps))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))

@@ -1,0 +1,74 @@
+"""A sweep's rates and differences against its level."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from refractal_stats.estimates import Interval, Level, Sweep
+from refractal_stats.report.canvas import FAINT, WIDTH, Arm, Chart, Panel, fitted
+from refractal_stats.report.rows import settled
+
+_HEIGHT = 2.2
+_MOST_TICKS = 9
+_Point = tuple[float | None, Interval | None, bool]
+
+
+def charts(sweep: Sweep, arms: Mapping[str, Arm]) -> list[Chart]:
+    baseline, *candidates = everyone = list(arms.values())
+    numbers = [each.level for each in sweep.levels if each.level is not None]
+    # Words, or two pushes of one strength, have no place on a number line.
+    numeric = len(set(numbers)) == len(sweep.levels)
+    levels = sorted(sweep.levels, key=lambda each: each.level or 0) if numeric else [*sweep.levels]
+    places = sorted(numbers) if numeric else [float(i) for i in range(len(levels))]
+
+    left = Panel("Success rate", _HEIGHT, everyone, bottom=0.52)
+    for arm in everyone:
+        rates = [next(r for r in level.checkpoints if r.id == arm.id) for level in levels]
+        _curve(left.axes, arm, places, [(r.rate, r.interval, True) for r in rates], numeric)
+    for each in sweep.breaking if numeric else ():
+        if each.level is not None:
+            left.axes.axvline(each.level, color=arms[each.id].colour, linestyle=":", linewidth=1.1)
+    left.axes.set(ylim=(0, 100), ylabel="Success (%)")
+
+    right = Panel(f"Difference from {baseline.id}", _HEIGHT, candidates, bottom=0.52)
+    for arm in candidates:
+        gaps = [next(g for g in level.comparisons if g.candidate == arm.id) for level in levels]
+        found = [(gap.difference, gap.interval, settled(gap)) for gap in gaps]
+        _curve(right.axes, arm, places, found, numeric)
+    right.axes.axhline(0, color=FAINT, linewidth=0.9, zorder=1)
+    right.axes.set_ylabel("Percentage points")
+
+    for panel in (left, right):
+        _level_axis(panel.axes, sweep, levels, places, numeric)
+    return [left.chart(), right.chart()]
+
+
+def _curve(
+    axes: Axes, arm: Arm, places: Sequence[float], found: Sequence[_Point], numeric: bool
+) -> None:
+    """A level with no estimate leaves a gap."""
+    values = 100 * np.array([value for value, _, _ in found], float)
+    ends = 100 * np.array([interval or (None, None) for _, interval, _ in found], float)
+    if numeric:
+        axes.fill_between(places, ends[:, 0], ends[:, 1], color=arm.colour, alpha=0.12, linewidth=0)
+        axes.plot(places, values, color=arm.colour)
+    for place, value, interval, (_, _, filled) in zip(places, values, ends, found, strict=True):
+        if not np.isnan(value):
+            axes.plot([place, place], interval, color=arm.colour, linewidth=0.9, alpha=0.6)
+            axes.plot(place, value, clip_on=False, zorder=3, **arm.marks(filled=filled))
+
+
+def _level_axis(
+    axes: Axes, sweep: Sweep, levels: Sequence[Level], places: Sequence[float], numeric: bool
+) -> None:
+    axes.grid(axis="y")
+    label, room = fitted(sweep.argument, 2), 0.05 * (places[-1] - places[0]) if numeric else 0.5
+    axes.set_xlim(places[0] - room, places[-1] + room)
+    if numeric:
+        axes.set_xlabel(f"{label} ({sweep.levels[0].level:g} is unperturbed)")
+        return
+    shown = slice(None, None, -(-len(levels) // _MOST_TICKS))
+    each = (WIDTH - 0.7) / len(levels[shown])
+    axes.set_xticks(places[shown], [fitted(level.id, each) for level in levels[shown]])
+    axes.set_xlabel(label)

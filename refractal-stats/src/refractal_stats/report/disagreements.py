@@ -1,0 +1,139 @@
+"""The scenarios in which a candidate and the baseline differ most."""
+
+import json
+from typing import Any
+
+import attrs
+import polars as pl
+
+from refractal import Results
+from refractal_stats.episodes.grid import Grid
+from refractal_stats.episodes.reading import UNPERTURBED, pair_key
+from refractal_stats.wording import count
+
+_COLUMNS = (
+    "episode_id",
+    "checkpoint_id",
+    "scene_id",
+    "task_id",
+    "params",
+    "perturbations",
+    "seed",
+    "success",
+    "failure_reason",
+    "steps",
+)
+
+
+@attrs.frozen(kw_only=True)
+class Side:
+    """One episode, and its checkpoint's `successes` over all the scenario's seeds."""
+
+    checkpoint: str
+    episode_id: str
+    success: bool
+    steps: int
+    ending: str
+    successes: int
+
+
+@attrs.frozen(kw_only=True)
+class Disagreement:
+    scene: str
+    task: str
+    params: str
+    perturbations: str
+    seed: int
+    seeds: int
+    sides: tuple[Side, Side]
+
+
+def find(results: Results, grid: Grid, baseline: str, most: int) -> list[Disagreement]:
+    """Among equal gaps, as many directions, tasks and perturbations as there is room for."""
+    rivals = [name for name in grid.checkpoints if name != baseline]
+    gap, way = pl.col("gap"), ("candidate", pl.col("gap").sign())
+    turn = pl.int_range(pl.len())
+    chosen = (
+        pl.concat(_scenarios(grid, baseline, candidate) for candidate in rivals)
+        .sort(
+            -gap.abs(),
+            -pl.col("seeds"),
+            "candidate",
+            pl.col("perturbations") != UNPERTURBED,
+            "pair",
+        )
+        .with_columns(alike=turn.over(*way, "task_id", "perturbations"))
+        .sort(-gap.abs(), "alike", maintain_order=True)
+        .with_columns(turn=turn.over(*way))
+        .sort(-gap.abs(), "turn", maintain_order=True)
+        .head(most)
+    )
+    if chosen.is_empty():
+        return []
+    wanted = pair_key().is_in(chosen["pair"].implode())
+    rows = results.episodes([pl.struct(*_COLUMNS, pair=pair_key()).filter(wanted).alias("row")])
+    episodes = {(row["pair"], row["checkpoint_id"]): row for row in rows["row"]}
+    found = []
+    for each in chosen.iter_rows(named=True):
+        first, second = (episodes[each["pair"], name] for name in (baseline, each["candidate"]))
+        found.append(
+            Disagreement(
+                scene=first["scene_id"],
+                task=first["task_id"],
+                params=_assignments(json.loads(first["params"] or "{}")),
+                perturbations=_effects(first["perturbations"] or UNPERTURBED),
+                seed=first["seed"],
+                seeds=each["seeds"],
+                sides=(_side(first, each["first"]), _side(second, each["second"])),
+            )
+        )
+    return found
+
+
+def _scenarios(grid: Grid, baseline: str, candidate: str) -> pl.DataFrame:
+    """Those with a gap, each with a pair that went the way of that gap."""
+    paired = grid.paired(baseline, candidate)
+    columns = ("task_id", "scenario", "perturbations", "pair", "seed")
+    slots = pl.DataFrame([grid.column(name, baseline, paired) for name in columns]).with_columns(
+        first=grid.of_arm(baseline)[paired], second=grid.of_arm(candidate)[paired]
+    )
+    own, scenario = pl.col("second") - pl.col("first"), ("task_id", "scenario")
+    return (
+        slots.with_columns(
+            pl.col("first", "second").sum().over(scenario),
+            own=own,
+            gap=own.mean().over(scenario),
+            seeds=pl.len().over(scenario).cast(pl.Int64),
+            candidate=pl.lit(candidate),
+        )
+        .filter(pl.col("own") * pl.col("gap") > 0)
+        .sort("seed")
+        .unique(scenario, keep="first")
+    )
+
+
+def _side(row: dict[str, Any], successes: int) -> Side:
+    ending = "succeeded" if row["success"] else "failed"
+    ending += f" ({row['failure_reason']})" * bool(row["failure_reason"])
+    ending += "" if row["steps"] is None else f" after {count(row['steps'], 'step')}"
+    return Side(
+        checkpoint=row["checkpoint_id"],
+        episode_id=row["episode_id"],
+        success=row["success"],
+        steps=row["steps"] or 0,
+        ending=ending,
+        successes=successes,
+    )
+
+
+def _assignments(values: dict[str, Any]) -> str:
+    shown = {k: f"{v:.3g}" if isinstance(v, float) else f"{v!s:.80}" for k, v in values.items()}
+    return ", ".join(f"{name} {value}" for name, value in shown.items())
+
+
+def _effects(perturbations: str) -> str:
+    return "; ".join(
+        " on ".join(filter(None, (each["type"], each.get("target"))))
+        + (f" ({_assignments(each['args'])})" if each.get("args") else "")
+        for each in json.loads(perturbations)
+    )

@@ -1,0 +1,93 @@
+"""Filling in the page's template."""
+
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from refractal import Results
+from refractal_stats.comparing.analysis import Study
+from refractal_stats.episodes.loading import MOST_EXPLORED
+from refractal_stats.report import canvas, curves, disagreements, films, maps, records, rows
+from refractal_stats.views import details, tables
+from refractal_stats.wording import count, listing, printable
+
+_MOST_TABLE_ROWS = 300
+_MOST_SCENES, _MOST_SWEEPS = 6, 12
+_FEWEST_LISTED = 4
+
+
+def render(results: Results, study: Study, videos: int) -> tuple[str, list[films.Film]]:
+    """The page, and a film or the reason for none for each video that it has room for."""
+    comparison = study.comparison
+    baseline = comparison.comparisons[0].baseline
+    found = disagreements.find(results, study.grid, baseline, videos or _FEWEST_LISTED)
+    plan = records.plan_of(results)
+    with films.filming(results, found if videos else ()) as wait:
+        content = _figures(study, canvas.arms(baseline, study.grid.checkpoints))
+        content |= {
+            "receipts": records.receipts(results),
+            "errors": records.errors(results),
+            "provenance": list(records.provenance(results, plan, comparison)),
+        }
+        filmed = wait()
+    shown = filmed or [films.Film(reason="none were asked for")] * len(found)
+    page = _environment().get_template("page.html")
+    html = page.render(
+        comparison=comparison,
+        imported=results.manifest.source is not None,
+        disagreements=[
+            (each, records.instruction(plan, each.task), film)
+            for each, film in zip(found, shown, strict=True)
+        ],
+        no_video_reasons=list(dict.fromkeys(film.reason for film in shown if film.reason)),
+        most_rows=_MOST_TABLE_ROWS,
+        **content,
+    )
+    return html, filmed
+
+
+def _figures(study: Study, arms: dict[str, canvas.Arm]) -> dict[str, Any]:
+    comparison = study.comparison
+    fields = [field for field in study.fields if field.parameters]
+    sampled = len(study.grid.firsts) > MOST_EXPLORED
+    with canvas.styled():
+        return {
+            "arms": arms,
+            "task_charts": rows.by_task(comparison, arms),
+            "tasks_drawn": rows.MOST_ROWS,
+            "maps": [
+                maps.outcome_map(field, arms, sampled=sampled) for field in fields[:_MOST_SCENES]
+            ],
+            "maps_left_out": [
+                *(field.scene for field in fields[_MOST_SCENES:]),
+                *list(arms)[maps.MOST_CANDIDATES + 1 :],
+            ],
+            "sweeps": [
+                (sweep, curves.charts(sweep, arms) if index < _MOST_SWEEPS else [])
+                for index, sweep in enumerate(comparison.sweeps)
+            ],
+            "failure_charts": [*rows.failures(comparison, arms), *rows.phases(comparison, arms)],
+        }
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("refractal_stats.report", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {
+        "tables": tables,
+        "details": details,
+        "count": count,
+        "listing": listing,
+    }
+    return environment
+
+
+def _visible(value: object) -> object:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
