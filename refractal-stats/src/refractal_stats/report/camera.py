@@ -42,6 +42,8 @@ def _film(results: Results, job: dict[str, Any], stem: Path, blind: dict[str, st
     left, right = replays
     frames = list(video.side_by_side(left.frames, right.frames))
     Image.fromarray(frames[-1]).save(stem.with_suffix(".jpg"), quality=88)
+    # The page loops it, so it rests on the outcome for a second.
+    frames += frames[-1:] * min(round(left.fps), 100)
     write_whole(stem.with_suffix(".mp4"), video.encode(frames, left.fps))
 
 

@@ -99,32 +99,36 @@ def wrapped(text: str, inches: float) -> list[str]:
 
 
 class Panel:
-    """Axes of `height` inches, under a title and a legend."""
+    """Axes of `height` inches, under a title and a legend.
+
+    The legend's room is that for all of `arms`, so that neighbouring panels stay level.
+    """
 
     def __init__(
         self,
         title: str,
         height: float,
-        legend: Sequence[Arm] = (),
+        arms: Sequence[Arm] = (),
         *,
+        baseline: bool = True,
         width: float = WIDTH,
         left: float = 0.55,
         right: float = 0.15,
         bottom: float = 0.48,
     ) -> None:
-        labels = [fitted(arm.id, width - 0.5) for arm in legend]
+        labels = [fitted(arm.id, width - 0.5) for arm in arms]
         across = max(int(width / (max(map(len, labels), default=0) * _LETTER + 0.42)), 1)
-        top = 0.32 + -(-len(legend) // across) * 0.2
+        top = 0.32 + -(-len(arms) // across) * 0.2
         total = top + height + bottom
         self.title, self.figure = title, Figure((width, total))
         box = left / width, bottom / total, 1 - (left + right) / width, height / total
         self.axes: Axes = self.figure.add_axes(box)
-        heading = fitted(title, width * 0.88)
+        heading = fitted(title, (width - 0.35) * 0.85)
         self.figure.text(0.03 / width, 1 - 0.16 / total, heading, size=10, weight="bold")
-        if legend:
+        if legend := arms[not baseline :]:
             self.figure.legend(
                 [Line2D([], [], **arm.marks()) for arm in legend],
-                labels,
+                labels[not baseline :],
                 ncols=across,
                 loc="upper left",
                 bbox_to_anchor=(0.05 / width, 1 - 0.27 / total),

@@ -31,7 +31,7 @@ def charts(sweep: Sweep, arms: Mapping[str, Arm]) -> list[Chart]:
             left.axes.axvline(each.level, color=arms[each.id].colour, linestyle=":", linewidth=1.1)
     left.axes.set(ylim=(0, 100), ylabel="Success (%)")
 
-    right = Panel(f"Difference from {baseline.id}", _HEIGHT, candidates, bottom=0.52)
+    right = Panel(f"Difference from {baseline.id}", _HEIGHT, everyone, baseline=False, bottom=0.52)
     for arm in candidates:
         gaps = [next(g for g in level.comparisons if g.candidate == arm.id) for level in levels]
         found = [(gap.difference, gap.interval, settled(gap)) for gap in gaps]

@@ -128,7 +128,7 @@ def _side(row: dict[str, Any], successes: int) -> Side:
 
 def _assignments(values: dict[str, Any]) -> str:
     shown = {k: f"{v:.3g}" if isinstance(v, float) else f"{v!s:.80}" for k, v in values.items()}
-    return ", ".join(f"{name} {value}" for name, value in shown.items())
+    return ", ".join(f"{name}={value}" for name, value in shown.items())
 
 
 def _effects(perturbations: str) -> str:

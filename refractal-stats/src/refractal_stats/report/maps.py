@@ -34,6 +34,7 @@ class Map:
     key: list[tuple[str, str]]
     pooled: bool
     sampled: bool
+    crossed: bool
 
 
 @attrs.frozen
@@ -85,12 +86,13 @@ def outcome_map(field: Field, arms: Mapping[str, Arm], *, sampled: bool) -> Map:
     for arm in candidates:
         gaps = np.concatenate([part.differences(baseline.id, arm.id) for part in parts])
         colours = LinearSegmentedColormap.from_list("", [baseline.colour, "white", arm.colour])
-        title = f"{arm.id} \N{MINUS SIGN} {baseline.id}"
+        title = f"{fitted(arm.id, 1.25)} \N{MINUS SIGN} {fitted(baseline.id, 0.85)}"
         charts.append(_draw(title, x, y, gaps, colours, -100, "Percentage points"))
     return Map(
         scene=field.scene,
         charts=charts,
         sampled=sampled,
+        crossed=not field.grid.paired(*(arm.id for arm in shown)).all(),
         others=[name for name in field.parameters if name not in (x.label, y.label)],
         key=[
             (f"{axis.label} {place + 1}", name)
@@ -166,6 +168,8 @@ def _draw(
     axes.scatter(unknown["x"], unknown["y"], side**2 * 0.6, FAINT, marker="x", linewidths=0.7)
     _ticks(axes.xaxis, x, _WIDTH - 0.82)
     _ticks(axes.yaxis, y, None)
+    if x.names:
+        axes.set_xlim(-0.7, len(x.names) - 0.3)
     if y.names:
         axes.set_ylim(len(y.names) - 0.5, -0.5)
     bar = axes.inset_axes((0, -0.56 / _HEIGHT, 1, 0.07 / _HEIGHT))
@@ -183,4 +187,5 @@ def _ticks(ruler: Ruler, axis: _Axis, inches: float | None) -> None:
     names = [str(i + 1) if axis.numbered else fitted(n, 0.55) for i, n in enumerate(axis.names)]
     room = int(inches / (0.07 * max(map(len, names)) + 0.12)) if inches else 12
     stride = -(-len(names) // room)
+    stride += -stride % 5 * (stride > 2)
     ruler.set_ticks(range(0, len(names), stride), names[::stride])

@@ -133,7 +133,7 @@ def _facts(results: Results, plan: Plan | None, comparison: Comparison) -> Table
     versions = results.episodes([pl.col("versions").drop_nulls().unique().sort()]).to_series()
     for text in versions:
         rows.append(["Ran with", ", ".join(f"{k} {v}" for k, v in json.loads(text).items())])
-    question = f"baseline {comparison.comparisons[0].baseline}, {margin}, gate {comparison.gate}"
+    question = f"against {comparison.comparisons[0].baseline}, {margin}, gate {comparison.gate}"
     rows.append(["Analysis", f"refractal-stats {metadata.version('refractal-stats')}, {question}"])
     return Table("", [], rows, names=2)
 

@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 
 from refractal_stats.comparison import Comparison
 from refractal_stats.estimates import Difference, Interval, Rate, Task
-from refractal_stats.report.canvas import FAINT, LINE, WIDTH, Arm, Chart, Panel, wrapped
+from refractal_stats.report.canvas import FAINT, LINE, RULE, WIDTH, Arm, Chart, Panel, wrapped
 from refractal_stats.views.tables import clearest
 from refractal_stats.wording import percent, points
 
 MOST_ROWS = 20
-_STEP, _GAP, _RIGHT = 0.16, 0.12, 0.55
+_STEP, _GAP, _RIGHT = 0.16, 0.12, 0.6
 
 
 @attrs.frozen
@@ -39,12 +39,13 @@ def by_task(comparison: Comparison, arms: Mapping[str, Arm]) -> list[Chart]:
         comparisons=comparison.comparisons,
     )
     tasks.insert(0, overall)
-    baseline, *candidates = everyone = list(arms.values())
+    everyone = list(arms.values())
     rates = [(task.id, _rates(task.checkpoints, arms)) for task in tasks]
-    left = _draw("Success rate", rates, everyone, len(arms), lead=True)
-    left.axes.set(xlim=(0, 100), xlabel="Success (%)")
+    left = _draw("Success rate", rates, everyone, lead=True)
+    lowest = min(mark.interval[0] for _, marks in rates for mark in marks if mark.interval)
+    left.axes.set(xlim=(min(lowest * 100 // 20 * 20, 80), 100), xlabel="Success (%)")
     gaps = [(task.id, [_gap(each, arms) for each in task.comparisons]) for task in tasks]
-    right = _draw(f"Difference from {baseline.id}", gaps, candidates, len(arms), lead=True)
+    right = _draw(f"Difference from {everyone[0].id}", gaps, everyone, lead=True, baseline=False)
     right.axes.set_xlabel("Percentage points")
     right.axes.axvline(0, color=FAINT, linewidth=0.9, zorder=1)
     if comparison.margin:
@@ -85,7 +86,7 @@ def _bars(
     if not rows:
         return []
     title += f" ({MOST_ROWS} of {len(rows):,})" * (len(rows) > MOST_ROWS)
-    panel = _draw(title, rows[:MOST_ROWS], list(arms.values()), len(arms), lead=False)
+    panel = _draw(title, rows[:MOST_ROWS], list(arms.values()))
     panel.axes.set(xlim=(0, most), xlabel="Share of episodes (%)")
     return [panel.chart()]
 
@@ -112,16 +113,25 @@ def _share(arm: Arm, count: int, episodes: int) -> _Mark:
     return _Mark(arm, share, f"{percent(share or 0)}%")
 
 
-def _draw(title: str, rows: Sequence[_Row], legend: Sequence[Arm], slots: int, lead: bool) -> Panel:
+def _draw(
+    title: str,
+    rows: Sequence[_Row],
+    arms: Sequence[Arm],
+    *,
+    lead: bool = False,
+    baseline: bool = True,
+) -> Panel:
     """The y axis counts inches from the top. Names stand above their rows, so long ones fit."""
+    slots = len(arms)
     names = [wrapped(name, WIDTH - 0.2) for name, _ in rows]
     height = sum(len(lines) * LINE + slots * _STEP + _GAP for lines in names)
-    panel = Panel(title, height, legend, left=0.14, right=_RIGHT)
+    panel = Panel(title, height, arms, baseline=baseline, left=0.14, right=_RIGHT)
     axes, y = panel.axes, 0.0
     axes.set(ylim=(height, 0), yticks=[])
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x")
     for index, (lines, (_, marks)) in enumerate(zip(names, rows, strict=True)):
+        axes.axhline(y, color=RULE, linewidth=0.7, zorder=1)
         y += _GAP / 2
         for line in lines:
             _write(axes, -0.025, y + LINE / 2, line, "left", bold=lead and not index)
