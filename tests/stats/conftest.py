@@ -3,13 +3,8 @@ import json
 import polars as pl
 import pytest
 
-TYPES = {
-    "success": pl.Boolean,
-    "error": pl.String,
-    "start_digest": pl.String,
-    "final_digest": pl.String,
-    "start_state": pl.List(pl.Float64),
-}
+from refractal.results.rows import COLUMNS
+
 OUTCOMES = {"1": True, "0": False, "E": None}
 
 
@@ -17,7 +12,7 @@ OUTCOMES = {"1": True, "0": False, "E": None}
 def episodes():
     """Rows from a word for each checkpoint: a letter a scenario, 1, 0, E(rror) or - (not run)."""
 
-    def make(arms, task="lift", seed=0):
+    def make(arms, task="lift", seed=0, **columns):
         return [
             {
                 "episode_id": f"{checkpoint}/{task}/{scenario}/{seed}",
@@ -35,7 +30,7 @@ def episodes():
                 "error": "connection lost" if letter == "E" else None,
                 "start_digest": f"start/{scenario}/{seed}",
                 "final_digest": f"final/{checkpoint}/{task}/{scenario}/{seed}",
-                "start_state": None,
+                **columns,
             }
             for checkpoint, word in arms.items()
             for scenario, letter in enumerate(word)
@@ -49,11 +44,23 @@ def episodes():
 def write_results(tmp_path):
     """Write rows as a results folder. Unless told, the plan is what the fullest arm has."""
 
-    def write(rows, checkpoints=None, tasks=None, plan_id="ab" * 32, name="episodes.parquet"):
-        frame = pl.DataFrame(rows, schema_overrides=TYPES, infer_schema_length=None)
+    def write(
+        rows,
+        checkpoints=None,
+        tasks=None,
+        plan_id="ab" * 32,
+        name="episodes.parquet",
+        stopping=None,
+        **manifest,
+    ):
+        used = {key for row in rows for key in row} | {"task_id", "checkpoint_id"}
+        frame = pl.DataFrame(
+            {key: [row.get(key) for row in rows] for key in COLUMNS if key in used},
+            schema={key: kind for key, kind in COLUMNS.items() if key in used},
+        )
         sizes = frame.group_by("task_id", "checkpoint_id", maintain_order=True).len()
         fullest = sizes.group_by("task_id", maintain_order=True).agg(pl.col("len").max())
-        manifest = {
+        manifest |= {
             "format_version": 1,
             "plan_id": plan_id,
             "checkpoints": checkpoints or list(dict.fromkeys(frame["checkpoint_id"])),
@@ -62,6 +69,9 @@ def write_results(tmp_path):
         folder = tmp_path / plan_id
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / "manifest.json").write_text(json.dumps(manifest))
+        if stopping:
+            record = {"format_version": 1, "rule": "anytime", "options": {"margin": None}}
+            (folder / "stopping.json").write_text(json.dumps(record | stopping))
         frame.write_parquet(folder / name)
         return tmp_path
 

@@ -6,13 +6,18 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
+import attrs
 import pytest
 from click.testing import CliRunner
+from markdown_it import MarkdownIt
 
 from refractal import RefractalError, open_results
-from refractal_stats import plugin
+from refractal_stats import Comparison, estimates, plugin
 from refractal_stats.commands.compare import command
+from refractal_stats.commands.power import command as power
+from refractal_stats.sizes import Size
 
 WORSE = {"old": "1" * 20, "new": "0" * 10 + "1" * 10}
 TIED = {"old": "10" * 25, "new": "10" * 25}
@@ -42,15 +47,85 @@ def test_both_outputs_exit_with_the_verdict(episodes, write_results, arms, verdi
     assert " ".join(table.stdout.split()).endswith(answer["sentence"])
 
 
-def test_json_has_the_promised_keys_and_all_are_documented(episodes, write_results):
+def test_json_has_the_promised_keys(episodes, write_results):
     answer = json.loads(run(write_results(episodes(WORSE)), "--json").stdout)
     rate, difference = answer["checkpoints"][1], answer["comparisons"][0]
     assert rate.keys() >= {"id", "rate", "interval", "episodes", "errors"}
     assert difference.keys() >= {"units", "difference", "interval", "p", "p_adjusted"}
     assert (difference["baseline"], difference["candidate"]) == ("old", "new")
     assert (rate["rate"], difference["difference"]) == (0.5, -0.5)
-    manual = (Path(__file__).parents[2] / "docs/statistics.md").read_text(encoding="utf-8")
-    assert [key for key in (*answer, *rate, *difference) if f"`{key}`" not in manual] == []
+
+
+def test_every_json_key_and_option_is_documented():
+    manual = (Path(__file__).parents[2] / "docs/comparing.md").read_text(encoding="utf-8")
+    classes = [Comparison, Size, *filter(attrs.has, vars(estimates).values())]
+    names = [f"`{field.name}`" for each in classes for field in attrs.fields(each)]
+    names += [f"`{p.opts[0]}" for each in (command, power) for p in each.params if "-" in p.opts[0]]
+    assert [name for name in names if name not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("arms", "options", "tags"),
+    [
+        (TIED, [], []),
+        (WORSE, [], ["failure"]),
+        (TIED, ["--margin", "0.05"], ["error"]),
+        (WORSE | {"late": "1"}, [], ["error", "skipped", "skipped"]),
+    ],
+)
+def test_junit_is_red_exactly_when_the_exit_code_is(episodes, write_results, arms, options, tags):
+    outcome = run(write_results(episodes(arms)), "--junit", "-", *options)
+    marks = ElementTree.fromstring(outcome.stdout).findall("*/testcase/*[@message]")
+    assert ([mark.tag for mark in marks], bool(outcome.exit_code)) == (tags, bool(tags))
+
+
+def test_junit_has_a_case_for_each_task_that_decides(episodes, write_results):
+    results = write_results(episodes(WORSE) + episodes(TIED, task="<wipe>\x00"))
+    suite = ElementTree.fromstring(run(results, "--junit", "-", "--gate", "any").stdout)[0]
+    names = [case.get("name") for case in suite.iter("testcase")]
+    assert names == ["overall", "on lift", r"on <wipe>\x00"]
+    assert suite.find("testcase[@name='on lift']/failure") is not None
+
+
+def test_markdown_opens_with_the_verdict_and_shows_markup_as_text(episodes, write_results):
+    name = "a|b <img src=x> *c* [d](e)"
+    text = run(write_results(episodes({"old": "1" * 9, name: "0" * 9})), "--markdown", "-").stdout
+    tokens = MarkdownIt().enable("table").parse(text)
+    inline = [token.children for token in tokens if token.children]
+    assert {child.type for each in inline for child in each} == {
+        "text",
+        "strong_open",
+        "strong_close",
+    }
+    cells = ["".join(child.content for child in each) for each in inline]
+    assert cells[0].startswith(f"{name} is worse than old by 100.0 points")
+    assert cells[cells.index(name) + 1] == "0.0%"
+
+
+def test_a_refusal_replaces_the_files_of_an_earlier_job(episodes, write_results, tmp_path):
+    files = ["--junit", tmp_path / "ci/junit.xml", "--markdown", tmp_path / "summary.md"]
+    assert run(write_results(episodes(TIED)), *files).exit_code == 0
+    with pytest.raises(RefractalError):
+        run(write_results(episodes({"old": "11"})), *files)
+    assert "needs two" in ElementTree.parse(files[1]).find("*/testcase/error").get("message")
+    assert files[3].read_text().startswith("**No verdict.**")
+
+
+def test_a_file_that_cannot_be_written_is_a_refusal(episodes, write_results, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(RefractalError, match="cannot be written"):
+        run(write_results(episodes(TIED)), "--junit", tmp_path / "file/junit.xml")
+
+
+def test_only_one_format_goes_to_stdout(episodes, write_results):
+    outcome = run(write_results(episodes(TIED)), "--json", "--markdown", "-")
+    assert (outcome.exit_code, outcome.stdout) == (2, "")
+
+
+def test_details_appear_when_asked_for(episodes, write_results):
+    results = write_results(episodes(WORSE))
+    shown = [run(results, *o).stdout for o in ([], ["--details"], ["--dichotomy", "majority"])]
+    assert ["McNemar" in text for text in shown] == [False, True, True]
 
 
 def test_baseline_turns_the_comparison_round(episodes, write_results):
@@ -69,6 +144,7 @@ def test_the_start_of_a_plan_id_picks_the_plan(episodes, write_results):
 
 def test_no_difference_does_not_read_as_equal(episodes, write_results):
     text = " ".join(run(write_results(episodes(TIED))).stdout.split())
+    assert "could well have gone undetected" in text
     assert text.endswith("may be anywhere from 7.1 points worse to 7.1 points better.")
 
 
@@ -92,8 +168,9 @@ def test_long_ids_and_many_tasks_fit_80_columns_with_no_number_cut(episodes, wri
 
 
 def test_the_declared_analysis_gives_what_the_declared_command_prints(episodes, write_results):
-    (declared,), (analysis,) = plugin.refractal_commands(), plugin.refractal_analyses()
-    assert pkgutil.resolve_name(declared.target) is command
+    declared = {each.name: each.target for each in plugin.refractal_commands()}
+    assert pkgutil.resolve_name(declared["compare"]) is command
+    analysis = next(each for each in plugin.refractal_analyses() if each.name == "compare")
     results = write_results(episodes(WORSE))
     finding = pkgutil.resolve_name(analysis.target)(open_results(results))
     assert finding.to_json() == json.loads(run(results, "--json").stdout)

@@ -49,6 +49,7 @@ def test_server_timeouts_are_a_regression_only_when_mistaken_for_failures(episod
     arm = honest.checkpoints[1]
     assert (arm.rate, arm.episodes, arm.errors) == (463 / 470, 470, 30)
     assert warned(honest, "pi0 had an error in 30 of 500 episodes")
+    assert warned(honest, "could change the verdict: if all had gone against pi0")
     assert "30 episodes" in honest.sentence
 
     mistaken = compare(write_results(episodes({"xvla": xvla, "pi0": pi0.replace("E", "0")})))
@@ -204,6 +205,15 @@ def test_one_inconsistent_row_is_refused(episodes, write_results, change, messag
         compare(write_results(rows, checkpoints=["old", "new"], tasks={"lift": 30}))
 
 
-def test_start_digests_of_an_inexact_engine_may_differ(episodes, write_results):
-    rows = [r | {"start_digest": r["episode_id"], "start_state": [0.5]} for r in episodes(MIXED)]
-    assert compare(write_results(rows)).comparisons[0].pairs == 30
+def test_no_results_is_a_refusal_and_not_a_rate_of_zero(write_results):
+    with pytest.raises(RefractalError, match="no checkpoint has results"):
+        compare(write_results([], checkpoints=["old", "new"], tasks={"lift": 3}))
+
+
+def test_a_retried_episode_counts_once_by_its_first_outcome(episodes, write_results):
+    first = episodes({"old": "1111", "new": "E011"})
+    again = episodes({"old": "----", "new": "11"}, attempt=2)
+    write_results(first, name="parts/a.parquet")
+    results = write_results(again, ["old", "new"], {"lift": 4}, name="parts/b.parquet")
+    new = compare(results).checkpoints[1]
+    assert (new.successes, new.episodes, new.errors) == (3, 4, 0)

@@ -7,8 +7,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import ttest_1samp
+from statsmodels.stats.contingency_tables import mcnemar
+from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
+from refractal_stats.methods import resampling
 from refractal_stats.methods.score import DIFFERENCE, RATE, Sample, holm, interval, p_value, z_score
 
 Z = NormalDist().inv_cdf(0.975)
@@ -44,7 +48,26 @@ def test_fifty_ties_leave_seven_points_either_way():
 def test_holm_keeps_order_and_is_monotone():
     assert holm([0.01, 0.03, 0.04, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
     assert holm([0.7, 0.9]) == [1, 1]
-    assert holm([0.04]) == [0.04]
+    assert (holm([0.04]), holm([])) == ([0.04], [])
+    tied = np.random.default_rng(0).random(50).round(2) ** 4
+    assert holm(tied) == pytest.approx(multipletests(tied, method="holm")[1])
+
+
+def test_mcnemar_is_exact_and_has_nothing_to_say_without_discordant_pairs():
+    for wins, losses in [(6, 16), (5, 5), (0, 9), (400, 350)]:
+        expected = mcnemar([[0, wins], [losses, 0]], exact=True).pvalue
+        assert resampling.mcnemar_p(wins, losses) == pytest.approx(expected)
+    assert resampling.mcnemar_p(0, 0) == 1
+
+
+@pytest.mark.parametrize("decimals", [1, 6], ids=["drawn", "normal limit"])
+def test_resampling_many_units_agrees_with_the_t_test(decimals):
+    values = np.random.default_rng(0).uniform(-0.96, 1, 2000).round(decimals)
+    expected = ttest_1samp(values, 0)
+    found = resampling.bootstrap_interval(values)
+    assert found == pytest.approx(tuple(expected.confidence_interval()), abs=0.002)
+    flipped = resampling.sign_flip_p(Sample.of(values, DIFFERENCE))
+    assert flipped == pytest.approx(expected.pvalue, abs=0.01)
 
 
 @pytest.mark.parametrize("n", [1, 2, 7, 50, 100_000])

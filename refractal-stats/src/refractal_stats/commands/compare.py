@@ -1,5 +1,6 @@
 """`refractal compare`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -68,5 +69,9 @@ def command(
 
 
 def _write(path: str, content: str) -> None:
-    with click.open_file(path, "w", encoding="utf-8") as file:
-        file.write(content)
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with click.open_file(path, "w", encoding="utf-8") as file:
+            file.write(content)
+    except OSError as error:
+        raise refractal.RefractalError(f"{path}: cannot be written ({error.strerror})") from error

@@ -1,19 +1,18 @@
 """What a reader must know before trusting the numbers."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
 
 import numpy as np
 import polars as pl
 
 from refractal_stats import places
+from refractal_stats.comparing import provenance
 from refractal_stats.comparison import Comparison
 from refractal_stats.episodes.grid import Grid
 from refractal_stats.estimates import Extreme, Level
 from refractal_stats.methods import score
 from refractal_stats.wording import count, listing, points, span
 
-_APART = timedelta(hours=1)
 _FEWEST_TO_BOOTSTRAP = 20
 _VERDICTS = {
     "better": "better",
@@ -29,7 +28,7 @@ def about(comparison: Comparison, grid: Grid, *, imported: bool) -> Iterator[str
     yield from _missing(comparison, imported)
     yield from _errors(comparison)
     yield from _unmet(comparison)
-    yield from _origins(comparison)
+    yield from provenance.about(comparison, grid)
     yield from _idle_seeds(grid)
     yield from _identical_arms(comparison, grid)
     yield from _few_units(comparison)
@@ -108,37 +107,6 @@ def _unmet(comparison: Comparison) -> Iterator[str]:
 def _uneven(level: Level) -> bool:
     counts = {rate.never_met for rate in level.checkpoints if rate.episodes}
     return len(counts) > 1 and not level.refused
-
-
-def _origins(comparison: Comparison) -> Iterator[str]:
-    for each in comparison.origins:
-        if each.unverified:
-            yield (
-                f"The server for {each.id} could not say which checkpoint it serves, so"
-                f" {count(each.unverified, 'episode')} rest on its having been the right one."
-            )
-        if each.unseeded:
-            yield (
-                f"The server for {each.id} took no seed in {count(each.unseeded, 'episode')}, so"
-                " its own randomness is neither paired nor repeatable."
-            )
-    spans = sorted(
-        (each.first_started, each.last_started, each.id)
-        for each in comparison.origins
-        if each.first_started and each.last_started
-    )
-    if len(spans) < 2:
-        return
-    pause = datetime.fromisoformat(spans[-1][0]) - datetime.fromisoformat(min(s[1] for s in spans))
-    if pause > _APART or len({each.reused for each in comparison.origins}) > 1:
-        reused = {
-            each.id: f", {each.reused:,} reused" * bool(each.reused) for each in comparison.origins
-        }
-        arms = [f"{name} from {first}{reused[name]}" for first, _, name in spans]
-        yield (
-            f"The arms ran at different times ({'; '.join(arms)}). Whatever changed in between,"
-            " and is in no hash, is part of the difference."
-        )
 
 
 def _idle_seeds(grid: Grid) -> Iterator[str]:

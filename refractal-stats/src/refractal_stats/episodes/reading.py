@@ -19,6 +19,7 @@ _LABELS = (
     "failure_reason",
     "served_by",
     "reused_from",
+    "versions",
 )
 _AS_STORED = (
     "seed",

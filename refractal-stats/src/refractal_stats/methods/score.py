@@ -87,9 +87,8 @@ def interval(sample: Sample) -> tuple[float, float]:
 
 def holm(p_values: Sequence[float]) -> list[float]:
     """The p-values of one family, adjusted so that any false alarm in it has chance `ALPHA`."""
-    if len(p_values) < 2:
-        return list(p_values)
-    # Importing statsmodels takes longer than most comparisons do.
-    from statsmodels.stats.multitest import multipletests
-
-    return [float(p) for p in multipletests(p_values, method="holm")[1]]
+    # statsmodels has this, and the tests compare the two; importing it takes a second.
+    order = np.argsort(p_values, kind="stable")
+    scaled = np.asarray(p_values, dtype=np.float64)[order] * np.arange(len(order), 0, -1)
+    adjusted: list[float] = np.maximum.accumulate(scaled).clip(max=1)[order.argsort()].tolist()
+    return adjusted

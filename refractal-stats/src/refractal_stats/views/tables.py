@@ -99,7 +99,8 @@ def tasks(comparison: "Comparison", most: int | None) -> Iterator[Table]:
             ]
             for task in shown
         ]
-        yield Table(title, ["Task", *_arm_headers(each), *_tested(comparison)], rows)
+        notes = _corrected(comparison, [task.comparisons[index] for task in shown])
+        yield Table(title, ["Task", *_arm_headers(each), *_tested(comparison)], rows, notes)
 
 
 def clearest(each: Difference) -> tuple[bool, float]:
@@ -150,7 +151,17 @@ def _levels(
         headers = [name, *_arm_headers(each), "Never met", "Points", "95% interval", RESULT]
         named = len(comparison.comparisons) > 1 or headers[1] != each.baseline
         versus = f", {each.candidate} against {each.baseline}" * named
-        yield Table(f"{title}{versus}{_role(comparison)}", headers, rows)
+        notes = _corrected(comparison, [level.comparisons[index] for level in levels])
+        yield Table(f"{title}{versus}{_role(comparison)}", headers, rows, notes)
+
+
+def _corrected(comparison: "Comparison", shown: Sequence[Difference]) -> list[str]:
+    """A note for a table in which an interval seems to contradict its result."""
+    line = -(comparison.margin or 0)
+    unclear = (e.interval for e in shown if e.verdict in ("no_difference", "inconclusive"))
+    if any(ends and not ends[0] <= line <= ends[1] for ends in unclear):
+        return ["Results allow for testing many tasks and levels; intervals do not."]
+    return []
 
 
 def _breaking(each: Breaking) -> list[str]:

@@ -1,0 +1,51 @@
+"""A few cells of benchmarks/calibration.py, with its targets."""
+
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+bench = SimpleNamespace(
+    **runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/calibration.py"))
+)
+Cell = bench.Cell
+CELLS = [
+    Cell(10, 1, 0.5, False),
+    Cell(20, 10, 0.97, True),
+    Cell(50, 3, 0.7, False),
+    Cell(200, 3, 0.9, True),
+]
+
+
+@pytest.mark.parametrize("cell", CELLS, ids=str)
+def test_the_gate_holds_its_false_alarms_and_its_coverage(cell):
+    assert bench.gate_misses(cell, 5000) <= bench.MOST_ALARMS
+    assert 1 - bench.gate_misses(cell._replace(gap=-0.1), 2000) >= bench.LEAST_COVERAGE
+
+
+@pytest.mark.parametrize("cell", CELLS, ids=str)
+def test_stopping_holds_them_when_it_looks_after_every_scenario(cell):
+    assert bench.stopping_misses(cell, 500) <= bench.MOST_ALARMS
+    assert 1 - bench.stopping_misses(cell._replace(gap=-0.1), 500) >= bench.LEAST_COVERAGE
+
+
+def test_the_simulation_exposes_a_fixed_test_that_peeks():
+    assert bench.peeking_misses(Cell(200, 1, 0.5, False), 200) > 2 * bench.MOST_ALARMS
+
+
+@pytest.mark.parametrize("interaction", [False, True])
+def test_stopping_finds_ten_points_with_about_a_third_of_500_scenarios_or_fewer(interaction):
+    used, found, _ = bench.stopping_use(Cell(bench.FIXED, 3, 0.7, interaction, 0.1), 200)
+    assert used <= bench.MOST_USED
+    assert found > 0.95
+
+
+def test_a_run_sized_for_80_percent_has_that_power():
+    cell = Cell(0, 3, 0.7, True, -0.1)
+    assert 0.79 < bench.delivered_power(cell, 1000) < 0.93
+    assert 0.79 < bench.margin_power(cell._replace(gap=0), 1000) < 0.93
+
+
+def test_the_breaking_interval_covers_the_true_level():
+    assert bench.breaking_misses(Cell(30, 1, 0.8, True, 4.0), 200) < 0.1

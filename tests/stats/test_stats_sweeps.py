@@ -1,0 +1,211 @@
+"""Rates by level, breaking levels, and episodes that never met their perturbation."""
+
+import json
+
+import pytest
+
+from refractal_stats import compare
+
+ALL, NONE = "1" * 20, "0" * 20
+
+
+def passing(successes):
+    return ("1" * successes).ljust(20, "0")
+
+
+def text(level):
+    return "[]" if level is None else json.dumps([{"factor": level}])
+
+
+def receipt(status="fired", effect="scale_actuator", event="start"):
+    return {"effect": effect, "target": "grip", "event": event, "status": status}
+
+
+@pytest.fixture
+def swept(episodes):
+    """Rows from each level's words for the checkpoints old and new. None is unperturbed."""
+
+    def make(levels, scenario_set="weak"):
+        return [
+            row
+            | {
+                "episode_id": f"{row['episode_id']}/{level}",
+                "scenario_hash": f"{row['scenario_hash']}/{level}",
+                "scenario_set": scenario_set,
+                "perturbations": text(level),
+                "receipts": [] if level is None else [receipt()],
+            }
+            for level, (old, new) in levels.items()
+            for row in episodes({"old": old, "new": new})
+        ]
+
+    return make
+
+
+@pytest.fixture
+def judged(write_results):
+    def judge(rows, levels, neutral=1.0, **options):
+        sweep = {
+            "scenario_set": "weak",
+            "tasks": ["lift"],
+            "effect": "scale_actuator",
+            "target": "grip",
+            "argument": "factor",
+            "neutral": neutral,
+            "levels": [
+                {
+                    "level": None if isinstance(level, str) else level,
+                    "value": str(level),
+                    "perturbations": text(level),
+                }
+                for level in levels
+                if level is not None
+            ],
+        }
+        return compare(write_results(rows, sweeps=[sweep]), **options)
+
+    return judge
+
+
+def at(rows, level, checkpoint=None):
+    return [
+        row
+        for row in rows
+        if row["perturbations"] == text(level) and checkpoint in (None, row["checkpoint_id"])
+    ]
+
+
+CROSSING = {
+    None: (passing(16), ALL),
+    0.25: (passing(12), passing(2)),
+    0.5: (passing(16), passing(18)),
+    0.1: (passing(2), NONE),
+}
+
+
+def test_each_level_has_its_rates_and_each_arm_breaks_at_half_its_own(swept, judged):
+    comparison = judged(swept(CROSSING), CROSSING)
+    (sweep,) = comparison.sweeps
+    rates = {level.id: [each.rate for each in level.checkpoints] for level in sweep.levels}
+    assert rates == {
+        "unperturbed": [0.8, 1],
+        "0.25": [0.6, 0.1],
+        "0.5": [0.8, 0.9],
+        "0.1": [0.1, 0],
+    }
+    old, new = sweep.breaking
+    # 40% is two fifths of the way from 60% to 10%, and 50% is halfway from 90% to 10%.
+    assert (old.level, new.level) == pytest.approx((0.25 - 0.4 * 0.15, 0.375))
+    assert (old.between, new.between) == ((0.1, 0.25), (0.25, 0.5))
+    assert all(each.interval[0] < each.level < each.interval[1] for each in (old, new))
+    assert [each.rate for each in comparison.scenes[0].checkpoints] == [0.8, 1]
+    assert comparison.comparisons[0].units == 20
+
+
+def test_levels_have_a_holm_family_and_decide_only_under_gate_any(swept, judged):
+    comparison = judged(swept(CROSSING), CROSSING)
+    level = comparison.sweeps[0].levels[1].comparisons[0]
+    assert (level.verdict, level.p_adjusted) == ("worse", pytest.approx(4 * level.p))
+    assert comparison.exit_code == 0
+    assert "worse on weak at factor 0.25" in comparison.sentence
+    assert judged(swept(CROSSING), CROSSING, gate="any").exit_code == 1
+
+
+def test_the_first_crossing_counts_and_none_is_beyond_the_range(swept, judged):
+    levels = {None: (ALL, ALL), 0.8: (passing(5), ALL), 0.5: (ALL, passing(12))}
+    old, new = judged(swept(levels), levels).sweeps[0].breaking
+    assert old.level == pytest.approx(1 - 0.2 * 0.5 / 0.75)
+    assert (new.status, new.level, new.tested) == ("beyond_range", None, 0.5)
+    # Resamples that cross set the near end, and those that never do keep the far end open.
+    far, near = new.interval
+    assert far is None
+    assert 0.5 < near < 0.8
+
+
+def test_each_side_of_the_neutral_level_breaks_on_its_own(swept, judged):
+    levels = {None: (ALL, ALL), 0.5: (ALL, passing(4)), 3.0: (passing(4), ALL)}
+    found = {(e.id, e.side): e.level for e in judged(swept(levels), levels).sweeps[0].breaking}
+    assert found == {
+        ("old", "below"): None,
+        ("new", "below"): pytest.approx(1 - 0.5 * 0.625),
+        ("old", "above"): pytest.approx(1 + 2 * 0.625),
+        ("new", "above"): None,
+    }
+
+
+def test_a_cliff_is_only_placed_between_its_levels_and_no_success_has_no_break(swept, judged):
+    levels = {None: (ALL, NONE), 0.5: (ALL, NONE), 0.25: (NONE, NONE)}
+    old, new = judged(swept(levels), levels).sweeps[0].breaking
+    assert old.interval == (0.25, 0.5)
+    assert (new.status, new.level, new.interval) == ("undefined", None, None)
+
+
+def test_levels_without_an_order_have_rates_and_no_breaking_level(swept, judged):
+    levels = {None: (ALL, ALL), "black": (NONE, ALL), "white": (ALL, NONE)}
+    (sweep,) = judged(swept(levels), levels, neutral=None).sweeps
+    assert ([level.checkpoints[0].rate for level in sweep.levels], sweep.breaking) == (
+        [1, 0, 1],
+        (),
+    )
+
+
+def test_a_small_sweep_warns_of_its_intervals(swept, judged):
+    levels = {None: ("11110", "11111"), 0.5: ("10000", "01000")}
+    assert "may be too narrow" in " ".join(judged(swept(levels), levels).warnings)
+
+
+def test_episodes_that_ended_first_count_and_uneven_counts_are_warned_of(swept, judged):
+    rows = swept(CROSSING)
+    for row in at(rows, 0.5, "old")[:3] + at(rows, 0.5, "new")[:3]:
+        row["receipts"] = [receipt("not_reached"), receipt(effect="apply_force")]
+    # A window that opened was met, whether or not it closed.
+    at(rows, 0.5, "old")[-1]["receipts"].append(receipt("not_reached", event="end"))
+    assert "never met" not in " ".join(judged(rows, CROSSING).warnings)
+    for row in at(rows, 0.5, "new")[:7]:
+        row["receipts"] = [receipt("not_reached")]
+    comparison = judged(rows, CROSSING)
+    arms = comparison.sweeps[0].levels[2].checkpoints
+    assert [(each.never_met, each.episodes, each.rate) for each in arms] == [
+        (3, 20, 0.8),
+        (7, 20, 0.9),
+    ]
+    assert "at 0.5, the arms differ" in comparison.warnings[0]
+    assert "3 for old, 7 for new" in comparison.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"receipts": [receipt("not_reached")]},
+        {"receipts": [receipt("refused")], "success": None, "error": "x", "error_kind": "refused"},
+    ],
+)
+def test_a_level_that_no_episode_met_is_refused(swept, judged, change):
+    rows = swept(CROSSING)
+    for row in at(rows, 0.25):
+        row |= change
+    comparison = judged(rows, CROSSING)
+    (sweep,) = comparison.sweeps
+    level = sweep.levels[1]
+    assert level.refused
+    assert [level.comparisons[0].difference, *(e.rate for e in level.checkpoints)] == [None] * 3
+    assert sweep.breaking[0].between == (0.1, 0.5)
+    assert (comparison.verdict, comparison.exit_code) == ("unanswerable", 2)
+    assert "no episode met the perturbation on weak at factor 0.25" in comparison.sentence
+
+
+def test_a_sweep_uses_its_own_scenarios_whichever_set_named_them(swept, judged, episodes):
+    rows = swept(CROSSING)
+    for row in at(rows, None):
+        row["scenario_set"] = "plain"
+    others = episodes({"old": "-" * 20 + NONE, "new": "-" * 20 + NONE}, scenario_set="plain")
+    unperturbed = judged(rows + others, CROSSING).sweeps[0].levels[0]
+    assert [(each.rate, each.units) for each in unperturbed.checkpoints] == [(0.8, 20), (1, 20)]
+
+
+def test_a_perturbed_set_without_a_sweep_is_a_level_of_its_own(swept, write_results):
+    rows = swept({None: (ALL, ALL)}, "plain") + swept({0.5: (ALL, passing(5))}, "pushed")
+    at(rows, 0.5, "new")[0]["receipts"] = [receipt("not_reached")]
+    (level,) = compare(write_results(rows)).perturbed_sets
+    assert (level.id, level.comparisons[0].difference) == ("pushed", -0.75)
+    assert [each.never_met for each in level.checkpoints] == [0, 1]
