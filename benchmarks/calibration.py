@@ -79,6 +79,13 @@ def gate_misses(cell, runs):
     return np.mean(np.abs(z_scores(differences(cell, runs), cell.gap, DIFFERENCE)) > CRITICAL_Z)
 
 
+def lopsided_misses(cell, runs):
+    """The same when seeds change nothing for the baseline, which skews the differences."""
+    baseline = play(cell._replace(seeds=1), runs, stream=1)[0]
+    values = play(cell, runs)[1] / cell.seeds - baseline
+    return np.mean(np.abs(z_scores(values, cell.gap, DIFFERENCE)) > CRITICAL_Z)
+
+
 def rate_misses(cell, runs):
     rates = play(cell, runs)[0] / cell.seeds
     return np.mean(np.abs(z_scores(rates, cell.base, RATE)) > CRITICAL_Z)
@@ -198,6 +205,8 @@ def main():
         print("The worst cell at each number of scenarios")
         losses = cells(gaps=(-0.05, -0.1, -0.3))
         worst("Gate: false alarms", gate_misses, cells(), most=MOST_ALARMS)
+        lopsided = cells(seeds=(3, 10), bases=(0.5, 0.9, 0.97))
+        worst("Gate: one arm ignores its seeds", lopsided_misses, lopsided, most=MOST_ALARMS)
         worst("Gate: interval misses", gate_misses, losses, 2, most=1 - LEAST_COVERAGE)
         worst("Gate: passes at the 5-point margin", wrong_passes, cells(gaps=(-0.05,)), 2)
         worst("Rate: interval misses", rate_misses, cells(), 2)

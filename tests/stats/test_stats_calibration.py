@@ -30,6 +30,10 @@ def test_stopping_holds_them_when_it_looks_after_every_scenario(cell):
     assert 1 - bench.stopping_misses(cell._replace(gap=-0.1), 500) >= bench.LEAST_COVERAGE
 
 
+def test_an_arm_that_ignores_its_seeds_raises_no_more_alarms():
+    assert bench.lopsided_misses(Cell(20, 10, 0.9, False), 2000) <= bench.MOST_ALARMS
+
+
 def test_the_simulation_exposes_a_fixed_test_that_peeks():
     assert bench.peeking_misses(Cell(200, 1, 0.5, False), 200) > 2 * bench.MOST_ALARMS
 

@@ -1,10 +1,12 @@
 """Rates by level, breaking levels, and episodes that never met their perturbation."""
 
 import json
+import random
 
 import pytest
 
 from refractal_stats import compare
+from refractal_stats.views import junit, markdown
 
 ALL, NONE = "1" * 20, "0" * 20
 
@@ -44,7 +46,7 @@ def swept(episodes):
 
 @pytest.fixture
 def judged(write_results):
-    def judge(rows, levels, neutral=1.0, **options):
+    def judge(rows, levels, neutral=1.0, plan=None, **options):
         sweep = {
             "scenario_set": "weak",
             "tasks": ["lift"],
@@ -62,7 +64,7 @@ def judged(write_results):
                 if level is not None
             ],
         }
-        return compare(write_results(rows, sweeps=[sweep]), **options)
+        return compare(write_results(rows, sweeps=[sweep], **plan or {}), **options)
 
     return judge
 
@@ -209,3 +211,30 @@ def test_a_perturbed_set_without_a_sweep_is_a_level_of_its_own(swept, write_resu
     (level,) = compare(write_results(rows)).perturbed_sets
     assert (level.id, level.comparisons[0].difference) == ("pushed", -0.75)
     assert [each.never_met for each in level.checkpoints] == [0, 1]
+
+
+def test_a_sweep_that_has_not_started_borrows_no_other_sets_episodes(swept, judged):
+    rows = swept(CROSSING, scenario_set="other")
+    assert judged(rows, CROSSING).sweeps[0].levels[0].checkpoints[0].rate == 0.8
+    (sweep,) = judged(rows, CROSSING, plan={"tasks": {"lift": 160}}).sweeps
+    assert {each.rate for level in sweep.levels for each in level.checkpoints} == {None}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_ragged_results_give_finite_numbers_in_every_format(swept, judged, seed):
+    rng = random.Random(seed)
+    levels = {None: ("1" + "".join(rng.choices("10E-", k=3)), "1E0-")}
+    for level in (0.5, 0.25, 2.0):
+        letters = rng.choice(["10E-", "10", "E-", "-", "0"])
+        levels[level] = ["".join(rng.choices(letters, k=4)) for _ in range(2)]
+    rows = swept(levels)
+    for row in rng.sample(rows, len(rows) // 3):
+        row["receipts"] = [receipt("not_reached")]
+    stopping = {"planned_units": 4, "units": ["unit2", "unit0"], "decision": {"summary": ""}}
+    plan = rng.choice([{}, {"source": {}}, {"stopping": stopping}]) | {"tasks": {"lift": 16}}
+    options = {"gate": "any", "margin": None if "stopping" in plan else 0.2}
+    comparison = judged(rows, levels, plan=plan, **options)
+    json.dumps(comparison.to_json(), allow_nan=False)
+    assert not {"nan", "inf", "None"} & set(markdown.render(comparison).replace("%", "").split())
+    report = junit.render(comparison)
+    assert ("<error" in report or "<failure" in report) == bool(comparison.exit_code)

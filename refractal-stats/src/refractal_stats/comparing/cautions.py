@@ -171,7 +171,7 @@ def _few_units(comparison: Comparison) -> Iterator[str]:
                 f"With {count(units, 'scenario')}, the intervals of the breaking levels on"
                 f" {sweep.id} may be too narrow. Give it at least {_FEWEST_TO_BOOTSTRAP}."
             )
-        elif sweep.breaking and comparison.stopping:
+        if sweep.breaking and comparison.stopping:
             yield f"The intervals of the breaking levels on {sweep.id} do not allow for stopping."
 
 
