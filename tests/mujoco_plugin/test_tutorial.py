@@ -24,7 +24,8 @@ def test_the_tutorial_reaches_the_verdict_that_it_shows(tmp_path, monkeypatch):
     printed = {}
     for line in re.findall(r"^refractal (.*)", PAGE, re.M):
         words = shlex.split(line)
-        result = CliRunner().invoke(main, words)
+        # Starting worker processes would take longer than all the episodes.
+        result = CliRunner().invoke(main, words, default_map={"run": {"jobs": 1}})
         assert result.exit_code == 0, result.output
         assert "warning" not in result.stderr
         printed[words[0]] = result.stdout
@@ -33,4 +34,5 @@ def test_the_tutorial_reaches_the_verdict_that_it_shows(tmp_path, monkeypatch):
     (shown,) = re.findall(r"```text\n(.*?)```", PAGE, re.DOTALL)
     assert "new is better than old" in shown
     assert without_figures(printed["compare"]) == without_figures(shown)
-    assert printed["eval"] == printed["compare"]
+    assert printed["compare"] in printed["eval"]
+    assert len(list(Path("results").glob("*/report.html"))) == 1
