@@ -1,7 +1,7 @@
 """The runner against a bare MuJoCo loop, on the starter: python benchmarks/running.py
 
-Both play the same scenarios with the same policies and success tests, on one core. The runner's
-time is all of `run_plan`: its checks, the phases, the recorded actions and the Parquet files.
+Both play the same scenarios with the same policies, success tests, metrics and phases, on one core.
+The runner's time is all of `run_plan`, with its checks, recorded actions and Parquet files.
 """
 
 import json
@@ -20,7 +20,7 @@ from starter import starter
 
 import refractal
 
-SCENARIOS, REPEATS = 100, 5
+SCENARIOS, REPEATS = 125, 5
 INSTRUCTIONS = {"lift": "Lift the cube and hold it up.", "place": "Put the cube in the bowl."}
 
 
@@ -45,17 +45,20 @@ def bare_loop(folder: Path, rows: list[dict[str, Any]]) -> int:
         episode = SimpleNamespace(
             rng=np.random.default_rng(number), memory={}, instruction=INSTRUCTIONS[row["task_id"]]
         )
-        lifting, handling, held = row["task_id"] == "lift", own["Handling"](), 0
+        lifting, handling = row["task_id"] == "lift", own["Handling"]()
+        held, reached, lifted = 0, False, lifting
         for episode.step in range(50 if lifting else 90):
             ctrl[:] = policy.act({"states": np.concatenate((qpos, qvel))}, episode)
             mujoco.mj_step(model, data, 10)
             mujoco.mj_kinematics(model, data)
+            handling.update(world)
+            reached = reached or math.dist(*map(world.get_body_pose, ("hand", "cube"))) <= 0.025
+            lifted = lifted or positions["cube"][2] > 0.08
             if lifting:
                 held = held + 1 if positions["cube"][2] > 0.1 else 0
-            else:
-                handling.update(world)
             if held == 10 if lifting else placed(world):
                 break
+        handling.result(world)
         steps += episode.step + 1
     return steps
 

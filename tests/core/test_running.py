@@ -9,9 +9,12 @@ import duckdb
 import pandas as pd
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from toy_catalog import POLICY, cli, read_rows, same_rows
 
 import refractal
+from refractal.results.rows import PART_COLUMNS, frame_of
 
 FLAKY = """
 from pathlib import Path
@@ -289,3 +292,29 @@ def test_a_plugin_observes_every_episode_and_its_exception_stops_nothing(toy, in
     rows = toy.rows()
     assert sorted(sys.modules["watcher"].seen) == sorted(rows["episode_id"])
     assert rows["error"].null_count() == 40
+
+
+@given(
+    st.lists(
+        st.fixed_dictionaries(
+            {},
+            optional={
+                "metrics": st.none() | st.dictionaries(st.text(max_size=2), st.floats(0, 1)),
+                "start_state": st.none() | st.lists(st.floats(0, 1), max_size=2),
+                "receipts": st.lists(
+                    st.fixed_dictionaries(
+                        {"effect": st.text(max_size=2)},
+                        optional={"before": st.lists(st.floats(0, 1), max_size=2)},
+                    ),
+                    max_size=2,
+                ),
+            },
+        ),
+        max_size=4,
+    )
+)
+@settings(max_examples=40)
+def test_nested_columns_that_are_built_flat_equal_those_that_polars_builds(rows):
+    columns = {name: [row.get(name) for row in rows] for name in PART_COLUMNS}
+    expected = pl.DataFrame(columns, schema=PART_COLUMNS)
+    assert (frame_of(rows).schema, frame_of(rows).rows()) == (expected.schema, expected.rows())

@@ -16,7 +16,7 @@ from refractal_mujoco.cameras import Cameras
 from refractal_mujoco.files import referenced_files
 from refractal_mujoco.health import has_diverged, quieten_warnings
 from refractal_mujoco.names import index_of, label, names_of
-from refractal_mujoco.parameters import apply_settings, cautions, resolve_parameters
+from refractal_mujoco.parameters import Shortcuts, apply_settings, cautions, resolve_parameters
 from refractal_mujoco.primitives import MujocoPrimitives
 from refractal_mujoco.snapshot import Snapshot
 from refractal_mujoco.states import conventions, states_as
@@ -56,6 +56,7 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         self._size = self._scene_size = _height_and_width(image_size)
         self._cameras = Cameras(self.model)
         self._snapshot = Snapshot(self.model)
+        self._shortcuts = Shortcuts(self.model)
         self._own = self.model, self.data
         self._was_reset = False
         self._cautioned: set[str] = set()
@@ -63,6 +64,7 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         self._ctrl = self.data.ctrl
         self._states = self.data.qpos, self.data.qvel
         self._warnings = self.data.warning.number
+        self._poses: dict[str, tuple[Any, Any]] = {}
         self._reset_data()
         mujoco.mj_kinematics(self.model, self.data)
 
@@ -91,7 +93,8 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         if self.model is not self._own[0] or self.data is not self._own[1]:
             raise RefractalError("an adapter's model and data cannot be replaced; edit them")
         settings = resolve_parameters(self.model, params)
-        apply_settings(self.model, self.data, settings)
+        as_compiled = type(self).customize is MujocoAdapter.customize
+        apply_settings(self.model, self.data, settings, self._shortcuts, as_compiled)
         for note in cautions(self.model, settings, self._shown):
             if note not in self._cautioned:
                 self._cautioned.add(note)
@@ -142,6 +145,14 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         if any(self._warnings.tolist()) and has_diverged(data):
             return StepReport(diverged=True)
         return None
+
+    def get_body_pose(self, name: str) -> list[float]:
+        if name not in self._poses:
+            body = index_of(self.model, "body", name)
+            self._poses[name] = self.data.xpos[body], self.data.xquat[body]
+        position, quat = self._poses[name]
+        pose: list[float] = position.tolist() + quat.tolist()
+        return pose
 
     def state(self) -> NDArray[np.float64]:
         """`qpos`, `qvel`, `act`, `mocap_pos` and `mocap_quat`, in that order."""

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from refractal import RefractalError
 from refractal_mujoco.names import label
-from refractal_mujoco.snapshot import Snapshot
 
 Floats = NDArray[np.float64]
 
@@ -26,7 +25,7 @@ def free_joint(model: Any, body: int) -> int | None:
 
 def yaw_of(quat: Floats) -> float:
     """The heading of a frame's x axis about the world's z axis."""
-    w, x, y, z = quat
+    w, x, y, z = quat.tolist()
     along_x, along_y = 1 - 2 * (y * y + z * z), 2 * (x * y + w * z)
     if math.hypot(along_x, along_y) < 1e-6:
         raise RefractalError("the body's x axis is vertical, so it has no yaw")
@@ -80,8 +79,8 @@ def displace(model: Any, data: Any, body: int, position: Floats, quat: Floats) -
     data.qacc_warmstart[:] = warmstart
 
 
-def write_mass(model: Any, body: int, mass: float) -> None:
-    """Give a body a new mass, with its inertia in proportion."""
+def write_mass(model: Any, body: int, mass: float, scratch: Any = None) -> None:
+    """Give a body a new mass, with its inertia in proportion. `scratch` is a spare `MjData`."""
     if mass <= 0:
         raise RefractalError(f"a mass must be above 0, not {mass}")
     if not is_dynamic(model, body):
@@ -92,7 +91,7 @@ def write_mass(model: Any, body: int, mass: float) -> None:
         )
     model.body_inertia[body] *= mass / model.body_mass[body]
     model.body_mass[body] = mass
-    _refresh_constants(model)
+    _refresh_constants(model, scratch)
 
 
 def _slides(model: Any, body: int) -> list[int]:
@@ -134,12 +133,15 @@ def _move_mount(model: Any, data: Any, body: int, position: Floats, quat: Floats
     mujoco.mj_setState(model, data, state, _WHOLE_STATE)
 
 
-def _refresh_constants(model: Any) -> None:
+def _refresh_constants(model: Any, scratch: Any = None) -> None:
     """`mj_setConst`, without its side effects on the data and on the model's statistics."""
     # MuJoCo 3 recomputes these, which would move the cameras' clipping planes.
-    statistics = Snapshot(model.stat)
-    mujoco.mj_setConst(model, mujoco.MjData(model))
-    statistics.restore()
+    stat = model.stat
+    kept = stat.meaninertia, stat.meanmass, stat.meansize, stat.extent, stat.center.copy()
+    if scratch is not None:
+        mujoco.mj_resetData(model, scratch)
+    mujoco.mj_setConst(model, mujoco.MjData(model) if scratch is None else scratch)
+    stat.meaninertia, stat.meanmass, stat.meansize, stat.extent, stat.center = kept
 
 
 def _product(first: Floats, second: Floats) -> Floats:

@@ -46,6 +46,16 @@ def write_friction(model: Any, frictions: Mapping[int, float | Sequence[float]])
     _promote(model, promoted)
 
 
+def ruling_geoms(model: Any, body: int) -> list[int]:
+    """The body's colliding geoms, if none meets one of equal priority; or else nothing.
+
+    Once `write_friction` has accepted one value for these, any other may be written directly.
+    """
+    surfaces, geoms = _Surfaces(model), colliding_geoms(model, body)
+    rivals = (surfaces.partners(g) & (surfaces.priority == surfaces.priority[g]) for g in geoms)
+    return [] if any(mask.any() for mask in rivals) else geoms
+
+
 def why_unscalable(model: Any, body: int) -> str | None:
     """Why the friction that a body has now is not the one that its contacts use, if that is so.
 

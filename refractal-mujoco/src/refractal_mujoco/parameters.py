@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from refractal import RefractalError, did_you_mean
 from refractal_mujoco.bodies import free_joint, with_yaw, write_mass, write_pose, yaw_of
-from refractal_mujoco.friction import can_touch, colliding_geoms, write_friction
+from refractal_mujoco.friction import can_touch, colliding_geoms, ruling_geoms, write_friction
 from refractal_mujoco.lights import intensity_of, scale_light
 from refractal_mujoco.names import index_of, names_of
 
@@ -56,15 +57,42 @@ def resolve_parameters(model: Any, params: Mapping[str, Any]) -> list[Setting]:
     return sorted(settings, key=lambda setting: setting.element)
 
 
-def apply_settings(model: Any, data: Any, settings: Sequence[Setting]) -> None:
+class Shortcuts:
+    """What one reset of a model leaves for the next, to save about a millisecond each time."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._ruling: dict[int, list[int]] = {}
+
+    @cached_property
+    def scratch(self) -> Any:
+        return mujoco.MjData(self._model)
+
+    def write_friction(self, frictions: Mapping[int, float], as_compiled: bool) -> None:
+        model, ruling = self._model, self._ruling
+        if as_compiled and all(ruling.get(body) and mu >= 0 for body, mu in frictions.items()):
+            for body, value in frictions.items():
+                model.geom_friction[ruling[body], 0] = value
+            return
+        found = {b: ruling_geoms(model, b) for b in frictions.keys() - ruling.keys() if as_compiled}
+        write_friction(model, frictions)
+        ruling |= found
+
+
+def apply_settings(
+    model: Any, data: Any, settings: Sequence[Setting], shortcuts: Shortcuts, as_compiled: bool
+) -> None:
     """Write every setting, and refuse one that does not then read back."""
     colours = {s.element: intensity_of(model, s.element) for s in _of(settings, "intensity")}
+    for setting in _of(settings, "mass"):
+        with _blaming(setting.key):
+            write_mass(model, setting.element, setting.value, shortcuts.scratch)
     for field, write in _WRITERS.items():
         for setting in _of(settings, field):
             with _blaming(setting.key):
                 write(model, data, setting.element, setting.value)
     if frictions := {setting.element: setting.value for setting in _of(settings, "friction")}:
-        write_friction(model, frictions)
+        shortcuts.write_friction(frictions, as_compiled)
     mujoco.mj_kinematics(model, data)
     for body, group in itertools.groupby(_of(settings, *_POSE), lambda setting: setting.element):
         own = list(group)
@@ -121,7 +149,7 @@ def _keys(model: Any) -> list[str]:
 
 
 def _number(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, float | Real) or not math.isfinite(value):
         raise RefractalError(f"expected a finite number, not {value!r}")
     return float(value)
 
@@ -164,7 +192,6 @@ def _write_fovy(model: Any, data: Any, camera: int, fovy: float) -> None:
 
 
 _WRITERS: dict[str, Callable[[Any, Any, int, Any], None]] = {
-    "mass": lambda model, data, body, mass: write_mass(model, body, mass),
     "qpos": _write_qpos,
     "fovy": _write_fovy,
     "intensity": lambda model, data, light, factor: scale_light(model, light, factor),

@@ -3,9 +3,13 @@
 The Python bindings have no `mj_copyModel`, and a new model would orphan views and renderers.
 """
 
+from collections import defaultdict
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 
 class Snapshot:
@@ -15,12 +19,29 @@ class Snapshot:
         self._arrays: dict[str, tuple[Any, Any]] = {}
         self._scalars: dict[str, tuple[Any, str, Any]] = {}
         self._record(structure, "")
+        self._copies = list(self._arrays.values())
+        # Scalars seldom change, and reading them all in one call is quicker than writing each.
+        names = defaultdict(list)
+        for path, (_, name, _) in self._scalars.items():
+            names[path.removesuffix(name)].append(name)
+        self._readers = [
+            partial(attrgetter(*own), self._scalars[prefix + own[0]][0])
+            for prefix, own in names.items()
+        ]
+        self._readings = [read() for read in self._readers]
+        if hasattr(structure, "nbuffer"):
+            # A model's own arrays lie in one buffer, and one copy is far quicker than 300.
+            whole = _span([live for path, (live, _) in self._arrays.items() if "." not in path])
+            if whole.nbytes <= structure.nbuffer:
+                self._copies = [pair for path, pair in self._arrays.items() if "." in path]
+                self._copies.append((whole, whole.copy()))
 
     def restore(self) -> None:
-        for live, saved in self._arrays.values():
+        for live, saved in self._copies:
             live[...] = saved
-        for owner, name, saved in self._scalars.values():
-            setattr(owner, name, saved)
+        if [read() for read in self._readers] != self._readings:
+            for owner, name, saved in self._scalars.values():
+                setattr(owner, name, saved)
 
     def edited(self) -> list[str]:
         """The fields that differ from the snapshot."""
@@ -46,3 +67,10 @@ class Snapshot:
                 self._record(value, f"{prefix}{name}.")
             elif field.fset is not None:
                 self._scalars[prefix + name] = owner, name, value
+
+
+def _span(arrays: list[Any]) -> Any:
+    """The bytes from the first of these arrays to the end of the last."""
+    first = min(arrays, key=lambda array: array.ctypes.data)
+    end = max(array.ctypes.data + array.nbytes for array in arrays)
+    return as_strided(first.reshape(-1).view(np.uint8), (end - first.ctypes.data,), (1,))

@@ -5,6 +5,7 @@ A key whose value is None or empty is left out, so a field added later moves no 
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -123,10 +124,13 @@ def unit_id(scene_hash: str, base_scenario_hash: str, task_hash: str | None) -> 
     return digest_text(f'{{"scenario":"{base_scenario_hash}","scene":"{scene_hash}"{task}}}')
 
 
+_quoted = lru_cache(maxsize=256)(canonical)
+
+
 def stream_key(task_hash: str, base_scenario_hash: str, seed: int, stream: str) -> int:
     """The seed of one of an episode's random streams."""
     text = (
-        f'{{"scenario":"{base_scenario_hash}","seed":{seed},"stream":{canonical(stream)},'
+        f'{{"scenario":"{base_scenario_hash}","seed":{seed},"stream":{_quoted(stream)},'
         f'"task":"{task_hash}"}}'
     )
     return int(digest_text(text), 16)

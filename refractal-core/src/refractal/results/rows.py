@@ -1,7 +1,9 @@
 """The columns of a results file, and which attempt of an episode counts."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 RECEIPT = pl.Struct(
@@ -68,6 +70,35 @@ COLUMNS: dict[str, Any] = {
 PART_COLUMNS: dict[str, Any] = COLUMNS | {"actions": pl.Binary}
 
 DECIDING_COLUMNS = ("episode_id", "error", "attempt", "started_at")
+
+
+def frame_of(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+    """Attempts as a part. A column that a row lacks is null there."""
+    return pl.DataFrame(
+        _column([row.get(name) for row in rows], kind).alias(name)
+        for name, kind in PART_COLUMNS.items()
+    )
+
+
+def _column(values: list[Any], kind: Any) -> pl.Series:
+    """Polars takes up to 0.1 ms for each nested value, so those are built flat and then grouped."""
+    if isinstance(kind, pl.Map):
+        entry = pl.Struct({"key": kind.key, "value": kind.value})
+        entries = [each and [{"key": k, "value": v} for k, v in each.items()] for each in values]
+        return _column(entries, pl.List(entry)).cast(kind)
+    if isinstance(kind, pl.Struct):
+        fields = [
+            _column([v.get(f.name) for v in values], f.dtype).alias(f.name) for f in kind.fields
+        ]
+        return pl.DataFrame(fields).to_struct()
+    if not isinstance(kind, pl.List):
+        return pl.Series(values, dtype=kind)
+    lengths = np.array([len(each or ()) for each in values], np.intp)
+    items = _column([item for each in values for item in each or ()], kind.inner)
+    owners = pl.DataFrame({"row": np.repeat(np.arange(len(values)), lengths), "items": items})
+    filled = owners.group_by("row", maintain_order=True).agg("items")["items"]
+    places = np.where(lengths, np.cumsum(lengths > 0) + 1, [each is None for each in values])
+    return pl.concat([pl.Series([[], None], dtype=kind), filled]).gather(places)
 
 
 def counted(attempts: pl.LazyFrame) -> pl.LazyFrame:

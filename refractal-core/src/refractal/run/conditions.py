@@ -29,9 +29,12 @@ def observe_conditions(plan: Plan, plugins: Plugins) -> Conditions:
     experiment = plan.experiment
     engines = [plugins.require("engines", s.scene.engine) for s in experiment.scenes.values()]
     targets = [*_import_strings(experiment), *(engine.target for engine in engines)]
-    owners = {**metadata.packages_distributions()}
-    owners |= {p.package: [p.distribution] for p in plugins.all if p.distribution}
+    owners = {p.package: [p.distribution] for p in plugins.all if p.distribution}
+    owners["numpy"] = ["numpy"]
     packages = installed_packages(plan.root, targets) | {"refractal", "numpy"}
+    # Only if need be, as this reads the file list of everything that is installed.
+    if packages - owners.keys() - sys.stdlib_module_names:
+        owners = {**metadata.packages_distributions(), **owners}
     names = {name for package in packages for name in owners.get(package, ())}
     names |= {name for engine in engines for name in engine.needs}
     versions = {name: metadata.version(name) for name in sorted(names)}

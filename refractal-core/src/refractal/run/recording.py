@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import polars as pl
-
 from refractal.catalog.schema import Task
 from refractal.episode.adapter import BatchAdapter, Floats
 from refractal.episode.trial import Outcome
@@ -17,7 +15,7 @@ from refractal.errors import describe
 from refractal.plugins import Plugins
 from refractal.results.actions import pack_actions
 from refractal.results.folder import WritableResults
-from refractal.results.rows import PART_COLUMNS
+from refractal.results.rows import frame_of
 
 log = logging.getLogger(__name__)
 
@@ -97,8 +95,7 @@ class Recorder:
             rows = self._rows[:]
         if not rows:
             return
-        columns = {name: [row.get(name) for row in rows] for name in PART_COLUMNS}
-        frame = pl.DataFrame(columns, schema=PART_COLUMNS)
+        frame = frame_of(rows)
         self._results.publish(self._worker_id, frame)
         with self._lock:
             del self._rows[: len(rows)]
