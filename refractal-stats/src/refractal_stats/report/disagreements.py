@@ -127,8 +127,13 @@ def _side(row: dict[str, Any], successes: int) -> Side:
 
 
 def _assignments(values: dict[str, Any]) -> str:
-    shown = {k: f"{v:.3g}" if isinstance(v, float) else f"{v!s:.80}" for k, v in values.items()}
-    return ", ".join(f"{name}={value}" for name, value in shown.items())
+    return ", ".join(f"{name}={_short(value):.80}" for name, value in values.items())
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _effects(perturbations: str) -> str:

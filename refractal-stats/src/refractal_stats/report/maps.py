@@ -152,7 +152,7 @@ def _draw(
         .mean()
     )
     known, unknown = cells.drop_nulls(), cells.filter(pl.col("value").is_null())
-    panel = Panel(title, _HEIGHT, width=_WIDTH, left=0.66, right=0.16, bottom=0.98)
+    panel = Panel(title, _HEIGHT, width=_WIDTH, left=0.66, right=0.16, bottom=1.04)
     axes, scale = panel.axes, Normalize(least, 100)
     side = min(8.0, max(4.0, 105 / math.sqrt(max(len(cells), 1))))
     if x.names:
@@ -175,7 +175,7 @@ def _draw(
     bar = axes.inset_axes((0, -0.56 / _HEIGHT, 1, 0.07 / _HEIGHT))
     key = panel.figure.colorbar(ScalarMappable(scale, colours), bar, orientation="horizontal")
     key.set_label(unit, labelpad=2)
-    key.outline.set_linewidth(0.4)  # type: ignore[operator]
+    key.outline.set_linewidth(0.4)
     return panel.chart()
 
 

@@ -1,0 +1,225 @@
+"""Importing CSV files as spreadsheets save them, and what all imports share."""
+
+import json
+import shlex
+
+import polars as pl
+import pytest
+from click.testing import CliRunner
+
+import refractal
+from refractal import RefractalError
+from refractal.cli.main import main
+from refractal_stats import compare, import_results
+from refractal_stats.importing.files import MOST_BYTES
+
+HEADER = "checkpoint,task,scenario,success\n"
+BODY = "old,lift,1,TRUE\nnew,lift,1,FALSE\nold,pour,1,\nnew,pour,1,TRUE\n"
+PLAIN = HEADER + BODY
+OUTCOMES = {
+    ("old", "lift", "1", 0): True,
+    ("new", "lift", "1", 0): False,
+    ("old", "pour", "1", 0): None,
+    ("new", "pour", "1", 0): True,
+}
+
+
+def cli(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)))
+
+
+def outcomes(results):
+    rows = results.episodes(["checkpoint_id", "task_id", "params", "seed", "success"]).rows()
+    return {(c, task, json.loads(p)["scenario"], seed): won for c, task, p, seed, won in rows}
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    def write(content, name="trials.csv"):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def load(tmp_path, sheet):
+    return lambda text, **options: import_results(tmp_path / "results", [sheet(text)], **options)
+
+
+SAVED_AS = {
+    "plain": PLAIN,
+    "semicolons": PLAIN.replace(",", ";"),
+    "tabs": PLAIN.replace(",", "\t"),
+    "bom": "\ufeff" + PLAIN,
+    "crlf": PLAIN.replace("\n", "\r\n"),
+    "cr": PLAIN.replace("\n", "\r"),
+    "yes and no": PLAIN.replace("TRUE", "Yes").replace("FALSE", "nO"),
+    "digits": PLAIN.replace("TRUE", "1").replace("FALSE", "0"),
+    "decimal commas": PLAIN.replace(",", ";").replace("TRUE", "1,0").replace("FALSE", "0,00"),
+    "german": PLAIN.replace("TRUE", "WAHR").replace("FALSE", "FALSCH"),
+    "capital header": HEADER.upper() + BODY,
+    "capital names": PLAIN.replace("new,pour", "NEW,Pour"),
+    "empty rows": PLAIN.replace("\n", "\n\n,,,\n  \n"),
+    "title": 'Task,Robot "trials", May;,,\n,,,\n' + PLAIN,
+    "sep line": "sep=;\n" + PLAIN.replace(",", ";"),
+    "empty columns": "".join(f",{line},,\n" for line in PLAIN.splitlines()),
+    "padding": PLAIN.replace(",", " ,\N{NO-BREAK SPACE}"),
+    "trimmed rows": PLAIN.replace("1,\n", "1\n"),
+    "repeated header": PLAIN.replace("old,pour", HEADER + "old,pour"),
+    "not applicable": PLAIN.replace("1,\n", "1,N/A\n"),
+    "scenario as a float": PLAIN.replace("new,lift,1", "new,lift,1.0"),
+    "empty seeds": PLAIN.replace("\n", ",\n").replace("success,", "success,seed"),
+    "notes": "".join(f'"a; b,\nc",{line}\n' for line in PLAIN.splitlines()),
+    "everything": "\ufeffTrials;;;\r\n;;;\r\n"
+    + PLAIN.replace(",", ";").replace("\n", "\r\n;;;\r\n"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_every_form_of_a_sheet_gives_the_same_episodes(load, form):
+    assert outcomes(load(SAVED_AS[form])) == OUTCOMES
+
+
+def test_a_blank_outcome_is_an_error_and_not_a_failure(load):
+    old, new = compare(load(PLAIN)).checkpoints
+    assert (old.rate, old.episodes, old.errors) == (1, 1, 1)
+    assert (new.rate, new.episodes, new.errors) == (0.5, 2, 0)
+
+
+def test_seeds_and_repeats_add_pairs_but_no_scenarios(load):
+    rows = [f"{name},lift,{s},1,{seed}\n" for name in "ab" for s in "xyz" for seed in (5, 9)]
+    seeded = HEADER.replace("\n", ",seed\n") + "".join(rows)
+    for text, noted in ((seeded, False), (seeded.replace("seed", "other"), True)):
+        comparison = compare(load(text))
+        assert (comparison.comparisons[0].units, comparison.comparisons[0].pairs) == (3, 6)
+        assert any("further trials" in each for each in comparison.warnings) == noted
+
+
+def test_a_trial_done_again_is_paired_in_place_of_the_blank_one(load):
+    (difference,) = compare(load(HEADER + "a,t,1,\nb,t,1,no\na,t,1,yes\n")).comparisons
+    assert (difference.pairs, difference.difference) == (1, -1)
+
+
+def test_a_trial_that_only_one_checkpoint_ran_is_reported_missing(load):
+    comparison = compare(load(PLAIN + "old,lift,2,no\n"))
+    assert (comparison.episodes_missing, comparison.comparisons[0].pairs) == (1, 1)
+
+
+SEEDED = "checkpoint,task,scenario,success,seed\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("title\n" + PLAIN + "old,lift,2,maybe\n", r"csv:7: success is 'maybe'"),
+        (PLAIN + "old,lift,2,0.5\n", r"csv:6: success is '0.5'"),
+        (PLAIN + "old,lift,2,-\n", r"csv:6: success is '-'"),
+        (PLAIN + ",lift,2,1\n", "csv:6: checkpoint is blank"),
+        (PLAIN + "Total,,,2\n", "csv:6: task is blank"),
+        (PLAIN + "old,lift,1,0,1\n", "csv:6: 5 cells under a header of 4"),
+        (HEADER + 'old,"lift,1,1\n' + BODY, "csv:2: .*quotes"),
+        (PLAIN.replace("success", "result"), "csv:1: no column success among .*result"),
+        (PLAIN.replace("success", "success,Success"), "two columns are named success"),
+        (SEEDED + "a,t,1,1,0\nb,t,1,1,0\na,t,1,0,0\n", r"csv:4: .* also at \S+csv:2"),
+        (SEEDED + "a,t,1,1,0\nb,t,1,1,\n", "csv:3: seed is blank"),
+        (SEEDED + "a,t,1,1,1.000\n", "csv:2: seed is '1.000'"),
+        (SEEDED + f"a,t,1,1,{2**63}\n", "csv:2: seed is"),
+        (HEADER + "a,t,1,1\nb,t,2,1\n", "no scenario in common"),
+        (HEADER, "holds no episodes"),
+        ("", "neither JSON nor a CSV"),
+        ((PLAIN + "old,café,1,1\n").encode("cp1252"), "csv:6: not UTF-8.*CSV UTF-8"),
+        (PLAIN.encode("utf-16"), "csv:1: not UTF-8"),
+        (b"PK\x03\x04\xff", "workbook.*CSV"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:ab\n", "git lfs pull"),
+    ],
+)
+def test_an_unclear_sheet_is_refused_at_its_line(load, tmp_path, content, message):
+    with pytest.raises(RefractalError, match=message):
+        load(content)
+    assert not (tmp_path / "results").exists()
+
+
+def test_a_file_past_the_limit_is_refused(sheet, tmp_path):
+    with sheet(PLAIN).open("r+b") as file:
+        file.truncate(MOST_BYTES + 1)
+    with pytest.raises(RefractalError, match="larger than 128 MB"):
+        import_results(tmp_path, [tmp_path / "trials.csv"])
+
+
+def test_the_command_counts_outcomes_and_names_the_next_step(sheet, tmp_path):
+    file, output = sheet(PLAIN, "lr=3.csv"), tmp_path / "my results"
+    answer = json.loads(cli("import", "-o", output, file, "--json").stdout)
+    assert answer["checkpoints"] == [
+        {"id": "old", "successes": 1, "failures": 0, "errors": 1, "missing": 0},
+        {"id": "new", "successes": 1, "failures": 1, "errors": 0, "missing": 0},
+    ]
+    _, _, *following = shlex.split(cli("import", "-o", output, file).stdout.splitlines()[-1])
+    assert json.loads(cli(*following, "--json").stdout)["plan_id"] == answer["plan_id"]
+
+
+def test_each_checkpoint_may_have_a_sheet_of_its_own(sheet, tmp_path):
+    files = [f"{n}={sheet(f'task,scenario,success{chr(10)}t,1,{n}', f'{n}.csv')}" for n in "yn"]
+    assert cli("import", "-o", tmp_path / "out", *files).exit_code == 0
+    assert compare(tmp_path / "out").comparisons[0].difference == -1
+    assert "needs two checkpoints" in cli("import", "-o", tmp_path / "one", files[0]).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nothing.csv"], "nothing.csv: no such file"),
+        (["a=."], "a folder"),
+        (["a=trials.csv"], "leave out a="),
+        (["trials.csv", "./trials.csv"], "given twice"),
+        (["=trials.csv"], "ID=FILE"),
+    ],
+)
+def test_bad_arguments_exit_with_2(sheet, monkeypatch, arguments, message):
+    monkeypatch.chdir(sheet(PLAIN).parent)
+    result = cli("import", "-o", "out", *arguments)
+    assert result.exit_code == 2
+    assert message in result.stderr
+
+
+def test_only_other_episodes_make_another_plan(load):
+    first, same, other = (
+        load(text).manifest.plan_id
+        for text in (PLAIN, SAVED_AS["semicolons"], PLAIN.replace("FALSE", "TRUE"))
+    )
+    assert first == same != other
+    assert load(PLAIN).episodes().height == 4
+
+
+ROWS = pl.DataFrame(
+    {"episode_id": ["1", "2"], "checkpoint_id": ["a", "b"], "success": [True, False]}
+).with_columns(unit_id=pl.lit("u"), task_id=pl.lit("t"), scenario_hash=pl.lit("s"), seed=0)
+
+
+def test_storing_again_keeps_the_episodes_and_replaces_the_source(tmp_path):
+    for rows, partial in ((ROWS, True), (ROWS.reverse(), False)):
+        refractal.store_results(tmp_path, rows, checkpoints="ab", source={"partial": partial})
+    assert refractal.open_results(tmp_path).episodes()["success"].to_list() == [True, False]
+    assert compare(tmp_path).complete
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (ROWS.clear(), "no episodes"),
+        (ROWS.rename({"success": "succes"}), "did you mean success"),
+        (ROWS.drop("unit_id"), "needs its unit_id"),
+        (ROWS.with_columns(success=0.3), "success must be Boolean"),
+        (ROWS.with_columns(seed=1.5), "seed must be Int64"),
+        (ROWS.with_columns(seed=pl.lit("x")), "wrong type"),
+        (ROWS.with_columns(success=None), "either a success or an error"),
+        (ROWS.with_columns(error=pl.lit("lost")), "either a success or an error"),
+        (ROWS.with_columns(episode_id=pl.lit("1")), "one episode_id"),
+        (ROWS.head(1), "checkpoints must name"),
+        (pl.concat([ROWS, ROWS.with_columns(pl.col("episode_id") + "x")]), "scenario and seed"),
+    ],
+)
+def test_core_refuses_rows_that_could_be_miscounted(tmp_path, rows, message):
+    with pytest.raises(RefractalError, match=message):
+        refractal.store_results(tmp_path, rows, checkpoints=["a", "b"], source={})

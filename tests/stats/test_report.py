@@ -1,0 +1,159 @@
+"""What the report says, read from its HTML."""
+
+import base64
+import html
+import json
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import polars as pl
+import pytest
+from click.testing import CliRunner
+
+import refractal
+from refractal import RefractalError
+from refractal.cli.main import main
+from refractal_stats import compare, write_report
+from refractal_stats.report.writing import analysis
+
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Results from a word for each checkpoint and task: 1, 0 or E(rror) for each scenario."""
+
+    def make(arms, params=None, seeds=1):
+        rows = [
+            {
+                "episode_id": f"{name}/{task}/{index}",
+                "unit_id": f"{task}/{index // seeds}",
+                "scenario_hash": str(index // seeds),
+                "seed": index % seeds,
+                "checkpoint_id": name,
+                "scene_id": "table",
+                "task_id": f"task{task}",
+                "params": params and json.dumps(params(index // seeds)),
+                "success": None if letter == "E" else letter == "1",
+                "failure_reason": "timeout" if letter == "0" else None,
+                "error": "connection lost" if letter == "E" else None,
+            }
+            for name, words in arms.items()
+            for task, word in enumerate(words.split())
+            for index, letter in enumerate(word)
+        ]
+        frame = pl.DataFrame(rows, infer_schema_length=None)
+        return refractal.store_results(tmp_path, frame, checkpoints=list(arms), source={})
+
+    return make
+
+
+def page_of(results, **options):
+    return write_report(results, **options).path.read_text("utf-8")
+
+
+def words(page, section):
+    (body,) = re.findall(rf'<section id="{section}">(.*?)</section>', page, re.DOTALL)
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
+
+
+def saved(page, name):
+    """The file behind a chart's link."""
+    (encoded,) = re.findall(rf'download="{name}.svg" href="[^,]*,([^"]*)"', page)
+    return ElementTree.fromstring(base64.b64decode(encoded))
+
+
+def labels(chart):
+    return [each.text for each in chart.iter(f"{SVG}text")]
+
+
+def test_the_verdict_comes_first_and_errors_stay_apart(store):
+    results = store({"old": "1" * 20 + " 1100", "new": "E" + "0" * 19 + " 1110"})
+    page = page_of(results)
+    heading = re.search(r"<main>\s*<header[^>]*>\s*<h1[^>]*>(.*?)</h1>", page)[1]
+    assert html.unescape(heading) == compare(results).sentence
+    assert "new had an error in 1 of 24 episodes" in page
+    rates = [each for each in labels(saved(page, "tasks-1")) if each.endswith("%")]
+    assert rates == ["91.7%", "13.0%", "100.0%", "0.0%", "50.0%", "75.0%"]
+    assert {"8.3%", "87.0%"} < set(labels(saved(page, "failures-1")))
+    assert "new connection lost 1" in words(page, "failures")
+    assert "imported results hold no actions" in words(page, "disagreements")
+
+
+def test_marks_stand_at_their_values(store):
+    chart = saved(page_of(store({"old": "1000", "new": "1110"})), "tasks-1")
+    ticks = {e.text: float(e.get("x")) for e in chart.iter(f"{SVG}text") if e.text.isdigit()}
+    for colour, rate in (("#0072b2", 25), ("#d55e00", 75)):
+        mark = next(e for e in chart.iter(f"{SVG}use") if colour in e.get("style"))
+        found = np.interp(float(mark.get("x")), [ticks["0"], ticks["100"]], [0, 100])
+        assert found == pytest.approx(rate, abs=0.01)
+
+
+def test_the_widest_gaps_are_listed_in_both_directions(store):
+    arms = {"old": "111" + "111" + "100" + "000" + "110", "new": "000" * 2 + "010" + "111" + "111"}
+    results = store(arms, lambda scenario: {"place": f"p{scenario}"}, seeds=3)
+    listed = words(page_of(results, videos=2), "disagreements")
+    assert sorted(re.findall(r"place=(\w+)", listed)) in (["p0", "p3"], ["p1", "p3"])
+    listed = words(page_of(results, videos=9), "disagreements")
+    assert re.findall(r"place=(\w+) · seed (\d)", listed)[3:] == [("p4", "2")]
+
+
+def test_the_map_is_over_the_parameters_that_matter(store):
+    values = np.random.default_rng(0).random((600, 4))
+    arms = {
+        "old": "".join(str(int(row[3] > 0.5)) for row in values),
+        "new": "".join(str(int(row[3] > 0.5 and row[1] > 0.5)) for row in values),
+    }
+    page = page_of(store(arms, lambda i: dict(zip("abcd", values[i], strict=True))))
+    assert set("abcd") & set(labels(saved(page, "map-1-3"))) == {"b", "d"}
+    assert "the mean of the scenarios at that place" in words(page, "map")
+
+
+@pytest.mark.parametrize(
+    ("arms", "params"),
+    [
+        ({"old": "1", "new": "1"}, None),
+        ({"old": "10 EE", "new": "01 11", "lost": "EE EE"}, lambda i: {"x": [i, None][i]}),
+        ({"a": "101", "b": "E11"}, lambda i: [{"x": 1, "y": "u"}, {"x": 2}, {"y": 3}][i]),
+        ({"a": "1010", "b": "0011"}, lambda i: {"xy"[i % 2]: i}),
+    ],
+    ids=["tied", "errors", "mixed types", "never together"],
+)
+def test_thin_results_draw_no_number_that_is_not_there(store, arms, params):
+    page = page_of(store(arms, params))
+    assert not re.search(r"\b(nan|None|inf)\b", re.sub('"data:[^"]*"', "", page))
+    assert ("no data" in labels(saved(page, "tasks-1"))) == ("lost" in arms)
+
+
+def test_of_many_tasks_the_regression_is_drawn(store):
+    arms = {"old": "1 " * 25 + "1" * 30, "new": "1 " * 25 + "0" * 30}
+    page = page_of(store(arms))
+    drawn = [each for each in labels(saved(page, "tasks-2")) if each.startswith("task")]
+    assert (drawn[0], len(drawn)) == ("task25", 20)
+    assert "20 clearest of 26 tasks" in words(page, "tasks")
+
+
+def test_the_command_asks_compares_question_and_exits_with_0(store, tmp_path):
+    results, output = store({"old": "0" * 20, "new": "1" * 20}), tmp_path / "a" / "b.html"
+    command = ["report", results.location, "--baseline", "new", "--margin", "0.1", "--json"]
+    result = CliRunner().invoke(main, [*command, "-o", str(output)])
+    assert (result.exit_code, json.loads(result.stdout)["path"]) == (0, str(output))
+    assert "old is worse than new" in output.read_text("utf-8")
+    assert "beyond the margin of 10 points" in output.read_text("utf-8")
+
+
+def test_it_refuses_what_compare_refuses_and_overwrites_no_data(store):
+    results = store({"old": "10"})
+    with pytest.raises(RefractalError, match="two checkpoints"):
+        write_report(results)
+    with pytest.raises(RefractalError, match=r"must end in \.html"):
+        write_report(results, f"{results.location}/episodes.parquet")
+
+
+def test_a_report_that_cannot_be_written_leaves_evals_verdict_alone(store, tmp_path):
+    results = store({"old": "10", "new": "11"})
+    (tmp_path / results.manifest.plan_id / "report.html").mkdir()
+    finding = analysis(results)
+    assert (finding.exit_code, finding.path) == (0, None)
+    assert "cannot be written" in finding.warnings[0]
