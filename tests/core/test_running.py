@@ -163,6 +163,26 @@ def test_a_file_that_changed_after_planning_stops_the_run(toy, plan_file, name):
     assert not parts(toy.results)
 
 
+@pytest.mark.parametrize("reusing", [False, True])
+def test_weights_retrained_after_a_finished_run_never_get_its_results(toy, plan_file, reusing):
+    path = plan_file()
+    cli("run", path, "-j", 1)
+    toy.file("new.json", '{"gain": 0.1, "noise": 0}')
+    options = ("--reuse", toy.results, "-o", toy.root / "other") if reusing else ()
+    result = cli("run", path, "-j", 1, *options)
+    assert result.exit_code == 2
+    assert "new.json have changed since the build" in result.stderr
+
+
+def test_eval_shows_the_exception_that_left_a_checkpoint_without_results(toy):
+    toy.file("flaky.py", FLAKY.replace("== 8", "== 1"))
+    toy.checkpoints[0]["server"] = "flaky:Flaky"
+    toy.file("broken", "")
+    result = cli("eval", toy.write(), "-j", 1)
+    assert result.exit_code == 3
+    assert "20 errors: policy: MemoryError: the GPU is full" in result.stdout
+
+
 def test_another_engine_version_stops_a_resume(toy, plan_file, install_toy_engine):
     path = plan_file()
     cli("run", path, "-j", 1, "--worker", 0)

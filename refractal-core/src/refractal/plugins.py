@@ -26,6 +26,14 @@ KINDS = {
     "templates": "template",
     "commands": "command",
 }
+# Where to send someone who has core alone.
+_OURS = {
+    ("engines", "mujoco"): "refractal-mujoco",
+    **{
+        ("commands", name): "refractal-stats"
+        for name in ("compare", "report", "replay", "power", "import")
+    },
+}
 
 
 @attrs.frozen
@@ -119,6 +127,8 @@ class Plugins:
     def unknown(self, kind: str, name: str) -> str:
         """Why `name` is not among the declarations of a kind."""
         hint = did_you_mean(name, self._declared[kind]) or "; no installed plugin provides any"
+        if (kind, name) in _OURS:
+            hint = f"; it comes with the {_OURS[kind, name]} plugin, which is not installed"
         return f"unknown {KINDS[kind]} {name}{hint}"
 
     def require(self, kind: str, name: str) -> Declaration:

@@ -44,7 +44,9 @@ def resolve_parameters(model: Any, params: Mapping[str, Any]) -> list[Setting]:
         with _blaming(key):
             name, _, field = key.rpartition(".")
             if not name or field not in _KIND_OF_FIELD:
-                raise RefractalError(f"nothing consumes it{did_you_mean(key, _keys(model))}")
+                keys = _keys(model)
+                own = [known for known in keys if known.rpartition(".")[0] == name]
+                raise RefractalError(f"nothing consumes it{did_you_mean(key, own or keys)}")
             element = index_of(model, _KIND_OF_FIELD[field], name)
             checked = _qpos(model, element, value) if field == "qpos" else _number(value)
             settings.append(Setting(key, field, element, checked))

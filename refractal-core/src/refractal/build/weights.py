@@ -33,9 +33,11 @@ def _hub_cache() -> Path:
     return Path(os.environ.get("HF_HUB_CACHE", home / "hub")).expanduser()
 
 
-def verify_weights(root: Path, checkpoint: Checkpoint, locked: str | None) -> None:
+def verify_weights(
+    root: Path, checkpoint: Checkpoint, locked: str | None, *, missing_ok: bool = False
+) -> None:
     found = pin_weights(root, checkpoint.path)
-    if found == locked:
+    if found == locked or (missing_ok and found is None):
         return
     if found is None:
         problem = "were there at the build, but are missing here; fetch them"

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from refractal.errors import RefractalError, StorageError, describe, did_you_mean
+from refractal.errors import RefractalError, StorageError, describe
 from refractal.plugins import Plugins
 
 log = logging.getLogger("refractal")
@@ -42,11 +42,8 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         plugins = self._plugins(ctx)
-        if cmd_name not in (known := plugins.declared("commands")):
-            hint = did_you_mean(cmd_name, known)
-            if cmd_name == "compare":
-                hint = "; it comes with the refractal-stats plugin, which is not installed"
-            raise click.UsageError(f"no command {cmd_name}{hint}", ctx)
+        if cmd_name not in plugins.declared("commands"):
+            raise click.UsageError(plugins.unknown("commands", cmd_name), ctx)
         command: click.Command = plugins.load("commands", cmd_name)
         return command
 

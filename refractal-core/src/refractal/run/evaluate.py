@@ -41,7 +41,9 @@ def evaluate(
     if on_plan:
         on_plan(plan)
     status = run_plan(plan, results, plugins=plugins, **options)
-    finished = status.decided or (status.total.done and not status.total.left)
+    finished = status.decided or (
+        all(tally.done for tally in status.checkpoints.values()) and not status.total.left
+    )
     names = plugins.declared("analyses") if finished else ()
     findings = {
         name: plugins.load("analyses", name)(open_results(status.location)) for name in names

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import attrs
 
+from refractal.build.weights import verify_weights
 from refractal.catalog.hashing import canonical
 from refractal.catalog.modules import importing_from
 from refractal.errors import RefractalError
@@ -94,10 +95,14 @@ def run_plan(
     reuse = [reuse] if isinstance(reuse, str | Path) else reuse
     reused = reusable(plan, folder, reuse, None if allow_changes else conditions) if reuse else None
     to_run = before.total.planned - before.total.done - (0 if reused is None else len(reused))
+    to_run = 0 if rounds and before.decided else to_run
+    for each in plan.experiment.checkpoints:
+        if not to_run or each.checkpoint.id in settings.servers:  # loading verifies the others
+            verify_weights(plan.root, each.checkpoint, each.weights, missing_ok=True)
     with ExitStack() as stack:
         host = stack.enter_context(closing(Host(plan, plugins, settings, Link(stop))))
         job = None
-        if to_run and not (rounds and before.decided):
+        if to_run:
             plan_path = stack.enter_context(_prepared(host))
             _check(host, chosen, plan_path, server_patience, in_process=jobs == 1)
             job = Job(workers=chosen, jobs=jobs, host=host, results=folder, plan_path=plan_path)
