@@ -5,10 +5,10 @@ from typing import Any
 import click
 
 from refractal.cli.options import run_options
-from refractal.cli.output import echo_json
+from refractal.cli.output import chatter_to_stderr, echo_json
 from refractal.cli.running import attended, conclude
 from refractal.cli.views import console, plan_headline, say, show_status
-from refractal.run.evaluate import evaluate
+from refractal.run.evaluate import analyse, run_catalog
 
 
 @click.command("eval")
@@ -21,7 +21,7 @@ def command(
 ) -> None:
     """Build, plan and run a catalog, then compare and write a report. It resumes like run."""
     with attended() as (on_progress, stop):
-        evaluation = evaluate(
+        _, status = run_catalog(
             catalog,
             output,
             on_plan=lambda plan: say(plan_headline(plan), stderr=True),
@@ -30,7 +30,9 @@ def command(
             plugins=ctx.obj,
             **options,
         )
-    status, findings = evaluation.status, evaluation.findings
+    # Outside `attended`, which would hold back Ctrl-C and SIGTERM while a report is filmed.
+    with chatter_to_stderr():
+        findings = analyse(status, ctx.obj)
     if not as_json and (status.errors or not findings):
         show_status(status)
     else:

@@ -29,23 +29,33 @@ def evaluate(
     folder: str | Path,
     results: str | Path | None = None,
     *,
-    hardware: str | None = None,
-    on_plan: Callable[[Plan], None] | None = None,
     plugins: Plugins | None = None,
     **options: Any,
 ) -> Evaluation:
-    """`build_catalog`, `make_plan`, `run_plan` with `options`, and every installed analysis."""
+    """`build_catalog`, `make_plan` for `hardware`, `run_plan` with the other `options`, and every
+    installed analysis."""
     plugins = plugins or Plugins()
+    plan, status = run_catalog(folder, results, plugins=plugins, **options)
+    return Evaluation(plan=plan, status=status, findings=analyse(status, plugins))
+
+
+def run_catalog(
+    folder: str | Path,
+    results: str | Path | None,
+    *,
+    plugins: Plugins,
+    hardware: str | None = None,
+    on_plan: Callable[[Plan], None] | None = None,
+    **options: Any,
+) -> tuple[Plan, Status]:
     build_catalog(folder, plugins=plugins)
     plan = make_plan(folder, hardware=hardware, plugins=plugins)
     if on_plan:
         on_plan(plan)
-    status = run_plan(plan, results, plugins=plugins, **options)
-    finished = status.decided or (
-        all(tally.done for tally in status.checkpoints.values()) and not status.total.left
-    )
+    return plan, run_plan(plan, results, plugins=plugins, **options)
+
+
+def analyse(status: Status, plugins: Plugins) -> dict[str, Finding]:
+    finished = status.decided or (status.total.done and not status.total.left)
     names = plugins.declared("analyses") if finished else ()
-    findings = {
-        name: plugins.load("analyses", name)(open_results(status.location)) for name in names
-    }
-    return Evaluation(plan=plan, status=status, findings=findings)
+    return {name: plugins.load("analyses", name)(open_results(status.location)) for name in names}
