@@ -146,6 +146,8 @@ def test_a_file_past_the_limit_is_refused(sheet, tmp_path):
         file.truncate(MOST_BYTES + 1)
     with pytest.raises(RefractalError, match="larger than 128 MB"):
         import_results(tmp_path, [tmp_path / "trials.csv"])
+    with pytest.raises(RefractalError, match="more than 2,000,000 lines"):
+        import_results(tmp_path, [sheet(HEADER + "a,t,1,1\n" * 2_000_000)])
 
 
 def test_the_command_counts_outcomes_and_names_the_next_step(sheet, tmp_path):

@@ -11,7 +11,7 @@ from contextlib import suppress
 import attrs
 
 from refractal import RefractalError
-from refractal_stats.importing.trials import NO_OUTCOME, Log, Trial
+from refractal_stats.importing.trials import MOST_EPISODES, NO_OUTCOME, Log, Trial
 
 FORMAT = "CSV"
 _COLUMNS = ("checkpoint", "task", "scenario", "success", "seed")
@@ -39,7 +39,9 @@ class _Header:
 
 
 def read(text: str, name: str, checkpoint: str | None) -> Log:
-    lines = io.StringIO(text, newline=None).readlines()
+    lines = list(itertools.islice(io.StringIO(text, newline=None), MOST_EPISODES + 1))
+    if len(lines) > MOST_EPISODES:
+        raise RefractalError(f"{name}: more than {MOST_EPISODES:,} lines; import part of it")
     header = _find_header(lines, name)
     _check_header(header, f"{name}:{header.line}", checkpoint)
     columns = {each: header.names.index(each) for each in _COLUMNS if each in header.names}

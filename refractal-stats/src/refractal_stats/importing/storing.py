@@ -11,7 +11,7 @@ import polars as pl
 
 from refractal import RefractalError, Results, store_results
 from refractal_stats.importing import files, pairing
-from refractal_stats.importing.trials import Log, Run, Trial
+from refractal_stats.importing.trials import MOST_EPISODES, Log, Run, Trial
 from refractal_stats.wording import listing
 
 Source = str | Path | tuple[str, str | Path]
@@ -34,7 +34,11 @@ def import_results(
     A source is `(checkpoint id, file)`, or just the file for a CSV that names its checkpoints.
     The first checkpoint is the baseline. Raises `RefractalError` for a file that is ambiguous.
     """
-    read = [files.read(path, checkpoint) for checkpoint, path in _files(sources)]
+    read, total = [], 0
+    for checkpoint, path in _files(sources):
+        read.append(files.read(path, checkpoint))
+        if (total := total + len(read[-1][0].trials)) > MOST_EPISODES:
+            raise RefractalError(f"{path}: takes the import past {MOST_EPISODES:,} episodes")
     logs = [log for log, _ in read]
     if not any(log.trials for log in logs):
         raise RefractalError("there are no episodes to import")

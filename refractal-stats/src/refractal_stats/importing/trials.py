@@ -4,6 +4,7 @@ from typing import Any
 
 import attrs
 
+MOST_EPISODES = 2_000_000
 MOST_SEED = 2**63 - 1
 NO_OUTCOME = "the file gives no outcome"
 

@@ -25,7 +25,13 @@ def charts(sweep: Sweep, arms: Mapping[str, Arm]) -> list[Chart]:
     left = Panel("Success rate", _HEIGHT, everyone, bottom=0.52)
     for arm in everyone:
         rates = [next(r for r in level.checkpoints if r.id == arm.id) for level in levels]
-        _curve(left.axes, arm, places, [(r.rate, r.interval, True) for r in rates], numeric)
+        _curve(
+            left.axes,
+            arm,
+            _dodged(places, arm, everyone, numeric),
+            [(r.rate, r.interval, True) for r in rates],
+            numeric,
+        )
     for each in sweep.breaking if numeric else ():
         if each.level is not None:
             left.axes.axvline(each.level, color=arms[each.id].colour, linestyle=":", linewidth=1.1)
@@ -35,13 +41,19 @@ def charts(sweep: Sweep, arms: Mapping[str, Arm]) -> list[Chart]:
     for arm in candidates:
         gaps = [next(g for g in level.comparisons if g.candidate == arm.id) for level in levels]
         found = [(gap.difference, gap.interval, settled(gap)) for gap in gaps]
-        _curve(right.axes, arm, places, found, numeric)
+        _curve(right.axes, arm, _dodged(places, arm, candidates, numeric), found, numeric)
     right.axes.axhline(0, color=FAINT, linewidth=0.9, zorder=1)
     right.axes.set_ylabel("Percentage points")
 
     for panel in (left, right):
         _level_axis(panel.axes, sweep, levels, places, numeric)
     return [left.chart(), right.chart()]
+
+
+def _dodged(places: Sequence[float], arm: Arm, arms: Sequence[Arm], numeric: bool) -> list[float]:
+    """Side by side within a named level. On a number line, a shift would misstate the level."""
+    shift = 0 if numeric else 0.5 * (arms.index(arm) - (len(arms) - 1) / 2) / len(arms)
+    return [place + shift for place in places]
 
 
 def _curve(
