@@ -56,6 +56,8 @@ def run_catalog(
 
 
 def analyse(status: Status, plugins: Plugins) -> dict[str, Finding]:
-    finished = status.decided or (status.total.done and not status.total.left)
+    finished = status.decided or (
+        all(tally.done for tally in status.checkpoints.values()) and not status.total.left
+    )
     names = plugins.declared("analyses") if finished else ()
     return {name: plugins.load("analyses", name)(open_results(status.location)) for name in names}
