@@ -112,7 +112,7 @@ class Panel:
         *,
         baseline: bool = True,
         width: float = WIDTH,
-        left: float = 0.55,
+        left: float = 0.64,
         right: float = 0.15,
         bottom: float = 0.48,
     ) -> None:
