@@ -1,0 +1,78 @@
+"""The manual names every command, option, hook, column and public name, and no link is dead."""
+
+import importlib
+import re
+from pathlib import Path
+
+import click
+import pytest
+
+import refractal
+from refractal import hookspecs
+from refractal.results.rows import COLUMNS, RECEIPT
+
+ROOT = Path(__file__).parents[2]
+PAGES = {
+    path: path.read_text(encoding="utf-8") for path in [*ROOT.glob("docs/*.md"), ROOT / "README.md"]
+}
+
+
+def page(name):
+    return PAGES[ROOT / "docs" / name]
+
+
+def missing(names, text):
+    quoted = " ".join(re.findall(r"```.*?```|`[^`\n]+`", text, re.DOTALL))
+    return [name for name in names if not re.search(rf"(?<![\w-]){name}(?![\w-])", quoted)]
+
+
+@pytest.mark.parametrize("name", refractal.Plugins().declared("commands"))
+def test_a_command_and_its_options_are_on_the_page_that_the_list_points_to(name):
+    (row,) = re.findall(rf"^\| `{name}\b.*", page("cli.md"), re.M)
+    text = page("cli.md") + "".join(map(page, re.findall(r"\((\w+\.md)", row)))
+    command = refractal.Plugins().load("commands", name)
+    options = [max(p.opts, key=len) for p in command.params if isinstance(p, click.Option)]
+    assert missing(options, text) == []
+
+
+def test_every_hook_is_documented():
+    hooks = [name for name in vars(hookspecs) if name.startswith("refractal_")]
+    assert missing(hooks, page("plugins.md")) == []
+
+
+def test_every_column_is_documented():
+    assert missing(COLUMNS, page("results.md")) == []
+    assert missing([field.name for field in RECEIPT.fields], page("perturbations.md")) == []
+
+
+@pytest.mark.parametrize("package", ["refractal", "refractal_mujoco", "refractal_stats"])
+def test_every_public_name_is_documented(package):
+    assert missing(importlib.import_module(package).__all__, page("python.md")) == []
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\(docs/(\w[\w-]*\.md)", PAGES[ROOT / "README.md"])
+    assert {path.name for path in ROOT.glob("docs/*.md")} - set(listed) == set()
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_to_a_file_and_a_heading(path):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[path]):
+        target = (path.parent / name).resolve() if name else path
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", PAGES[target], re.M)
+            slugs = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+            assert anchor in slugs, name
+
+
+def test_the_example_plugin_adds_a_predicate_whose_arguments_are_checked(toy, install_plugin):
+    install_plugin("my_plugin", re.findall(r"```python\n(.*?)```", page("plugins.md"), re.S)[0])
+    arguments = {"body": "puck", "height": 1}
+    toy.tasks[:] = [
+        toy.tasks[0] | {"predicate": "my_plugin:body_below", "predicate_args": arguments}
+    ]
+    assert toy.rows().select("success", "steps").unique().rows() == [(True, 1)]
+    arguments["hieght"] = arguments.pop("height")
+    with pytest.raises(refractal.CatalogError, match="did you mean height"):
+        toy.plan()
