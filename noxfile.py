@@ -41,6 +41,7 @@ def install(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Time the planner and the runner."""
+    """Time planning, running, serving and comparing, or those that are named."""
     sync(session)
-    session.run("python", "benchmarks/run.py", *session.posargs)
+    for name in session.posargs or ("planning", "running", "serving", "compare"):
+        session.run("python", f"benchmarks/{name}.py")

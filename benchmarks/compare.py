@@ -7,23 +7,21 @@ receipts, and every row has phases, metrics, five parameters and full-length dig
 import argparse
 import json
 import multiprocessing
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
+
+from measuring import measure
 
 TASKS, SEEDS, CHECKPOINTS = 10, 2, ("old", "new")
 LEVELS = (0.8, 0.6, 0.4, 0.2)
 
 
-def perturbations(level):
+def perturbations(level: float) -> str:
     return json.dumps([{"args": {"factor": level}, "target": "grip", "type": "scale_actuator"}])
 
 
-def write_results(folder, episodes):
+def write_results(folder: str, episodes: int) -> None:
     import numpy as np
     import polars as pl
 
@@ -50,7 +48,7 @@ def write_results(folder, episodes):
         .join(pl.DataFrame({"checkpoint_id": CHECKPOINTS}), how="cross")
     )
 
-    def digest(*columns):
+    def digest(*columns: str) -> pl.Expr:
         parts = (pl.struct(*columns).hash(n).cast(pl.String).str.zfill(20) for n in range(4))
         return pl.concat_str(parts).str.tail(64)
 
@@ -73,7 +71,7 @@ def write_results(folder, episodes):
     )
     success = pl.col("success")
 
-    def mapping(kind, **entries):
+    def mapping(kind: type[pl.DataType], **entries: pl.Expr) -> pl.Expr:
         pairs = (pl.struct(key=pl.lit(key), value=value) for key, value in entries.items())
         return pl.concat_list(pairs).cast(pl.Map(pl.String, kind))
 
@@ -109,20 +107,7 @@ def write_results(folder, episodes):
     rows.drop("unit", "ease").write_parquet(Path(folder, "episodes.parquet"))
 
 
-def measure(folder):
-    """Wall seconds, CPU seconds and peak resident megabytes of one run of the command."""
-    began = time.perf_counter()
-    command = [sys.executable, "-m", "refractal", "compare", folder]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"compare exited with {process.returncode}")
-    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, megabytes
-
-
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("episodes", nargs="*", type=int, default=[100_000, 1_000_000])
     parser.add_argument("--repeats", type=int, default=3)
@@ -135,7 +120,7 @@ def main():
             writer = multiprocessing.Process(target=write_results, args=(folder, episodes))
             writer.start()
             writer.join()
-            runs = [measure(folder) for _ in range(arguments.repeats)]
+            runs = [measure("compare", folder) for _ in range(arguments.repeats)]
         wall, cpu, megabytes = map(statistics.median, zip(*runs, strict=True))
         print(f"{episodes:>10,} {wall:>7.2f} {cpu:>7.2f} {megabytes:>8,.0f}")
 
