@@ -20,7 +20,7 @@ from starter import starter
 
 import refractal
 
-SCENARIOS, REPEATS = 125, 5
+SCENARIOS, REPEATS = 250, 5
 INSTRUCTIONS = {"lift": "Lift the cube and hold it up.", "place": "Put the cube in the bowl."}
 
 

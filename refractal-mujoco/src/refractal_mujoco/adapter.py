@@ -18,6 +18,7 @@ from refractal_mujoco.health import has_diverged, quieten_warnings
 from refractal_mujoco.names import index_of, label, names_of
 from refractal_mujoco.parameters import Shortcuts, apply_settings, cautions, resolve_parameters
 from refractal_mujoco.primitives import MujocoPrimitives
+from refractal_mujoco.profiler import stop_profiler
 from refractal_mujoco.snapshot import Snapshot
 from refractal_mujoco.states import conventions, states_as
 
@@ -95,6 +96,7 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         settings = resolve_parameters(self.model, params)
         as_compiled = type(self).customize is MujocoAdapter.customize
         apply_settings(self.model, self.data, settings, self._shortcuts, as_compiled)
+        stop_profiler()
         for note in cautions(self.model, settings, self._shown):
             if note not in self._cautioned:
                 self._cautioned.add(note)

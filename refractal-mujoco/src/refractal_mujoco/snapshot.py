@@ -3,45 +3,37 @@
 The Python bindings have no `mj_copyModel`, and a new model would orphan views and renderers.
 """
 
-from collections import defaultdict
-from functools import partial
-from operator import attrgetter
+import ctypes
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+# Hundreds of pointers follow `stat` in the struct, so this much more of it can be read.
+_MARGIN = 256
+
 
 class Snapshot:
-    """Every writable field of a model, or of a structure in it, to be restored in place."""
+    """Every writable field of a model, to be restored in place."""
 
-    def __init__(self, structure: Any) -> None:
+    def __init__(self, model: Any) -> None:
         self._arrays: dict[str, tuple[Any, Any]] = {}
         self._scalars: dict[str, tuple[Any, str, Any]] = {}
-        self._record(structure, "")
-        self._copies = list(self._arrays.values())
-        # Scalars seldom change, and reading them all in one call is quicker than writing each.
-        names = defaultdict(list)
-        for path, (_, name, _) in self._scalars.items():
-            names[path.removesuffix(name)].append(name)
-        self._readers = [
-            partial(attrgetter(*own), self._scalars[prefix + own[0]][0])
-            for prefix, own in names.items()
-        ]
-        self._readings = [read() for read in self._readers]
-        if hasattr(structure, "nbuffer"):
-            # A model's own arrays lie in one buffer, and one copy is far quicker than 300.
-            whole = _span([live for path, (live, _) in self._arrays.items() if "." not in path])
-            if whole.nbytes <= structure.nbuffer:
-                self._copies = [pair for path, pair in self._arrays.items() if "." in path]
-                self._copies.append((whole, whole.copy()))
+        self._record(model, "")
+        self._copies = [pair for path, pair in self._arrays.items() if "." not in path]
+        # These arrays lie in one buffer, and one copy is far quicker than 300.
+        if (whole := _span([live for live, _ in self._copies])).nbytes <= model.nbuffer:
+            self._copies = [(whole, whole.copy())]
+        # `opt`, `vis` and `stat` lie in the struct itself, and seldom change.
+        self._head = model._address, model.stat.center.ctypes.data - model._address + _MARGIN
+        self._head_bytes = ctypes.string_at(*self._head)
 
     def restore(self) -> None:
-        for live, saved in self._copies:
+        intact = ctypes.string_at(*self._head) == self._head_bytes
+        for live, saved in self._copies if intact else self._arrays.values():
             live[...] = saved
-        if [read() for read in self._readers] != self._readings:
-            for owner, name, saved in self._scalars.values():
-                setattr(owner, name, saved)
+        for owner, name, saved in () if intact else self._scalars.values():
+            setattr(owner, name, saved)
 
     def edited(self) -> list[str]:
         """The fields that differ from the snapshot."""
