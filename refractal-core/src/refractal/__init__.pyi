@@ -18,6 +18,8 @@ from .episode.effect import WorldEffect as WorldEffect
 from .episode.fields import digest_observation as digest_observation
 from .episode.policy import Episode as Episode
 from .episode.policy import Episodes as Episodes
+from .episode.provided import ProvidedTask as ProvidedTask
+from .episode.randomness import GlobalRandom as GlobalRandom
 from .errors import CatalogError as CatalogError
 from .errors import RefractalError as RefractalError
 from .errors import did_you_mean as did_you_mean

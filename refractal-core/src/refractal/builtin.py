@@ -19,6 +19,18 @@ _COMMANDS = {
 
 
 @hookimpl
+def refractal_engines() -> list[Declaration]:
+    summary = "Whatever simulator an external scene's provider brings."
+    return [Declaration("external", "refractal:Adapter", summary)]
+
+
+@hookimpl
+def refractal_providers() -> list[Declaration]:
+    summary = "A class with vla-eval's benchmark interface."
+    return [Declaration("vla-eval", "refractal.episode.benchmarks:wrap_benchmark", summary)]
+
+
+@hookimpl
 def refractal_generators() -> list[Declaration]:
     return [
         Declaration(name, f"refractal.generators:{name}", summary)

@@ -27,6 +27,22 @@ def refractal_engines() -> Iterable[Declaration]:
 
 
 @hookspec
+def refractal_providers() -> Iterable[Declaration]:
+    """Kinds of `external.provider` that are no adapter. The target is `f(provider, ref, params)`.
+
+    It gets the imported object, and returns an `Adapter` around it, or None for another kind.
+    """
+
+
+@hookspec
+def refractal_prepare_provider(provider: str) -> None:
+    """Called with a provider's import string before it is imported, each time a scene opens.
+
+    Every plugin is called. A `RefractalError` refuses the scene.
+    """
+
+
+@hookspec
 def refractal_generators() -> Iterable[Declaration]:
     """Scenario generators, `f(params, seed) -> rows`. A catalog names one by its target."""
 
@@ -86,7 +102,10 @@ def refractal_analyses() -> Iterable[Declaration]:
 
 @hookspec
 def refractal_templates() -> Iterable[Declaration]:
-    """Values of `init --template`. The target is `f(folder)`, which writes a catalog there."""
+    """Values of `init --template`. The target is `f(folder, **options)`, which writes a catalog.
+
+    `options` has the text given with `--set`, for the names in the declaration's `arguments`.
+    """
 
 
 @hookspec

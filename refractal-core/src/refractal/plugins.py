@@ -15,6 +15,7 @@ from refractal.errors import RefractalError, describe, did_you_mean
 # The hooks that return declarations, less their prefix, and one of what each declares.
 KINDS = {
     "engines": "engine",
+    "providers": "kind of provider",
     "generators": "generator",
     "predicates": "predicate",
     "extractors": "extractor",
@@ -29,6 +30,7 @@ KINDS = {
 # Where to send someone who has core alone.
 _OURS = {
     ("engines", "mujoco"): "refractal-mujoco",
+    ("templates", "libero"): "refractal-libero",
     **{
         ("commands", name): "refractal-stats"
         for name in ("compare", "report", "replay", "power", "import")

@@ -1,7 +1,7 @@
 """`refractal build`: probe every scene, pin the weights, and write the lock."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -20,15 +20,16 @@ from refractal.build.lock import LOCK_NAME, FilterFacts, Lock, SceneFacts, read_
 from refractal.build.measuring import measure_scene
 from refractal.build.probing import apply_filter, idle_block, record_capabilities, rehearse_scene
 from refractal.build.stamping import stamp
+from refractal.build.tasks import identify_tasks
 from refractal.build.weights import pin_weights
 from refractal.catalog.hashing import digest
 from refractal.catalog.loading import Catalog, load_catalog
 from refractal.catalog.modules import importing_from
 from refractal.catalog.resolution import check_names
 from refractal.catalog.scenarios import generate, without
-from refractal.catalog.schema import ResourceShape, Scene
+from refractal.catalog.schema import ResourceShape, Scene, Task
 from refractal.episode.adapter import Placement
-from refractal.episode.opening import catalog_path, open_scene
+from refractal.episode.opening import catalog_path, check_subclasses, open_scene
 from refractal.errors import CatalogError, RefractalError
 from refractal.plugins import Plugins
 
@@ -48,10 +49,18 @@ class Build:
 
 
 def build_catalog(
-    folder: str | Path, *, measure: bool = False, plugins: Plugins | None = None
+    folder: str | Path,
+    *,
+    measure: bool = False,
+    providers: Mapping[str, str] | None = None,
+    plugins: Plugins | None = None,
 ) -> Build:
-    """Write `build.lock` and stamp scenes.yaml, or raise with every fault and write nothing."""
+    """Write `build.lock` and stamp scenes.yaml, or raise with every fault and write nothing.
+
+    `providers` has, by scene id, a subclass to probe in place of the scene's provider.
+    """
     catalog, plugins = load_catalog(folder), plugins or Plugins()
+    check_subclasses(catalog.scenes, providers := providers or {})
     problems, absent = check_names(catalog, plugins)
     if problems := [*file_problems(catalog), *problems]:
         raise CatalogError(problems)
@@ -60,7 +69,9 @@ def build_catalog(
         rows = generate(catalog, catalog.scenario_sets)
         for scene in catalog.scenes:
             try:
-                problems += _probe(catalog, scene, plugins, absent, rows, lock)
+                problems += _probe(
+                    catalog, scene, providers.get(scene.id), plugins, absent, rows, lock
+                )
             except CatalogError as error:
                 problems += error.problems
             except RefractalError as error:
@@ -68,7 +79,7 @@ def build_catalog(
                 problems.append(catalog.about(scene, key, str(error)))
         if problems:
             raise CatalogError(problems)
-        measured = _measure(catalog, rows, plugins) if measure else {}
+        measured = _measure(catalog, rows, providers, plugins) if measure else {}
     _write(catalog, lock)
     return Build(
         lock_path=str(catalog.root / LOCK_NAME),
@@ -83,13 +94,14 @@ def build_catalog(
 def _probe(
     catalog: Catalog,
     scene: Scene,
+    subclass: str | None,
     plugins: Plugins,
     absent: Collection[str],
     rows: dict[str, list[str]],
     lock: Lock,
 ) -> list[str]:
     """Add the scene and its filters to `lock`, and take what they drop out of `rows`."""
-    with closing(open_scene(scene, catalog.root, plugins, Placement())) as worlds:
+    with closing(open_scene(scene, catalog.root, plugins, Placement(), subclass)) as worlds:
         identity = identify_scene(
             catalog.root, scene, worlds.engine_version, worlds.referenced_files()
         )
@@ -97,8 +109,19 @@ def _probe(
             identity=identity,
             model_file=model_file(catalog.root, scene),
             starts_belong_to_task=worlds.starts_belong_to_task,
-            capabilities=record_capabilities(catalog, scene, worlds, rows),
+            capabilities=(
+                None if scene.external else record_capabilities(catalog, scene, worlds, rows)
+            ),
+            conventions={field: tuple(names) for field, names in worlds.conventions.items()},
+            tasks=identify_tasks(catalog, scene, worlds, rows) if scene.external else {},
+            probed_with=subclass,
         )
+
+        def visit(task: Task) -> None:
+            if task.id in facts.tasks:
+                found = record_capabilities(catalog, scene, worlds, rows, task)
+                facts.tasks[task.id] = attrs.evolve(facts.tasks[task.id], capabilities=found)
+
         for each in catalog.scenario_sets:
             if each.scene == scene.id and each.filter and (tasks := catalog.tasks_of(each)):
                 if facts.starts_belong_to_task and len(tasks) > 1:
@@ -109,7 +132,7 @@ def _probe(
                 inputs = filter_inputs(catalog, each, facts, rows[each.id])
                 lock.filters[each.id] = FilterFacts(inputs=inputs, dropped=dropped)
                 rows[each.id] = without(rows[each.id], dropped)
-        return list(rehearse_scene(catalog, scene, worlds, rows, absent))
+        return list(rehearse_scene(catalog, scene, worlds, rows, absent, visit))
 
 
 def _weights(catalog: Catalog) -> dict[str, str | None]:
@@ -130,13 +153,15 @@ def _weights(catalog: Catalog) -> dict[str, str | None]:
 
 
 def _measure(
-    catalog: Catalog, rows: dict[str, list[str]], plugins: Plugins
+    catalog: Catalog, rows: dict[str, list[str]], providers: Mapping[str, str], plugins: Plugins
 ) -> dict[str, ResourceShape]:
     samples = {
         s.scene: (task, rows[s.id]) for s in catalog.scenario_sets for task in catalog.tasks_of(s)
     }
     return {
-        scene.id: measure_scene(catalog, scene, *samples[scene.id], plugins)
+        scene.id: measure_scene(
+            catalog, scene, *samples[scene.id], plugins, providers.get(scene.id)
+        )
         for scene in catalog.scenes
         if scene.id in samples
     }

@@ -84,14 +84,22 @@ def filter_inputs(
         "filter": scenario_set.filter,
         "sources": local_sources(catalog.root, [scenario_set.filter]),
         "scene_hash": digest(scene.identity),
-        "tasks": [{"instruction": t.instruction, "provider_ref": t.provider_ref} for t in tasks],
+        "tasks": [
+            {"instruction": t.instruction, "provider_ref": t.provider_ref}
+            | (scene.provided(t.id) or {})
+            for t in tasks
+        ],
         "scenarios": digest_text("\n".join(rows)),
     }
 
 
 def refuse_stale(catalog: Catalog, lock: Lock, rows: Mapping[str, Sequence[str]]) -> None:
     """`rows` has the generated rows of the sets that are to run."""
-    problems = [*_stale_scenes(catalog, lock), *_stale_filters(catalog, lock, rows)]
+    problems = [
+        *_stale_scenes(catalog, lock),
+        *_stale_tasks(catalog, lock),
+        *_stale_filters(catalog, lock, rows),
+    ]
     problems += (
         catalog.about(checkpoint, "path", f"{checkpoint.path} is not in the lock")
         for checkpoint in catalog.run.checkpoints
@@ -117,6 +125,17 @@ def _stale_scenes(catalog: Catalog, lock: Lock) -> Iterator[str]:
         for key, value in written.items():
             if getattr(scene, key) not in (None, value):
                 yield catalog.about(scene, key, f"the lock has {value}")
+
+
+def _stale_tasks(catalog: Catalog, lock: Lock) -> Iterator[str]:
+    external = {scene.id for scene in catalog.scenes if scene.external} & lock.scenes.keys()
+    for task in (task for task in catalog.tasks if task.scene in external):
+        if (facts := lock.scenes[task.scene].tasks.get(task.id)) is None:
+            yield catalog.about(task, "id", f"task {task.id} is not in the lock")
+            continue
+        for key in ("instruction", "provider_ref"):
+            if any(changes(getattr(facts, key), getattr(task, key))):
+                yield catalog.about(task, key, "it selects the task, and changed since the build")
 
 
 def _stale_filters(

@@ -12,19 +12,40 @@ LOCK_NAME = "build.lock"
 
 
 @attrs.frozen(kw_only=True)
+class TaskFacts:
+    """What a provider answered to an instruction and a `provider_ref`. `provided` is hashed."""
+
+    instruction: str
+    provider_ref: dict[str, Any]
+    provided: dict[str, Any] | None
+    capabilities: dict[str, Any] | None = None
+
+
+@attrs.frozen(kw_only=True)
 class SceneFacts:
-    """`identity` is what `scene_hash` is of. The rest decides which plans are legal, not hashes."""
+    """`identity` is what `scene_hash` is of. Capabilities decide which plans are legal."""
 
     identity: dict[str, Any]
     # The name of the model's own file, among those in `identity`.
     model_file: str | None = None
     starts_belong_to_task: bool = False
     capabilities: dict[str, Any] | None = None
+    conventions: dict[str, tuple[str, ...]] = attrs.Factory(dict)
+    # By id, for an external scene, whose tasks may each have other objects.
+    tasks: dict[str, TaskFacts] = attrs.Factory(dict)
+    # The subclass that `build --provider` put in place of the provider.
+    probed_with: str | None = None
 
     def __attrs_post_init__(self) -> None:
         files = self.identity.get("model", {})
         if not (isinstance(self.identity.get("engine"), str) and isinstance(files, dict)):
             raise ValueError("not a scene's identity")
+
+    def provided(self, task_id: str) -> dict[str, Any] | None:
+        return self.tasks[task_id].provided if task_id in self.tasks else None
+
+    def capabilities_of(self, task_id: str) -> dict[str, Any] | None:
+        return self.tasks[task_id].capabilities if task_id in self.tasks else self.capabilities
 
 
 @attrs.frozen(kw_only=True)

@@ -26,7 +26,12 @@ _MEMORY_HEADROOM = 1.5
 
 
 def measure_scene(
-    catalog: Catalog, scene: Scene, task: Task, rows: Sequence[str], plugins: Plugins
+    catalog: Catalog,
+    scene: Scene,
+    task: Task,
+    rows: Sequence[str],
+    plugins: Plugins,
+    subclass: str | None,
 ) -> ResourceShape:
     """Time the slowest checkpoint that runs in the worker; with none, the scene alone.
 
@@ -42,7 +47,7 @@ def measure_scene(
     )
     began = time.perf_counter()
     placement = Placement(width=shape.envs_per_process)
-    with closing(open_scene(scene, catalog.root, plugins, placement)) as worlds:
+    with closing(open_scene(scene, catalog.root, plugins, placement, subclass)) as worlds:
         startup = time.perf_counter() - began
         hosted = [c for c in catalog.run.checkpoints if not c.vram_mb]
         arms = [(load_policy(c, catalog.root), c.interface) for c in hosted]

@@ -1,7 +1,7 @@
 """What `build` asks of an open scene: filters, and a rehearsal of every task and set."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -58,11 +58,17 @@ def apply_filter(
 
 
 def record_capabilities(
-    catalog: Catalog, scene: Scene, worlds: BatchAdapter, rows: Mapping[str, Sequence[str]]
+    catalog: Catalog,
+    scene: Scene,
+    worlds: BatchAdapter,
+    rows: Mapping[str, Sequence[str]],
+    only: Task | None = None,
 ) -> dict[str, Any] | None:
     """None, with a warning, where the probe fails: only a plan that perturbs the scene needs it."""
     for scenario_set in catalog.scenario_sets:
         for task in catalog.tasks_of(scenario_set) if scenario_set.scene == scene.id else ():
+            if only not in (None, task):
+                continue
             try:
                 trial = Trial(params=rows[scenario_set.id][0])
                 reset_first_lane(worlds, start_of(idle_block(worlds, scene, task), trial))
@@ -72,7 +78,7 @@ def record_capabilities(
                 return probe_capabilities(worlds, scene)
             except Exception as error:
                 message = f"it cannot be perturbed, as its probe failed: {describe(error)}"
-                log.warning("%s", catalog.about(scene, "id", message))
+                log.warning("%s", catalog.about(only or scene, "id", message))
                 return None
     return None
 
@@ -83,10 +89,12 @@ def rehearse_scene(
     worlds: BatchAdapter,
     rows: Mapping[str, Sequence[str]],
     absent: Collection[str],
+    visit: Callable[[Task], None],
 ) -> Iterator[str]:
     """Yield what is wrong with the scene's sets, extractors and tasks, each at its own place.
 
-    Import strings in `absent` are left for the machine that has them.
+    Import strings in `absent` are left for the machine that has them. `visit` is called before
+    each task's rehearsal, so that a provider loads the task once for both.
     """
     bare_scene = attrs.evolve(scene, metrics=())
     sound: dict[str, Sequence[str]] = {}
@@ -101,6 +109,7 @@ def rehearse_scene(
             sound = {task.id: rows[scenario_set.id] for task in tasks} | sound
     tasks = [task for task in catalog.tasks if task.id in sound]
     for task in tasks:
+        visit(task)
         phases = tuple(phase for phase in task.phases if phase.predicate not in absent)
         present = attrs.evolve(_bare(task) if task.predicate in absent else task, phases=phases)
         try:

@@ -54,7 +54,10 @@ def _deciding_metrics(task: Task, scene: Scene) -> list[Metric]:
     return [metric for metric in scene.metrics if named.intersection(metric.produces)]
 
 
-def task_identity(task: Task, scene: Scene, sources: Digests) -> Identity:
+def task_identity(
+    task: Task, scene: Scene, sources: Digests, provided: Identity | None = None
+) -> Identity:
+    """`provided` is what the provider of an external scene says that the task is."""
     success = task.success and {
         "all_of": sorted(map(_given_fields, task.success.all_of), key=canonical),
         "extractors": sorted(
@@ -69,6 +72,7 @@ def task_identity(task: Task, scene: Scene, sources: Digests) -> Identity:
         phases=[_given_fields(phase) for phase in task.phases],
         max_steps=task.max_steps,
         provider_ref=task.provider_ref,
+        provided=provided,
         success=success,
         sources=dict(sources),
     )

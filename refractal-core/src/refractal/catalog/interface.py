@@ -29,6 +29,8 @@ class Interface:
     resize: Annotated[
         Literal["render", "pad", "stretch"] | None, "How images come to have image_size."
     ] = None
+    state: Annotated[Name | None, "Which of the scene's conventions states follows."] = None
+    gripper: Annotated[Name | None, "How the scene reads the gripper's action."] = None
     chunk_steps: Annotated[Count | None, "Play only this many actions of each chunk."] = None
     keys: Annotated[dict[str, Name] | None, "A server's names for the fields."] = None
 

@@ -87,6 +87,8 @@ class Scene:
 
     def __attrs_post_init__(self) -> None:
         _exactly_one(self, "model", "external")
+        if self.engine == "external" and not (self.external or self.adapter):
+            raise FieldError("this engine has no adapter that could open a model", "engine")
         if self.external and (self.adapter or self.adapter_args):
             raise FieldError(
                 "an external scene takes no adapter or adapter_args; use external.params",

@@ -6,6 +6,7 @@ import attrs
 import click
 
 from refractal.build.builder import build_catalog
+from refractal.cli.options import provider_option
 from refractal.cli.output import chatter_to_stderr, echo_json, json_option
 from refractal.cli.views import counted, say
 from refractal.plugins import Plugins
@@ -14,12 +15,15 @@ from refractal.plugins import Plugins
 @click.command("build")
 @click.argument("catalog")
 @click.option("--measure", is_flag=True, help="Time each scene and propose its resource_shape.")
+@provider_option
 @json_option
 @click.pass_obj
-def command(plugins: Plugins, catalog: str, measure: bool, as_json: bool) -> None:
+def command(
+    plugins: Plugins, catalog: str, measure: bool, providers: dict[str, str], as_json: bool
+) -> None:
     """Probe the scenes, apply the filters, digest the weights, and write build.lock."""
     with chatter_to_stderr():
-        build = build_catalog(catalog, measure=measure, plugins=plugins)
+        build = build_catalog(catalog, measure=measure, providers=providers, plugins=plugins)
     if as_json:
         echo_json(attrs.asdict(build))
         return

@@ -23,6 +23,15 @@ def by_id(_ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) 
     return pairs
 
 
+provider_option = click.option(
+    "--provider",
+    "providers",
+    metavar="SCENE=IMPORT",
+    multiple=True,
+    callback=by_id,
+    help="A subclass, such as one with primitives, to use for an external scene's provider.",
+)
+
 _OPTIONS = (
     click.option(
         "-o", "--output", metavar="RESULTS", help="Results folder, in place of results_uri."
@@ -42,6 +51,7 @@ _OPTIONS = (
         callback=by_id,
         help="Where a checkpoint is served: ws://, wss:// or openpi+ws://.",
     ),
+    provider_option,
     click.option(
         "--request-timeout",
         default=120,

@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refractal.catalog.interface import Interface
+from refractal.episode.provided import ProvidedTask, select_task
+from refractal.errors import RefractalError
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -48,6 +50,7 @@ class Start:
     interface: Interface = attrs.Factory(Interface)
     ref: Mapping[str, Any] = attrs.Factory(dict)
     provider_ref: Mapping[str, Any] = attrs.Factory(dict)
+    max_steps: int | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -87,6 +90,20 @@ class Simulator(ABC):
     engine_version: str | None = None
     # True when equal parameters mean unrelated start states in different tasks.
     starts_belong_to_task: bool = False
+    # The values of `interface.state` and `interface.gripper` that it follows, by field.
+    conventions: Mapping[str, Sequence[str]] = {}
+    # The most worlds that one thread can hold, if there is a limit.
+    max_envs: int | None = None
+
+    def provided_tasks(self, ref: Mapping[str, Any]) -> Sequence[ProvidedTask] | None:
+        """The tasks of an external scene, if it has a list that instructions must match."""
+        return None
+
+    def task_of(self, start: Start) -> ProvidedTask:
+        """Which of `provided_tasks` a reset is for."""
+        if (tasks := self.provided_tasks(start.ref)) is None:
+            raise RefractalError("this scene has no list of tasks")
+        return select_task(tasks, start.instruction, start.provider_ref)
 
     def referenced_files(self) -> Iterable[Path]:
         """Files that the model pulls in, such as includes and meshes. They join its hash."""

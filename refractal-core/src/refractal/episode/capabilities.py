@@ -14,8 +14,12 @@ def probe_capabilities(worlds: BatchAdapter, scene: Scene) -> dict[str, Any]:
     probe = getattr(world, "scene_capabilities", None) or getattr(
         worlds, "scene_capabilities", None
     )
-    # Looked up statically, so that no property runs.
-    members = {name: inspect.getattr_static(world, name, None) for name in dir(world)}
+    # Looked up statically, so that no property runs. A wrapper lends those of its benchmark.
+    inner = getattr(world, "benchmark", None)
+    members = {
+        name: inspect.getattr_static(world, name, inspect.getattr_static(inner, name, None))
+        for name in dir(world)
+    }
     found = {
         **(probe(scene) if probe else {}),
         "reported": probe is not None,

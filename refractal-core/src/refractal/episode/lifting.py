@@ -1,6 +1,6 @@
 """Adapters that are written for one episode, as a batch."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from refractal.episode.adapter import (
     Start,
 )
 from refractal.episode.lanes import Lanes
+from refractal.episode.provided import ProvidedTask
 
 
 def stack(observations: Sequence[Any]) -> Any:
@@ -52,6 +53,10 @@ class Lifted(BatchAdapter):
         self.tolerance = adapters[0].tolerance
         self.engine_version = adapters[0].engine_version
         self.starts_belong_to_task = adapters[0].starts_belong_to_task
+        self.conventions = adapters[0].conventions
+
+    def provided_tasks(self, ref: Mapping[str, Any]) -> Sequence[ProvidedTask] | None:
+        return self._adapters[0].provided_tasks(ref)
 
     def reset_batch(self, lanes: Indices, starts: Sequence[Start]) -> None:
         for lane, start in zip(lanes.tolist(), starts, strict=True):

@@ -47,6 +47,7 @@ def start_of(block: Block, trial: Trial) -> Start:
         interface=asked_of_scene(block.interface),
         ref=block.scene.external.ref if block.scene.external else {},
         provider_ref=block.task.provider_ref,
+        max_steps=block.task.max_steps,
     )
 
 

@@ -1,17 +1,19 @@
 """From a catalog's scene or checkpoint to a live simulator or policy."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from refractal.catalog.schema import Checkpoint, Perturbation, Scene
+from refractal.catalog.schema import Checkpoint, External, Perturbation, Scene
 from refractal.episode.adapter import Adapter, BatchAdapter, Placement
 from refractal.episode.effect import ActionEffect, Effect, ObservationEffect, WorldEffect
 from refractal.episode.lifting import Lifted
-from refractal.errors import RefractalError, describe
+from refractal.episode.provided import ProvidedTask
+from refractal.errors import RefractalError, describe, did_you_mean
 from refractal.plugins import Plugins, import_target
 
 
@@ -20,23 +22,70 @@ def catalog_path(root: Path, text: str) -> Path:
     return root / Path(text.replace("\\", "/")).expanduser()
 
 
-def open_scene(scene: Scene, root: Path, plugins: Plugins, placement: Placement) -> BatchAdapter:
+def open_scene(
+    scene: Scene, root: Path, plugins: Plugins, placement: Placement, subclass: str | None = None
+) -> BatchAdapter:
+    """`subclass` is the import string of a class to use in place of the scene's provider."""
     engine = plugins.require("engines", scene.engine)
     target = scene.external.provider if scene.external else scene.adapter or engine.target
-    cls = import_target(target)
-    if not {Adapter, BatchAdapter} & set(getattr(cls, "__mro__", ())):
-        raise RefractalError(f"{target} is not a subclass of refractal.Adapter or BatchAdapter")
     if scene.external:
-        make = partial(cls, **scene.external.params)
-    else:
+        plugins.hook.refractal_prepare_provider(provider=target)
+    cls = import_target(target)
+    if subclass:
+        original, cls = cls, import_target(subclass)
+        if original not in getattr(cls, "__mro__", ()):
+            raise RefractalError(
+                f"--provider {scene.id}: {subclass} is not a subclass of {target}, so its episodes"
+                " would not be that scene's; name it in scenes.yaml instead"
+            )
+    bases = set(getattr(cls, "__mro__", ()))
+    if scene.external:
+        ours = {Adapter, BatchAdapter} & bases
+        make = partial(cls, **scene.external.params) if ours else None
+        make = make or partial(_wrap, cls, scene.external, plugins)
+    elif {Adapter, BatchAdapter} & bases:
         make = partial(cls, catalog_path(root, scene.model or ""), **scene.adapter_args)
+    else:
+        raise RefractalError(f"{target} is not a subclass of refractal.Adapter or BatchAdapter")
     try:
-        worlds = _construct(make, issubclass(cls, BatchAdapter), placement)
+        worlds = _construct(make, BatchAdapter in bases, placement)
         if worlds.engine_version is None and engine.needs:
             worlds.engine_version = metadata.version(engine.needs[0])
     except Exception as error:
         raise RefractalError(f"scene {scene.id} cannot be opened: {describe(error)}") from error
     return worlds
+
+
+def _wrap(provider: Any, external: External, plugins: Plugins) -> Adapter:
+    kinds = plugins.declared("providers")
+    for name, kind in kinds.items():
+        if all(any(metadata.distributions(name=needed)) for needed in kind.needs):
+            wrap = plugins.load("providers", name)
+            adapter: Adapter | None = wrap(provider, external.ref, external.params)
+            if adapter is not None:
+                return adapter
+    raise RefractalError(
+        f"{external.provider} is not a subclass of refractal.Adapter or BatchAdapter, nor a kind of"
+        f" provider that an installed plugin knows ({', '.join(kinds)})"
+    )
+
+
+def provided_tasks(worlds: BatchAdapter, scene: Scene) -> Sequence[ProvidedTask] | None:
+    try:
+        return worlds.provided_tasks(scene.external.ref) if scene.external else None
+    except Exception as error:
+        raise RefractalError(f"its tasks cannot be listed: {describe(error)}") from error
+
+
+def check_subclasses(scenes: Iterable[Scene], subclasses: Mapping[str, str]) -> None:
+    """The values of `--provider`, by scene id."""
+    external = [scene.id for scene in scenes if scene.external]
+    for name, target in subclasses.items():
+        if name not in external:
+            hint = did_you_mean(name, external)
+            raise RefractalError(f"--provider {name}: there is no such external scene{hint}")
+        if not re.fullmatch(r"[\w.]+:[\w.]+", target):
+            raise RefractalError(f"--provider {name}: write the class as module:name, not {target}")
 
 
 def _construct(make: Any, batched: bool, placement: Placement) -> BatchAdapter:
@@ -49,6 +98,8 @@ def _construct(make: Any, batched: bool, placement: Placement) -> BatchAdapter:
             for _ in range(placement.width):
                 adapters.append(make())
                 opened.callback(adapters[-1].close)
+                if (most := adapters[0].max_envs) and placement.width > most:
+                    raise RefractalError(f"its envs_per_process can be {most} at most")
             worlds = Lifted(adapters)
         if worlds.width != placement.width:
             raise RefractalError(f"it has {worlds.width} lanes, not {placement.width}")

@@ -13,7 +13,7 @@ from refractal.catalog.loading import Catalog
 from refractal.catalog.modules import importing_from, local_sources
 from refractal.catalog.scenarios import generate, in_tier, without
 from refractal.catalog.schema import ScenarioSet, Scene
-from refractal.errors import CatalogError
+from refractal.errors import CatalogError, did_you_mean
 from refractal.plan.expansion import scenarios
 from refractal.plan.model import (
     Experiment,
@@ -76,7 +76,10 @@ def make_experiment(catalog: Catalog, lock: Lock | None, plugins: Plugins) -> Ex
         },
         scenario_sets=planned_sets,
     )
-    if problems := list(_twin_tasks(catalog, experiment)):
+    if problems := [
+        *_twin_tasks(catalog, experiment),
+        *(_unfollowed(catalog, experiment) if lock else ()),
+    ]:
         raise CatalogError(problems)
     for warning in _doubts(catalog, experiment):
         log.warning("%s", warning)
@@ -126,6 +129,20 @@ def _twin_tasks(catalog: Catalog, experiment: Experiment) -> Iterator[str]:
                 yield catalog.about(planned.task, "id", message)
                 break
         earlier.append(name)
+
+
+def _unfollowed(catalog: Catalog, experiment: Experiment) -> Iterator[str]:
+    """Conventions that a checkpoint asks for and a scene would ignore."""
+    fields = ("state", "gripper")
+    for checkpoint, name, field in itertools.product(
+        catalog.run.checkpoints, experiment.scenes, fields
+    ):
+        wanted = getattr(checkpoint.interface, field)
+        known = experiment.scenes[name].facts.conventions.get(field, ())
+        if wanted is not None and wanted not in known:
+            hint = did_you_mean(wanted, known) or "; it offers no choice"
+            where = (*catalog.where(checkpoint), "interface", field)
+            yield catalog.at(where, f"scene {name} has no {field} convention {wanted}{hint}")
 
 
 def _overlap(experiment: Experiment, first: str, second: str) -> bool:

@@ -82,7 +82,9 @@ class Experiment:
 
     def task_identity(self, task_id: str) -> identity.Identity:
         planned = self.tasks[task_id]
-        return identity.task_identity(planned.task, self.scene_of(task_id).scene, planned.sources)
+        scene = self.scene_of(task_id)
+        provided = scene.facts.provided(task_id)
+        return identity.task_identity(planned.task, scene.scene, planned.sources, provided)
 
     def task_hash(self, task_id: str) -> str:
         return digest(self.task_identity(task_id))

@@ -1,9 +1,9 @@
 """Refusing, from what `build` recorded, a perturbation that could not happen."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from refractal.build.lock import Lock
+from refractal.build.lock import Lock, SceneFacts
 from refractal.catalog.loading import Catalog
 from refractal.catalog.scenarios import level_of, variants
 from refractal.catalog.schema import Perturbation, ScenarioSet
@@ -29,7 +29,7 @@ def check_perturbations(
         problem
         for each in sets
         if each.perturbations
-        for problem in _set_problems(catalog, each, lock.scenes[each.scene].capabilities, plugins)
+        for problem in _set_problems(catalog, each, lock.scenes[each.scene], plugins)
     ]
     if problems:
         raise CatalogError(problems)
@@ -44,10 +44,12 @@ def neutral_level(scenario_set: ScenarioSet, plugins: Plugins) -> float | None:
 
 
 def _set_problems(
-    catalog: Catalog, scenario_set: ScenarioSet, capabilities: Capabilities | None, plugins: Plugins
+    catalog: Catalog, scenario_set: ScenarioSet, facts: SceneFacts, plugins: Plugins
 ) -> Iterator[str]:
     at = (*catalog.where(scenario_set), "perturbations")
-    if capabilities is None:
+    recorded = {task.id: facts.capabilities_of(task.id) for task in catalog.tasks_of(scenario_set)}
+    by_task = {name: found for name, found in recorded.items() if found is not None}
+    if len(by_task) < len(recorded):
         message = f"what scene {scenario_set.scene} can do was never recorded"
         yield catalog.at(at, f"{message}; run `refractal build` where its probe works")
         return
@@ -63,9 +65,11 @@ def _set_problems(
                     yield catalog.at((*where, "at_step"), message)
             try:
                 effect = classes[perturbation.type](perturbation.target, **perturbation.args)
-                _check_effect(effect, capabilities)
+                faults = list(_faults(effect, by_task))
             except Exception as error:
-                yield catalog.at(where, f"{perturbation.type}: {describe(error)}")
+                faults = [describe(error)]
+            yield from (catalog.at(where, f"{perturbation.type}: {fault}") for fault in faults)
+            if faults:
                 continue
             if effect.lasting and perturbation.until_step is not None:
                 message = f"{perturbation.type} cannot end: {effect.lasting}"
@@ -73,6 +77,18 @@ def _set_problems(
             doubts += [catalog.at(where, doubt) for doubt in _doubts(catalog, perturbation, effect)]
     for doubt in dict.fromkeys(doubts):
         log.warning("%s", doubt)
+
+
+def _faults(effect: Effect, by_task: Mapping[str, Capabilities]) -> Iterator[str]:
+    """Each fault once, with the tasks that have it unless all do."""
+    tasks: dict[str, list[str]] = {}
+    for name, capabilities in by_task.items():
+        try:
+            _check_effect(effect, capabilities)
+        except Exception as error:
+            tasks.setdefault(describe(error), []).append(name)
+    for fault, names in tasks.items():
+        yield fault if len(names) == len(by_task) else f"in task {', '.join(names)}: {fault}"
 
 
 def _check_effect(effect: Effect, capabilities: Capabilities) -> None:

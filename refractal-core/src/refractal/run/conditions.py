@@ -1,7 +1,7 @@
 """What is recorded but not hashed: the metrics measured, and the packages that ran."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib import metadata
 from typing import Any
 
@@ -9,7 +9,7 @@ import attrs
 
 from refractal import formats
 from refractal.catalog.changes import changes
-from refractal.catalog.modules import installed_packages
+from refractal.catalog.modules import installed_packages, local_sources
 from refractal.errors import RefractalError
 from refractal.plan.model import Experiment, Plan
 from refractal.plugins import Plugins
@@ -25,10 +25,14 @@ class Conditions:
     versions: dict[str, str]
 
 
-def observe_conditions(plan: Plan, plugins: Plugins) -> Conditions:
+def observe_conditions(plan: Plan, plugins: Plugins, providers: Mapping[str, str]) -> Conditions:
     experiment = plan.experiment
     engines = [plugins.require("engines", s.scene.engine) for s in experiment.scenes.values()]
-    targets = [*_import_strings(experiment), *(engine.target for engine in engines)]
+    targets = [
+        *_import_strings(experiment),
+        *providers.values(),
+        *(engine.target for engine in engines),
+    ]
     owners = {p.package: [p.distribution] for p in plugins.all if p.distribution}
     owners["numpy"] = ["numpy"]
     packages = installed_packages(plan.root, targets) | {"refractal", "numpy"}
@@ -41,10 +45,21 @@ def observe_conditions(plan: Plan, plugins: Plugins) -> Conditions:
     return Conditions(
         scenes={
             name: {"metrics": formats.to_data(s.scene.metrics), "sources": s.metric_sources}
+            | ({"provider": _subclass(plan, providers[name])} if name in providers else {})
             for name, s in experiment.scenes.items()
         },
         versions={"python": "{}.{}".format(*sys.version_info), **versions},
     )
+
+
+def _subclass(plan: Plan, target: str) -> dict[str, Any]:
+    return {"class": target, "sources": local_sources(plan.root, [target])}
+
+
+def recorded_providers(store: Store) -> dict[str, str]:
+    """What `--provider` was when these results were last added to."""
+    scenes = conditions.scenes if (conditions := read_conditions(store)) else {}
+    return {name: each["provider"]["class"] for name, each in scenes.items() if "provider" in each}
 
 
 def _import_strings(experiment: Experiment) -> Iterator[str | None]:

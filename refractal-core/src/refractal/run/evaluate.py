@@ -48,7 +48,7 @@ def run_catalog(
     on_plan: Callable[[Plan], None] | None = None,
     **options: Any,
 ) -> tuple[Plan, Status]:
-    build_catalog(folder, plugins=plugins)
+    build_catalog(folder, providers=options.get("providers"), plugins=plugins)
     plan = make_plan(folder, hardware=hardware, plugins=plugins)
     if on_plan:
         on_plan(plan)

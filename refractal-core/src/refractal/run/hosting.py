@@ -16,6 +16,7 @@ from refractal.episode.trial import Block
 from refractal.errors import RefractalError, did_you_mean
 from refractal.plan.model import Assignment, Plan, PlannedCheckpoint, Worker
 from refractal.plugins import Plugins
+from refractal.run.providers import refuse_changed_tasks, refuse_missing_primitives
 from refractal.run.settings import Link, Settings
 from refractal.serving.address import parse_address
 from refractal.serving.client import connect_policy
@@ -107,14 +108,20 @@ class Host:
     def open(self, worker: Worker, assignment: Assignment) -> BatchAdapter:
         planned = self.plan.experiment.scenes[assignment.scene]
         placement = Placement(width=assignment.envs, device=worker.device, vram_mb=worker.vram_mb)
-        worlds = open_scene(planned.scene, self.plan.root, self.plugins, placement)
+        subclass = self.settings.providers.get(assignment.scene)
+        worlds = open_scene(planned.scene, self.plan.root, self.plugins, placement, subclass)
         locked = planned.facts.identity.get("engine_version")
-        if worlds.engine_version != locked:
+        try:
+            if worlds.engine_version != locked:
+                raise RefractalError(
+                    f"scene {assignment.scene} is locked to {planned.scene.engine} {locked}, but"
+                    f" {worlds.engine_version} is installed; install that version, or {_REPLAN}"
+                )
+            refuse_changed_tasks(planned, worlds)
+            refuse_missing_primitives(self.plan, planned, worlds, self.plugins)
+        except RefractalError:
             worlds.close()
-            raise RefractalError(
-                f"scene {assignment.scene} is locked to {planned.scene.engine} {locked}, but"
-                f" {worlds.engine_version} is installed; install that version, or {_REPLAN}"
-            )
+            raise
         return worlds
 
     def block(self, task_id: str, planned: PlannedCheckpoint, worlds: BatchAdapter) -> Block:

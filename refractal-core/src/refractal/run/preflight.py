@@ -12,6 +12,7 @@ from refractal.episode.rehearsal import rehearse
 from refractal.errors import RefractalError
 from refractal.plan.model import Assignment, PlannedCheckpoint, PlannedSet, Worker
 from refractal.run.hosting import Host
+from refractal.run.providers import refuse_unlike_original
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,10 @@ def preflight(host: Host, workers: Sequence[Worker]) -> None:
         for scene in host.plan.experiment.scenes:
             if tasks := [task for task, (_, each) in owners.items() if each.scene == scene]:
                 _rehearse_scene(host, *owners[tasks[0]], tasks)
+                if scene in host.settings.providers and not host.link.stopped():
+                    refuse_unlike_original(
+                        host.plan, tasks[0], host.settings.providers[scene], host.plugins
+                    )
     except Halted as halt:
         if not host.link.stopped():
             raise RefractalError(str(halt)) from halt

@@ -26,8 +26,10 @@ from refractal.plugins import Plugins
 from refractal.results.actions import unpack_actions
 from refractal.results.folder import Results, WritableResults
 from refractal.results.store import Store
+from refractal.run.conditions import recorded_providers
 from refractal.run.hosting import Host, refuse_changed_files
 from refractal.run.recording import Row, state_digest
+from refractal.run.settings import Settings
 
 _FPS = 20.0
 _MOST_FILM_BYTES = 2**31
@@ -80,7 +82,8 @@ def replay_episode(
     # An engine that repeats only within a tolerance does so best in the recorded layout.
     lane, width = row["lane"] or 0, row["width"] or 1
     plan = _archived_plan(Path(results.location))
-    host = Host(plan, plugins or Plugins())
+    providers = recorded_providers(Store(Path(results.location)))
+    host = Host(plan, plugins or Plugins(), Settings(providers=providers))
     worker, assignment = next(
         (w, each) for w in plan.workers for each in w.assignments if each.task == row["task_id"]
     )

@@ -12,6 +12,7 @@ import attrs
 from refractal.build.weights import verify_weights
 from refractal.catalog.hashing import canonical
 from refractal.catalog.modules import importing_from
+from refractal.episode.opening import check_subclasses
 from refractal.errors import RefractalError
 from refractal.plan.model import Plan, Worker
 from refractal.plan.planfile import load_plan, save_plan
@@ -50,6 +51,7 @@ def run_plan(
     jobs: int | None = None,
     workers: Sequence[str] = (),
     servers: Mapping[str, str] | None = None,
+    providers: Mapping[str, str] | None = None,
     request_timeout: float = 120.0,
     server_patience: float | None = None,
     hang_timeout: float = 600.0,
@@ -64,8 +66,9 @@ def run_plan(
 ) -> Status:
     """Run a plan, or what is left of it, into `results` or else its `results_uri`.
 
-    The options are those of `refractal run`; `servers` has URLs by checkpoint id. Setting `stop`
-    ends the run after publishing the finished episodes, and a run that cannot go on sets it.
+    The options are those of `refractal run`; `servers` has URLs by checkpoint id, and `providers`
+    import strings by scene id. Setting `stop` ends the run after publishing the finished
+    episodes, and a run that cannot go on sets it.
     """
     plan = plan if isinstance(plan, Plan) else load_plan(plan)
     plugins, stop = plugins or Plugins(), stop or threading.Event()
@@ -76,16 +79,19 @@ def run_plan(
         )
     if until_decided and workers:
         raise RefractalError("--until-decided judges whole rounds, so it cannot run with --worker")
+    providers = dict(providers or {})
+    check_subclasses((each.scene for each in plan.experiment.scenes.values()), providers)
     refuse_changed_files(plan)
     root = locate(plan.results_uri, plan.root) if results is None else locate(results)
     store = Store(root if root.name == plan.plan_id else root / plan.plan_id)
     read_manifest(store)  # refuses results in a newer format
     folder = WritableResults(store, manifest_of(plan))
     rounds = Rounds(plan, folder, margin, plugins) if until_decided else None
-    conditions, before = observe_conditions(plan, plugins), status_of(folder)
+    conditions, before = observe_conditions(plan, plugins, providers), status_of(folder)
     settings = Settings(
         versions=canonical(conditions.versions),
         servers=named_servers(plan, servers or {}, plugins),
+        providers=providers,
         patience=Patience(request_sec=request_timeout, server_sec=server_patience or 60.0),
         hang_sec=hang_timeout,
         keep_actions=keep_actions,

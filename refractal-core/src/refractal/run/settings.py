@@ -23,6 +23,7 @@ class Settings:
 
     versions: str = ""
     servers: dict[str, Served] = attrs.Factory(dict)
+    providers: dict[str, str] = attrs.Factory(dict)
     patience: Patience = attrs.Factory(Patience)
     hang_sec: float = 600.0
     keep_actions: bool = True

@@ -1,0 +1,61 @@
+"""Asking an external scene's provider about each of the catalog's tasks."""
+
+import json
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+
+from refractal.build.lock import TaskFacts
+from refractal.catalog.hashing import canonical
+from refractal.catalog.loading import Catalog
+from refractal.catalog.schema import Scene, Task
+from refractal.episode.adapter import BatchAdapter
+from refractal.episode.opening import provided_tasks
+from refractal.episode.provided import ProvidedTask, TaskNotFoundError, select_task
+from refractal.errors import CatalogError, RefractalError
+
+log = logging.getLogger(__name__)
+
+
+def identify_tasks(
+    catalog: Catalog, scene: Scene, worlds: BatchAdapter, rows: Mapping[str, Sequence[str]]
+) -> dict[str, TaskFacts]:
+    """By task id, and still without capabilities."""
+    offered = provided_tasks(worlds, scene)
+    facts, problems = {}, []
+    for task in (task for task in catalog.tasks if task.scene == scene.id):
+        try:
+            found = (
+                None
+                if offered is None
+                else select_task(offered, task.instruction, task.provider_ref)
+            )
+        except TaskNotFoundError as error:
+            problems.append(catalog.about(task, error.key, str(error)))
+            continue
+        facts[task.id] = TaskFacts(
+            instruction=task.instruction,
+            provider_ref=task.provider_ref,
+            provided=json.loads(canonical(found.identity)) if found else None,
+        )
+        if found and found.start_states is not None:
+            problems += _start_problems(catalog, task, found, rows)
+        if found and found.max_steps not in (None, task.max_steps):
+            message = (
+                f"the benchmark allows {found.max_steps} steps, not {task.max_steps}, so rates"
+                " will not be comparable with published ones"
+            )
+            log.warning("%s", catalog.about(task, "max_steps", message))
+    if problems:
+        raise CatalogError(problems)
+    return facts
+
+
+def _start_problems(
+    catalog: Catalog, task: Task, found: ProvidedTask, rows: Mapping[str, Sequence[str]]
+) -> Iterator[str]:
+    for scenario_set in catalog.scenario_sets:
+        try:
+            for row in rows[scenario_set.id] if task in catalog.tasks_of(scenario_set) else ():
+                found.start_index(json.loads(row))
+        except RefractalError as error:
+            yield catalog.about(scenario_set, "params", str(error))

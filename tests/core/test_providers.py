@@ -1,0 +1,237 @@
+"""External scenes: selecting tasks, their identity, vla-eval's interface, and --provider."""
+
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from toy_catalog import cli, same_rows
+
+import refractal
+from refractal import CatalogError, RefractalError
+
+SUBCLASS = {"rail": "toy_benchmark:Perturbable"}
+OUTCOME = ("task_id", "params", "seed", "checkpoint_id", "start_digest", "final_digest")
+
+
+def task(name, instruction, **more):
+    predicate = "refractal.predicates:from_benchmark"
+    fields = {"scene": "rail", "instruction": instruction, "predicate": predicate, "max_steps": 12}
+    return {"id": name, **fields, **more}
+
+
+def weaken(toy, target="puck_motor"):
+    effect = {"type": "scale_actuator", "target": target, "at_step": 0}
+    toy.sets[0]["perturbations"] = [effect | {"sweep": {"factor": [0.1]}}]
+
+
+@pytest.fixture
+def toy(toy, install_plugin):
+    source = (Path(__file__).parent / "doubles" / "toy_benchmark.py").read_text()
+    install_plugin("toy_benchmark", source)
+    external = {"provider": "toy_benchmark:Rails", "ref": {"suite": "rails"}}
+    toy.scene.update(engine="external", model=None, external=external)
+    toy.tasks[:] = [task("right", "go right"), task("far", "go far", provider_ref={"task_id": 2})]
+    toy.sets[0]["params"] = {"init_state_index": {"choices": [3, 0]}}
+    return toy
+
+
+def test_each_task_plays_its_own_goal_and_the_benchmark_judges_it(toy, caplog):
+    rows = toy.rows().filter(checkpoint_id="new")
+    assert rows["success"].to_list() == [True] * 8
+    steps = dict(rows.group_by("task_id").agg(pl.col("steps").min()).rows())
+    # The motor moves 0.25 a step at most.
+    assert steps["right"] in (4, 5, 6)
+    assert steps["far"] in (8, 9, 10)
+    assert rows["unit_id"].n_unique() == 4
+    assert caplog.messages == []
+
+
+def test_the_scenes_ref_reaches_the_constructor(toy):
+    toy.scene["external"]["ref"] = {"suite": "slopes"}
+    toy.tasks[:] = [task("left", "go left")]
+    assert toy.rows().filter(checkpoint_id="new")["success"].all()
+
+
+def test_a_class_needs_only_the_interface(toy):
+    toy.scene["external"] = {"provider": "toy_benchmark:Plain"}
+    del toy.tasks[1]
+    assert toy.rows().filter(checkpoint_id="new")["success"].all()
+
+
+def test_success_counts_only_at_the_end_as_in_vla_eval(toy):
+    toy.scene["external"]["params"] = {"hold": True}
+    rows = toy.rows()
+    assert set(rows["steps"]) == {12}
+    assert rows["success"].any()
+
+
+def test_an_episode_is_the_same_alone_after_others_and_concurrently(toy):
+    together = toy.rows().select(OUTCOME)
+    assert together.group_by(OUTCOME[:3]).n_unique()["start_digest"].to_list() == [1] * 8
+    toy.run["execution_mode"] = "concurrent"
+    assert toy.rows().select(OUTCOME).equals(together)
+    del toy.tasks[0]
+    toy.sets[0]["params"] = {"init_state_index": {"value": 0}}
+    alone = toy.rows().select(OUTCOME)
+    assert len(alone.join(together, on=OUTCOME)) == len(alone) == 4
+
+
+def test_global_random_goes_on_where_it_was_and_disturbs_nobody():
+    np.random.seed(1), random.seed(1)
+    private, drawn = refractal.GlobalRandom(5), []
+    for _ in range(2):
+        with private:
+            drawn.append((np.random.random(), random.random()))
+    numpy, python = np.random.RandomState(5), random.Random(5)
+    assert drawn == [(numpy.random(), python.random()) for _ in range(2)]
+    assert np.random.random() == np.random.RandomState(1).random()
+    assert random.random() == random.Random(1).random()
+
+
+FAULTS = {
+    r'tasks.0.instruction: .* the nearest is "go right"': lambda t: t.tasks[0].update(
+        instruction="Go right."
+    ),
+    r'tasks.1.provider_ref: 2 tasks have .* {"task_id":1}, {"task_id":2}': lambda t: t.tasks[1].pop(
+        "provider_ref"
+    ),
+    r'{"task_id":1} is not a task .*, which belongs to {"task_id":0}': lambda t: t.tasks[0].update(
+        provider_ref={"task_id": 1}
+    ),
+    "tasks have no taskid; did you mean task_id": lambda t: t.tasks[0].update(
+        provider_ref={"taskid": 0}
+    ),
+    "params: init_state_index must be a whole number from 0 to 3, not 4": lambda t: t.sets[
+        0
+    ].update(params={"init_state_index": {"choices": [0, 4, 1, 2, 3]}}),
+    "from 0 to 3, not 1.5": lambda t: t.sets[0].update(
+        params={"init_state_index": {"range": [0, 3], "steps": 3}}
+    ),
+    "needs the parameter init_state_index, not index": lambda t: t.sets[0].update(
+        params={"index": {"value": 0}}
+    ),
+    "the only parameter here is init_state_index, not mass": lambda t: t.sets[0]["params"].update(
+        mass={"value": 1}
+    ),
+    "ref.suit is neither an argument": lambda t: t.scene["external"].update(ref={"suit": "rails"}),
+    "'rails' in ref, but 'slopes' in params": lambda t: t.scene["external"].update(
+        params={"suite": "slopes"}
+    ),
+    "external: .*unexpected keyword argument 'hodl'": lambda t: t.scene["external"].update(
+        params={"hodl": True}
+    ),
+    "asked a question on standard input": lambda t: t.scene["external"].update(
+        provider="toy_benchmark:Curious"
+    ),
+    "nor a kind of provider that an installed plugin knows": lambda t: t.scene["external"].update(
+        provider="policy:Seeker"
+    ),
+    "engine: this engine has no adapter": lambda t: t.scene.update(external=None, model="rail.txt"),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_build_refuses(toy, message):
+    FAULTS[message](toy)
+    with pytest.raises(CatalogError, match=message):
+        toy.build()
+
+
+def test_a_budget_other_than_the_benchmarks_gets_a_warning(toy, caplog):
+    del toy.tasks[0]["max_steps"]
+    toy.build()
+    assert "the benchmark allows 12 steps, not 400" in caplog.text
+
+
+def test_one_thread_holds_one_benchmark(toy):
+    toy.shape["envs_per_process"] = 2
+    with pytest.raises(RefractalError, match="envs_per_process can be 1 at most"):
+        toy.rows()
+
+
+def test_what_the_provider_says_of_a_task_is_identity_and_is_checked_by_the_run(toy, monkeypatch):
+    plan = toy.plan()
+    monkeypatch.setenv("TOY_GOAL_SHIFT", "0.5")
+    with pytest.raises(RefractalError, match=r"not the one that was planned .*goal: 1 -> 1.5"):
+        refractal.run_plan(plan, jobs=1)
+    explanation = refractal.explain_plans(plan, toy.plan())
+    assert [change.field for change in explanation.identity] == [
+        f"tasks.{name}.provided.definition.spec.goal" for name in ("right", "far")
+    ]
+    assert explanation.shared_episodes == 0
+
+
+@pytest.mark.parametrize(
+    "edit", [{"instruction": "go right"}, {"provider_ref": {"task_id": 1}}, {"id": "other"}]
+)
+def test_selecting_another_task_makes_the_lock_stale(toy, edit):
+    toy.build()
+    toy.tasks[1].update(edit)
+    with pytest.raises(CatalogError, match=rf"tasks.1.{next(iter(edit))}: .*\n.*is stale"):
+        refractal.make_plan(toy.write())
+
+
+def test_a_convention_that_the_scene_would_ignore_is_refused(toy):
+    toy.checkpoints[1]["interface"] = {"state": "openpi"}
+    with pytest.raises(CatalogError, match=r"interface\.state: scene rail has no state convention"):
+        toy.plan()
+
+
+def test_capabilities_are_by_task(toy):
+    weaken(toy)
+    with pytest.raises(CatalogError, match="lacks scale_actuator"):
+        toy.plan()
+    toy.build(providers=SUBCLASS)
+    with pytest.raises(CatalogError, match=r"in task far: .*puck_motor.*sled_motor") as refusal:
+        refractal.make_plan(toy.root)
+    assert len(refusal.value.problems) == 1
+
+
+def test_a_subclass_adds_primitives_and_moves_no_hash(toy, tmp_path):
+    del toy.tasks[1]
+    plain = toy.rows(tmp_path / "plain")
+    assert same_rows(toy.rows(tmp_path / "sub", providers=SUBCLASS), plain)
+
+    weaken(toy)
+    option = ("--provider", "rail=toy_benchmark:Perturbable")
+    assert cli("build", toy.write(), *option).exit_code == 0
+    assert cli("plan", toy.root, "-o", tmp_path / "plan.json").exit_code == 0
+    refusal = cli("run", tmp_path / "plan.json", "-j", 1)
+    assert refusal.exit_code == 2
+    assert " ".join(option) in " ".join(refusal.stderr.split())
+    status = json.loads(cli("run", tmp_path / "plan.json", *option, "--json").stdout)
+    results = refractal.open_results(status["location"])
+    rows = results.episodes()
+    weak = rows.filter(perturbation_level=0.1)
+    assert (len(weak), weak["success"].sum()) == (8, 0)
+    assert set(rows["episode_id"]) - set(weak["episode_id"]) == set(plain["episode_id"])
+    assert refractal.replay_episode(results, weak["episode_id"][0], render=False).matches
+
+
+@pytest.mark.parametrize(
+    ("providers", "message"),
+    [
+        ({"rail": "toy_benchmark:Meddling"}, "departs from the scene's provider after 1 steps"),
+        ({"rail": "toy_benchmark:Plain"}, "is not a subclass of toy_benchmark:Rails"),
+        ({"rail": "toy_benchmark"}, "write the class as module:name"),
+        ({"rial": "toy_benchmark:Perturbable"}, "no such external scene; did you mean rail"),
+    ],
+)
+def test_run_refuses_a_class_that_is_not_the_same_scene(toy, providers, message):
+    with pytest.raises(RefractalError, match=message):
+        toy.rows(providers=providers)
+
+
+def test_resuming_with_another_class_needs_leave(toy):
+    toy.rows(workers=["0"], providers=SUBCLASS)
+    with pytest.raises(RefractalError, match=r"scenes\.rail\.provider: removed"):
+        toy.rows()
+
+
+def test_a_template_takes_only_its_own_options(tmp_path):
+    result = cli("init", tmp_path, "--set", "suite=libero_10")
+    assert (result.exit_code, list(tmp_path.iterdir())) == (2, [])
+    assert "the template starter has no option suite" in result.stderr
