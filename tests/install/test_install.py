@@ -262,5 +262,5 @@ def test_the_distributions_share_one_version():
 
 
 def test_ci_runs_the_test_line_of_the_readme():
-    (line,) = re.findall(r"python3 -m venv .*", (ROOT / ".ci/run").read_text(encoding="utf-8"))
+    (line,) = re.findall(r"python3 -m venv .* && .*", (ROOT / ".ci/run").read_text(encoding="utf-8"))
     assert line in (ROOT / "README.md").read_text(encoding="utf-8")
