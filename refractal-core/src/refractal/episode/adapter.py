@@ -69,6 +69,8 @@ class BatchReport:
     success: Mask | None = None
     terminated: Mask | None = None
     diverged: Mask | None = None
+    # By lane, what makes that episode alone an error. Raising would make all of them one.
+    errors: Mapping[int, Exception] = attrs.Factory(dict)
 
 
 @attrs.frozen(kw_only=True)

@@ -1,6 +1,5 @@
 """The one episode loop, for every engine and batch width."""
 
-import itertools
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +15,7 @@ from refractal.episode.lifting import Lifted
 from refractal.episode.observing import Observer
 from refractal.episode.perturbing import Perturber
 from refractal.episode.policy import Episode, Hosted
+from refractal.episode.seating import Seating
 from refractal.episode.tape import Tape
 from refractal.episode.trial import Block, Outcome, Trial
 from refractal.episode.watching import Goal, Meter
@@ -30,12 +30,15 @@ def run_episodes(
     trials: Iterable[Trial],
     stopped: Callable[[], bool] = bool,
     at_once: int | None = None,
+    announce: Callable[[Trial], object] = bool,
 ) -> Iterator[Outcome]:
-    """Yield each trial's outcome as it ends; a free lane takes the next trial at once.
+    """Yield each trial's outcome as it ends; a free lane takes its next trial at once.
 
-    Once `stopped()` is true, the episodes under way are dropped.
+    `announce` hears of each just before it begins. Once `stopped()` is true, the episodes under
+    way are dropped.
     """
-    return _Loop(worlds, block, at_once or worlds.width).run(iter(trials), stopped)
+    seating = Seating(trials, worlds.width, at_once or worlds.width, pinned=worlds.tolerance > 0)
+    return _Loop(worlds, block, seating).run(stopped, announce)
 
 
 def start_of(block: Block, trial: Trial) -> Start:
@@ -52,7 +55,7 @@ def start_of(block: Block, trial: Trial) -> Start:
 
 
 class _Loop:
-    def __init__(self, worlds: BatchAdapter, block: Block, at_once: int) -> None:
+    def __init__(self, worlds: BatchAdapter, block: Block, seating: Seating) -> None:
         self._worlds, self._block, task = worlds, block, block.task
         self._lanes = lanes = Lanes(worlds.width)
         if isinstance(worlds, Lifted):
@@ -69,17 +72,20 @@ class _Loop:
         }
         self._meters = [Meter(metric, worlds, lanes) for metric in block.scene.metrics]
         self._followers = [meter for meter in self._meters if meter.follows_steps]
-        self._free = list(range(at_once))
+        self._seating, self._lanes_came_free = seating, True
         self._running: dict[int, Outcome] = {}
         # No lane reaches its budget before this tick, so most steps need not look.
         self._next_timeout = 0
 
-    def run(self, trials: Iterator[Trial], stopped: Callable[[], bool]) -> Iterator[Outcome]:
+    def run(
+        self, stopped: Callable[[], bool], announce: Callable[[Trial], object]
+    ) -> Iterator[Outcome]:
         lanes, actor, worlds, perturber = self._lanes, self._actor, self._worlds, self._perturber
-        more = True
         while not stopped():
-            if more and self._free:
-                more = self._begin(trials)
+            if self._lanes_came_free:
+                self._lanes_came_free = False
+                if taken := self._seating.take():
+                    self._begin(taken, announce)
             if not self._running:
                 return
             if lanes.tick in perturber.due:
@@ -102,32 +108,37 @@ class _Loop:
             if lanes.ended:
                 yield from self._finish()
 
-    def _begin(self, trials: Iterator[Trial]) -> bool:
-        """Start trials in the free lanes, and say whether there may be more of them."""
-        taken = list(itertools.islice(trials, len(self._free)))
-        if not taken:
-            return False
-        chosen, self._free = self._free[: len(taken)], self._free[len(taken) :]
-        fresh, lanes, now = np.array(chosen, np.intp), self._lanes, time.time()
-        for lane, trial in zip(chosen, taken, strict=True):
+    def _begin(self, taken: dict[int, Trial], announce: Callable[[Trial], object]) -> None:
+        fresh, lanes, now = np.array(list(taken), np.intp), self._lanes, time.time()
+        for lane, trial in taken.items():
+            announce(trial)
             self._running[lane] = Outcome(trial=trial, lane=lane, started_at=now)
         lanes.begin(fresh)
-        try:
-            self._worlds.reset_batch(fresh, [start_of(self._block, trial) for trial in taken])
-            self._keep_states(fresh[lanes.live[fresh]], "start_state")
-        except Exception as error:
-            lanes.fail_all("reset", error, fresh)
-        for lane, trial in zip(chosen, taken, strict=True):
+        self._reset(fresh)
+        for lane, trial in taken.items():
             if trial.perturbations:
                 self._perturber.begin(lane, trial)
         instruction = self._block.task.instruction
         episodes = [
-            Episode(rng=t.stream("policy"), seed=t.seed, instruction=instruction) for t in taken
+            Episode(rng=t.stream("policy"), seed=t.seed, instruction=instruction)
+            for t in taken.values()
         ]
         self._actor.begin(fresh, episodes)
         for watcher in (self._goal, *self._phases.values(), *self._meters):
             watcher.begin(fresh[lanes.live[fresh]])
-        return True
+
+    def _reset(self, fresh: Indices) -> None:
+        """A scenario that cannot start is no error of those that were reset with it."""
+        starts = [start_of(self._block, self._running[lane].trial) for lane in fresh.tolist()]
+        try:
+            self._worlds.reset_batch(fresh, starts)
+            self._keep_states(fresh[self._lanes.live[fresh]], "start_state")
+        except Exception as error:
+            if len(fresh) == 1:
+                self._lanes.fail_all("reset", error, fresh)
+                return
+            for half in np.array_split(fresh, 2):
+                self._reset(half)
 
     def _keep_states(self, lanes: Indices, field: str) -> None:
         if len(lanes):
@@ -140,6 +151,8 @@ class _Loop:
         if report and report.diverged is not None:
             for lane in np.flatnonzero(report.diverged).tolist():
                 lanes.end(lane, "diverged")
+        for lane, fault in report.errors.items() if report else ():
+            lanes.fail(lane, "step", fault)
         for meter in self._followers:
             meter.update()
         for phase in self._phases.values():
@@ -175,7 +188,8 @@ class _Loop:
                 goal = self._phases.get(phase.name)
                 outcome.phases[phase.name] = goal.reached.item(outcome.lane) if goal else None
             del self._running[outcome.lane]
-        self._free += ended
+        self._seating.release(ended)
+        self._lanes_came_free = True
         return outcomes
 
     def _tell_host(self, policy: Hosted, outcome: Outcome) -> None:

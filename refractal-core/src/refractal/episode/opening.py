@@ -38,6 +38,9 @@ def open_scene(
                 f"--provider {scene.id}: {subclass} is not a subclass of {target}, so its episodes"
                 " would not be that scene's; name it in scenes.yaml instead"
             )
+    if target != engine.target and BatchAdapter not in getattr(cls, "__mro__", ()):
+        # Otherwise another simulator could run under a batched engine's name.
+        cls = getattr(import_target(engine.target), "batch_of", lambda same: same)(cls)
     bases = set(getattr(cls, "__mro__", ()))
     if scene.external:
         ours = {Adapter, BatchAdapter} & bases

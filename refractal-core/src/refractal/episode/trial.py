@@ -27,13 +27,17 @@ class Block:
 
 @attrs.frozen(kw_only=True)
 class Trial:
-    """`params` is JSON text. `tag` is the caller's, and comes back with the outcome."""
+    """`params` is JSON text. `tag` is the caller's, and comes back with the outcome.
+
+    `place` is its number among a worker's episodes of the task, the same for every checkpoint.
+    """
 
     params: str
     task_hash: str = ""
     base_scenario_hash: str = ""
     seed: int = 0
     perturbations: tuple[Perturbation, ...] = ()
+    place: int | None = None
     tag: Any = None
 
     def stream(self, name: str) -> np.random.Generator:

@@ -98,8 +98,7 @@ def replay_episode(
         if row["failure_reason"] == "invalid_action":
             actions = np.concatenate([actions, np.full((1, actions.shape[1]), np.nan)])
         block = _block(host, row, _Player(actions, every, film), len(actions))
-        outcomes = run_episodes(worlds, block, [_trial(row, block)] * (lane + 1))
-        outcome = next(each for each in outcomes if each.lane == lane)
+        (outcome,) = run_episodes(worlds, block, [_trial(row, block)])
         if outcome.errored:
             raise RefractalError(f"the replay failed: {outcome.ending.detail}")
         film.shoot(outcome.ending.steps)
@@ -206,6 +205,7 @@ def _trial(row: Row, block: Block) -> Trial:
         task_hash=row["task_hash"],
         base_scenario_hash=row["base_scenario_hash"],
         seed=row["seed"],
+        place=row["lane"],
         perturbations=tuple(p for p in written if issubclass(block.effects[p.type], WorldEffect)),
     )
 

@@ -63,8 +63,8 @@ class Stage:
             again = []
             # Alone at the last, so that an episode that breaks its whole batch harms no other.
             at_once = 1 if attempt == attempts or self._suspects else None
-            announced = map(self._announce, trials)
-            for outcome in run_episodes(worlds, block, announced, link.stopped, at_once):
+            outcomes = run_episodes(worlds, block, trials, link.stopped, at_once, self._announce)
+            for outcome in outcomes:
                 self._record(outcome, block, worlds)
                 refusals.note(outcome)
                 if outcome.ending.cause == "exception":
@@ -89,11 +89,10 @@ class Stage:
             now = int(time.time() * 1e6)
             self._add(trial.tag | {"error": error, "error_kind": "crash", "started_at": now})
 
-    def _announce(self, trial: Trial) -> Trial:
+    def _announce(self, trial: Trial) -> None:
         if self._suspects:
             self._shift.recorder.publish()
         self._host.link.tell("began", trial.tag["episode_id"])
-        return trial
 
     def _record(self, outcome: Outcome, block: Block, worlds: BatchAdapter) -> None:
         if not self._host.settings.keep_actions:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from refractal.catalog import identity
@@ -47,13 +48,10 @@ def pending_trials(
     """A trial's tag is the part of its row that is known before it runs."""
     checkpoint = identity.checkpoint_text(planned.checkpoint.id, planned.hash)
     arm = {"checkpoint_id": planned.checkpoint.id, "checkpoint_hash": planned.hash}
-    for scenario, known in scenario_columns(
-        experiment, assignment.task, assignment.start, assignment.stop
-    ):
-        if last_unit is not None and known["unit_id"] > last_unit:
-            continue
+    seeds = experiment.seed_range
+    for rank, (scenario, known) in _ranked(experiment, assignment, last_unit):
         hashes = known["scene_hash"], known["task_hash"], known["scenario_hash"]
-        for seed in experiment.seed_range:
+        for place, seed in enumerate(seeds, rank * len(seeds)):
             episode_id = identity.episode_id(*hashes, checkpoint, seed)
             if attempt := history.next_attempt(episode_id):
                 yield Trial(
@@ -62,6 +60,7 @@ def pending_trials(
                     base_scenario_hash=known["base_scenario_hash"],
                     seed=seed,
                     perturbations=scenario.variant.perturbations,
+                    place=place,
                     tag={
                         **known,
                         **arm,
@@ -70,3 +69,18 @@ def pending_trials(
                         "attempt": attempt,
                     },
                 )
+
+
+def _ranked(
+    experiment: Experiment, assignment: Assignment, last_unit: str | None
+) -> Iterator[tuple[int, tuple[Scenario, Columns]]]:
+    """The scenarios up to `last_unit`, numbered so that each round's are consecutive."""
+    every = partial(
+        scenario_columns, experiment, assignment.task, assignment.start, assignment.stop
+    )
+    if last_unit is None:
+        return enumerate(every())
+    units = ((known["unit_id"], index) for index, (_, known) in enumerate(every()))
+    due = sorted(each for each in units if each[0] <= last_unit)
+    ranks = {index: rank for rank, (_, index) in enumerate(due)}
+    return ((ranks[index], each) for index, each in enumerate(every()) if index in ranks)
