@@ -40,8 +40,15 @@ def install(session: nox.Session) -> None:
 
 
 @nox.session
+def mjx(session: nox.Session) -> None:
+    """Test the MJX engine on the CPU."""
+    sync(session, "--extra=test", "--extra=mjx")
+    session.run("pytest", "-n", "2", "--dist=loadfile", "tests/mjx", *session.posargs)
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
     """Time planning, running, serving and comparing, or those that are named."""
-    sync(session)
+    sync(session, *(["--extra=mjx"] if "mjx" in session.posargs else []))
     for name in session.posargs or ("planning", "running", "serving", "compare"):
         session.run("python", f"benchmarks/{name}.py")

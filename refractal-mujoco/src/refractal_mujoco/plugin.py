@@ -12,7 +12,14 @@ def refractal_engines() -> list[Declaration]:
             "An MJCF model on the CPU, one episode at a time.",
             arguments=("substeps", "cameras", "image_size", "keyframe"),
             needs=("mujoco",),
-        )
+        ),
+        Declaration(
+            "mjx",
+            "refractal_mujoco.mjx.adapter:MjxAdapter",
+            "An MJCF model on a GPU or the CPU, many episodes at a time.",
+            arguments=("substeps", "cameras", "image_size", "keyframe"),
+            needs=("mujoco-mjx", "mujoco", "jax", "jaxlib"),
+        ),
     ]
 
 

@@ -8,6 +8,9 @@
     <quality shadowsize="2048"/>
   </visual>
 
+  <!-- MuJoCo ignores this. On MJX it saves solving for all 116 contacts that could occur. -->
+  <custom><numeric name="max_contact_points" data="35"/></custom>
+
   <default>
     <geom solref="0.01 1"/>
     <default class="drawn">

@@ -1,0 +1,124 @@
+"""The adapter that runs an MJCF model as a batch."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refractal import BatchAdapter, BatchReport, Placement, RefractalError, Start
+from refractal_mujoco.adapter import MujocoAdapter
+from refractal_mujoco.mjx.lane import Lane, body_finder
+from refractal_mujoco.mjx.support import cautions, refuse_unsupported
+from refractal_mujoco.mjx.table import Table
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+_log = logging.getLogger("refractal")
+
+_CROWDED = (
+    "there were more contacts than max_contact_points, and MJX dropped some; raise it in the model"
+)
+
+
+class MjxAdapter(BatchAdapter):
+    """`MujocoAdapter`'s scenes, arguments, parameters and primitives, on MJX.
+
+    One `MujocoAdapter` on the host resets, perturbs and renders each lane in turn.
+    """
+
+    tolerance = 1e-3
+    _host_class: type[MujocoAdapter] = MujocoAdapter
+
+    def __init__(self, *args: Any, placement: Placement, **adapter_args: Any) -> None:
+        from refractal_mujoco.mjx.stepping import Stepper  # imports JAX, which takes seconds
+
+        self._host = host = self._host_class(*args, **adapter_args)
+        host._restore_model()
+        model, self.width, self.action_spec = host.model, placement.width, host.action_spec
+        refuse_unsupported(model)
+        for note in cautions(model):
+            _log.warning("MJX: %s", note)
+        self._table = table = Table(model, host.data, self.width)
+        self._stepper = Stepper(table, host._substeps, placement)
+        self._body = body_finder(model)
+        self._lanes = [Lane(host, table, index, self._body) for index in range(self.width)]
+        self._observed = model.nq + model.nv
+        self._digested = len(host.state())
+        self._ctrl = table.state_layout.places["ctrl"][0] if model.nu else slice(0)
+        self._renders = False
+
+    @classmethod
+    def batch_of(cls, adapter: type) -> type["MjxAdapter"]:
+        """The batched form of a subclass of `MujocoAdapter` that only customizes its resets."""
+        if not (isinstance(adapter, type) and issubclass(adapter, MujocoAdapter)):
+            raise RefractalError(
+                f"{adapter.__name__} is no MujocoAdapter and would not run on MJX; use the engine"
+                " that it is written for"
+            )
+        own = {name for name in dir(MujocoAdapter) if not name.startswith("_")} - {"customize"}
+        if changed := sorted(n for n in own if getattr(adapter, n) != getattr(MujocoAdapter, n)):
+            raise RefractalError(
+                f"{adapter.__name__} overrides {', '.join(changed)}, but on MJX only customize"
+                " takes effect; use engine: mujoco"
+            )
+        return type(adapter.__name__, (cls,), {"_host_class": adapter})
+
+    def reset_batch(self, lanes: Indices, starts: Sequence[Start]) -> None:
+        host, table = self._host, self._table
+        for lane, start in zip(lanes.tolist(), starts, strict=True):
+            table.take_back(lane)
+            host.reset(start)
+            if self._host_class is not MujocoAdapter:
+                table.bench.refuse_fixed_edits()
+            table.store(lane)
+        self._renders = bool(host._shown)
+
+    def observe_batch(self, lanes: Indices) -> dict[str, Any]:
+        states = self.state_batch(lanes)[:, : self._observed]
+        if not self._renders:
+            return {"states": states, "images": {}}
+        each = [self._lanes[lane].observe()["images"] for lane in lanes.tolist()]
+        images = {name: np.stack([own[name] for own in each]) for name in self._host._shown}
+        return {"states": states, "images": images}
+
+    def step_batch(self, actions: Floats, live: Mask, observe: Mask) -> BatchReport:
+        table = self._table
+        if actions.shape != (wanted := (self.width, self.action_spec.size)):
+            raise RefractalError(f"the actions must have the shape {wanted}, not {actions.shape}")
+        lent = [lane for lane in table.lent if live[lane]]
+        for lane in lent:
+            table.collect(lane)
+        # Too large a control becomes infinite, and is then clamped or diverges as on MuJoCo.
+        with np.errstate(over="ignore"):
+            np.copyto(table.state[:, self._ctrl], actions, where=live[:, None])
+        diverged, crowded = self._stepper.step(live)
+        for lane in lent:
+            if diverged[lane]:
+                table.take_back(lane)
+            table.refresh(lane)
+        errors = dict.fromkeys(np.flatnonzero(crowded).tolist(), RefractalError(_CROWDED))
+        return BatchReport(diverged=diverged, errors=errors)
+
+    def state_batch(self, lanes: Indices) -> Floats:
+        table = self._table
+        for lane in table.lent.keys() & lanes.tolist() if table.lent else ():
+            table.collect(lane)
+        return table.state[lanes, : self._digested].astype(np.float64)
+
+    def get_body_pose_batch(self, name: str) -> Floats:
+        return self._table.poses[:, self._body(name)].astype(np.float64)
+
+    def lane(self, index: int) -> Lane:
+        return self._lanes[index]
+
+    def referenced_files(self) -> list[Path]:
+        return self._host.referenced_files()
+
+    def close(self) -> None:
+        self._host.close()
+        self._stepper.close()

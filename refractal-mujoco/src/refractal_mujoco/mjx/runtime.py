@@ -1,0 +1,68 @@
+"""JAX as a worker needs it: on the plan's device, modest with its memory, and with a cache."""
+
+import contextlib
+import io
+import logging
+import os
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+# Left alone, JAX takes three quarters of a GPU that the plan may share with others.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import jax
+import mujoco
+from jax.experimental.compilation_cache import compilation_cache
+
+from refractal import RefractalError
+
+if (_version := metadata.version("mujoco-mjx")) != mujoco.__version__:
+    raise RefractalError(
+        f"mujoco-mjx {_version} cannot run with mujoco {mujoco.__version__}; install one version"
+        " of both"
+    )
+
+# It prints that Warp, which is not used here, is missing.
+with contextlib.redirect_stdout(io.StringIO()):
+    from mujoco import mjx
+
+__all__ = ["find_device", "jax", "keep_compilations", "mjx"]
+
+_log = logging.getLogger("refractal")
+
+
+def find_device(name: str | None) -> Any:
+    """A device of hardware.yaml. None is the CPU, even where there is a GPU."""
+    kind, _, number = (name or "cpu:0").partition(":")
+    if not number.isdecimal():
+        raise RefractalError(f"MJX cannot tell which device {name} is; name it like cuda:0")
+    try:
+        devices = jax.devices(kind)
+    except RuntimeError:
+        devices = []
+    if int(number) >= len(devices):
+        raise RefractalError(
+            f"the plan puts it on {name or 'the CPU'}, but JAX finds {len(devices)} {kind} devices;"
+            " install JAX's CUDA build for a GPU, or set the scene's VRAM figures to 0 for the CPU"
+        )
+    return devices[int(number)]
+
+
+def keep_compilations() -> None:
+    """Give JAX a folder for compiled steps, unless the user has."""
+    if jax.config.jax_compilation_cache_dir is not None:
+        return
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "refractal/jax")
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError) as error:
+        _log.warning(
+            "every worker will compile MJX anew (%s); set JAX_COMPILATION_CACHE_DIR to a folder"
+            " that can be written",
+            error,
+        )
+        return
+    compilation_cache.set_cache_dir(str(folder))
+    # Whether there is a cache is otherwise settled by the first thing that the process compiled.
+    compilation_cache.reset_cache()

@@ -1,0 +1,164 @@
+"""The one compiled function: an action in every lane."""
+
+import hashlib
+import logging
+import math
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+from refractal import Placement, RefractalError
+from refractal_mujoco.mjx import physics
+from refractal_mujoco.mjx.fields import Layout
+from refractal_mujoco.mjx.runtime import find_device, jax, keep_compilations, mjx
+from refractal_mujoco.mjx.table import Table
+
+jnp = jax.numpy
+Mask = NDArray[np.bool_]
+
+_log = logging.getLogger("refractal")
+
+# Tracing takes seconds even when JAX's cache has the result, and a run opens a scene repeatedly.
+_compiled: dict[tuple[Any, ...], Any] = {}
+_MOST_KEPT = 16
+_compiling = threading.Lock()
+
+
+class Stepper:
+    """Steps a table. The state crosses to the device and back; the models stay there."""
+
+    def __init__(self, table: Table, substeps: int, placement: Placement) -> None:
+        self._table, self._device = table, find_device(placement.device)
+        # This many changed models travel with a step. With more, all are sent.
+        self._patch = np.zeros(math.ceil(placement.width / 16), np.int32)
+        self._physics = jax.device_put(table.physics.copy(), self._device)
+        table.unsent.clear()
+        key = _digest(table.bench.model), substeps, placement.width, self._device
+        with _compiling, self._settings():
+            if key not in _compiled:
+                if len(_compiled) >= _MOST_KEPT:
+                    del _compiled[next(iter(_compiled))]
+                _compiled[key] = self._compile(substeps)
+            self._step, notes = _compiled[key]
+        for note in notes:
+            _log.warning("MJX: %s", note)
+        _keep_to_budget(self._step, placement)
+
+    def step(self, live: Mask) -> tuple[Mask, Mask]:
+        """Advance the live lanes, and say which diverged and which had too many contacts."""
+        table = self._table
+        with self._settings():
+            self._physics, *answers = self._step(*self._arguments(live))
+        state, poses, diverged, crowded = jax.device_get(answers)
+        np.copyto(table.state, state, where=live[:, None])
+        np.copyto(table.poses, poses, where=live[:, None, None])
+        return diverged, crowded
+
+    def close(self) -> None:
+        self._physics = None
+
+    def _arguments(self, live: Mask) -> tuple[Any, ...]:
+        table, patch = self._table, self._patch
+        if len(table.unsent) > len(patch):
+            self._physics = jax.device_put(table.physics.copy(), self._device)
+        else:
+            patch[: len(table.unsent)] = list(table.unsent)
+        table.unsent.clear()
+        return self._physics, patch, table.physics[patch], table.state, live
+
+    def _compile(self, substeps: int) -> tuple[Any, list[str]]:
+        table = self._table
+        keep_compilations()
+        try:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("ignore")
+                warnings.filterwarnings("always", category=UserWarning, module="mujoco")
+                model, blank = physics.put_model(table.bench.model, self._device)
+            step_lanes = _lanes_step(
+                model, blank, table.state_layout, table.physics_layout, substeps
+            )
+            arguments = self._arguments(np.ones(len(table.state), bool))
+            with physics.brief_line_searches():
+                lowered = jax.jit(step_lanes, donate_argnums=0).lower(*arguments)
+        except NotImplementedError as error:
+            reason = str(error).rstrip(".")
+            raise RefractalError(f"MJX lacks a feature: {reason}; use engine: mujoco") from error
+        return lowered.compile(), [str(each.message) for each in caught]
+
+    @contextmanager
+    def _settings(self) -> Iterator[None]:
+        # Neither the environment nor a policy may change the precision, and GPUs default to less.
+        with (
+            jax.default_device(self._device),
+            jax.enable_x64(False),
+            jax.default_matmul_precision("highest"),
+        ):
+            yield
+
+
+def _lanes_step(model: Any, blank: Any, states: Layout, models: Layout, substeps: int) -> Any:
+    def unpack(fields: Any, row: Any) -> tuple[Any, Any]:
+        values = {k: v.astype(getattr(blank, k).dtype) for k, v in states.split(row).items()}
+        return physics.vary(model, blank, models.split(fields)), blank.replace(**values)
+
+    def advance(fields: Any, row: Any) -> Any:
+        own, data = unpack(fields, row)
+        data = physics.step(own, data)
+        row = jnp.concatenate([jnp.ravel(getattr(data, name)) for name in states.places])
+        return row, physics.is_crowded(own, data)
+
+    def has_diverged(fields: Any, row: Any) -> Any:
+        return physics.has_diverged(*unpack(fields, row))
+
+    def poses(fields: Any, row: Any) -> Any:
+        data = mjx.kinematics(*unpack(fields, row))
+        return jnp.concatenate([data.xpos, data.xquat], axis=1)
+
+    def step_lanes(fields: Any, patched: Any, patch: Any, rows: Any, live: Any) -> Any:
+        fields = fields.at[patched].set(patch)
+
+        def still_sound(rows: Any, sound: Any) -> Any:
+            return sound & ~jax.vmap(has_diverged)(fields, rows)
+
+        def substep(carry: Any) -> Any:
+            count, rows, sound, crowded = carry
+            # The solver iterates until every lane has converged, which NaN never does. A lane
+            # that is idle or has diverged repeats a sound one's work, and so adds no iteration.
+            source = jnp.where(sound, jnp.arange(len(sound)), sound.argmax())
+            advanced, full = jax.vmap(advance)(fields[source], rows[source])
+            rows = jnp.where(sound[:, None], advanced, rows)
+            return count + 1, rows, still_sound(rows, sound), crowded | full & sound
+
+        _, rows, sound, crowded = jax.lax.while_loop(
+            lambda carry: (carry[0] < substeps) & carry[2].any(),
+            substep,
+            (0, rows, still_sound(rows, live), jnp.zeros_like(live)),
+        )
+        return fields, rows, jax.vmap(poses)(fields, rows), live & ~sound, crowded
+
+    return step_lanes
+
+
+def _digest(model: Any) -> bytes:
+    buffer = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
+    mujoco.mj_saveModel(model, None, buffer)
+    return hashlib.sha256(buffer.data).digest()
+
+
+def _keep_to_budget(step: Any, placement: Placement) -> None:
+    if not placement.vram_mb or (memory := step.memory_analysis()) is None:
+        return
+    parts = ("argument", "output", "temp", "generated_code")
+    size = sum(getattr(memory, f"{part}_size_in_bytes") for part in parts)
+    if (needed := math.ceil((size - memory.alias_size_in_bytes) / 2**20)) > placement.vram_mb:
+        raise RefractalError(
+            f"a step of {placement.width:,} environments needs {needed:,} MB on {placement.device},"
+            f" but the plan allows {placement.vram_mb:,} MB; lower envs_per_process, or take the"
+            " VRAM figures from `refractal build --measure`"
+        )

@@ -1,0 +1,81 @@
+"""What MJX accepts in a model and then does not simulate as MuJoCo does."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from refractal import RefractalError
+
+# Fields that MJX never reads, with the MJCF that sets them.
+_IGNORED = {
+    "nplugin": "plugins",
+    "actuator_actearly": "an actuator's actearly",
+    "actuator_armature": "an actuator's armature",
+    "actuator_damping": "an actuator's damping",
+    "actuator_dampingpoly": "an actuator's polynomial damping",
+    "actuator_delay": "an actuator's delay",
+    "dof_dampingpoly": "a joint's polynomial damping",
+    "jnt_stiffnesspoly": "a joint's polynomial stiffness",
+    "tendon_dampingpoly": "a tendon's polynomial damping",
+    "tendon_stiffnesspoly": "a tendon's polynomial stiffness",
+    "geom_adhesion": "a geom's adhesion",
+    "pair_adhesion": "a pair's adhesion",
+    "geom_surfacevel": "a geom's surfacevel",
+    "geom_fluid": 'fluidshape="ellipsoid"',
+}
+_IGNORED_OPTIONS = {
+    "noslip_iterations": "noslip_iterations",
+    "disableactuator": "actuatorgroupdisable",
+}
+_IGNORED_FLAGS = ("sleep", "ipc")
+_INTEGRATORS = ("EULER", "RK4", "IMPLICITFAST")
+_OTHERWISE_COLLIDED = {
+    "BOX": "boxes",
+    "CYLINDER": "cylinders",
+    "ELLIPSOID": "ellipsoids",
+    "MESH": "meshes",
+    "HFIELD": "height fields",
+}
+
+
+def refuse_unsupported(model: Any) -> None:
+    if found := list(_unsupported(model)):
+        raise RefractalError(
+            f"MJX does not simulate {', '.join(found)}; take that out of the model, or use"
+            " engine: mujoco"
+        )
+
+
+def cautions(model: Any) -> Iterator[str]:
+    """What MJX does simulate, but by a method that can change an outcome."""
+    if mujoco.mj_name2id(model, int(mujoco.mjtObj.mjOBJ_NUMERIC), "max_geom_pairs") >= 0:
+        yield "it skips the pairs of geoms beyond the model's max_geom_pairs, even if they touch"
+    colliding = (model.geom_contype | model.geom_conaffinity) != 0
+    colliding[model.pair_geom1] = colliding[model.pair_geom2] = True
+    kinds = [
+        plural
+        for kind, plural in _OTHERWISE_COLLIDED.items()
+        if int(getattr(mujoco.mjtGeom, f"mjGEOM_{kind}")) in model.geom_type[colliding]
+    ]
+    if kinds and colliding.sum() > 1:
+        yield (
+            f"it finds other contact points on {' and '.join(kinds)} than MuJoCo does, so an"
+            " episode can end differently on the two"
+        )
+
+
+def _unsupported(model: Any) -> Iterator[str]:
+    yield from (text for field, text in _IGNORED.items() if np.any(getattr(model, field)))
+    yield from (text for field, text in _IGNORED_OPTIONS.items() if getattr(model.opt, field))
+    for flag in _IGNORED_FLAGS:
+        if model.opt.enableflags & int(getattr(mujoco.mjtEnableBit, f"mjENBL_{flag.upper()}")):
+            yield f"the flag {flag}"
+    integrator = mujoco.mjtIntegrator(model.opt.integrator).name.removeprefix("mjINT_")
+    if integrator not in _INTEGRATORS:
+        yield f"the integrator {integrator.lower()}"
+    if (model.actuator_ctrlnum != 1).any():
+        yield "an actuator that takes several controls, or none"
+    if not model.nv:
+        yield "a world with no joint"

@@ -1,0 +1,134 @@
+"""Every lane's world as rows of numbers, and the MuJoCo objects through which one is handled."""
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+from refractal import RefractalError
+from refractal_mujoco.mjx.fields import HOST, STATE, Layout, Port, physics_of
+from refractal_mujoco.snapshot import Snapshot
+
+
+class Table:
+    """`state`, `physics` and `poses` are in single precision, as the device has them.
+
+    What is read back from a lane is thus what is simulated, and not what was asked for.
+    """
+
+    def __init__(self, model: Any, data: Any, width: int) -> None:
+        self.state_layout = Layout(data, STATE)
+        self.physics_layout = Layout(model, physics_of(model))
+        self.host_layout = Layout(model, HOST)
+        # Lanes take turns in this one.
+        self.bench = Seat(self, model, data)
+        self.bench.remember_model()
+        state, physics, host = self.bench.read()
+        self.state = np.tile(state.astype(np.float32), (width, 1))
+        self.physics = np.tile(physics.astype(np.float32), (width, 1))
+        self.host = np.tile(host, (width, 1))
+        self.poses = np.tile(self.bench.poses().astype(np.float32), (width, 1, 1))
+        # The lanes whose `physics` the device has yet to get.
+        self.unsent = set(range(width))
+        # A seat of its own for each lane whose code has asked for `model` or `data`.
+        self.lent: dict[int, Seat] = {}
+
+    def load(self, lane: int) -> None:
+        """Put a lane on the bench."""
+        self.collect(lane)
+        self.bench.write(self.state[lane], self.physics[lane], self.host[lane])
+        mujoco.mj_kinematics(self.bench.model, self.bench.data)
+
+    def store(self, lane: int) -> None:
+        """Make a lane of what is on the bench."""
+        self._take(lane, self.bench)
+        self.refresh(lane)
+
+    def lend(self, lane: int) -> "Seat":
+        if lane not in self.lent:
+            model = copy.copy(self.bench.model)
+            self.lent[lane] = Seat(self, model, mujoco.MjData(model))
+            self.refresh(lane)
+        return self.lent[lane]
+
+    def take_back(self, lane: int) -> None:
+        """End a loan with its episode, as keeping a seat up to date costs time on every step."""
+        self.lent.pop(lane, None)
+
+    def collect(self, lane: int) -> None:
+        """Take in what has been written to a lane's own `model` and `data`."""
+        if seat := self.lent.get(lane):
+            seat.refuse_fixed_edits()
+            self._take(lane, seat)
+
+    def refresh(self, lane: int) -> None:
+        if seat := self.lent.get(lane):
+            seat.write(self.state[lane], self.physics[lane], self.host[lane])
+            mujoco.mj_forward(seat.model, seat.data)
+            # The solver's starting point is the device's, and looking must not move it.
+            seat.write(self.state[lane], self.physics[lane], self.host[lane])
+
+    def _take(self, lane: int, seat: "Seat") -> None:
+        exact_state, exact_physics, host = seat.read()
+        state, physics = _single(exact_state), _single(exact_physics)
+        self.host[lane] = host
+        if physics.tobytes() != self.physics[lane].tobytes():
+            self.physics[lane] = physics
+            self.unsent.add(lane)
+        elif state.tobytes() == self.state[lane].tobytes():
+            return
+        self.state[lane] = state
+        self.poses[lane] = seat.poses()
+
+
+class Seat:
+    """A model and its data, which can hold any lane."""
+
+    def __init__(self, table: Table, model: Any, data: Any) -> None:
+        self.model, self.data = model, data
+        self._ports = (
+            Port(table.state_layout, data),
+            Port(table.physics_layout, model),
+            Port(table.host_layout, model),
+        )
+        self._varying = {*table.physics_layout.places, *table.host_layout.places}
+        self._snapshot: Snapshot | None = None
+
+    def read(self) -> list[NDArray[np.float64]]:
+        return [port.read() for port in self._ports]
+
+    def write(self, *rows: NDArray[Any]) -> None:
+        for port, row in zip(self._ports, rows, strict=True):
+            port.write(row)
+
+    def poses(self) -> NDArray[np.float64]:
+        mujoco.mj_kinematics(self.model, self.data)
+        return np.concatenate(self._frames, axis=1)
+
+    def remember_model(self) -> None:
+        """Call before code that is not ours gets the model."""
+        self._snapshot = self._snapshot or Snapshot(self.model)
+
+    def refuse_fixed_edits(self) -> None:
+        if self._snapshot and (fixed := sorted(set(self._snapshot.edited()) - self._varying)):
+            self._snapshot.restore()
+            raise RefractalError(
+                f"the model's {', '.join(fixed)} changed, but on MJX all lanes share that;"
+                " set it in the model file, or use engine: mujoco"
+            )
+
+    @cached_property
+    def _frames(self) -> tuple[Any, Any]:
+        return self.data.xpos, self.data.xquat
+
+
+def _single(values: NDArray[np.float64]) -> NDArray[np.float32]:
+    try:
+        with np.errstate(over="raise"):
+            return values.astype(np.float32)
+    except FloatingPointError:
+        largest = np.abs(values[np.isfinite(values)]).max()
+        raise RefractalError(f"{largest:g} is too large for MJX's single precision") from None
