@@ -11,7 +11,13 @@ from urllib.parse import urlsplit
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
-MEMBERS = ("refractal-core", "refractal-mujoco", "refractal-stats")
+# Each with its marker. An extra written in pyproject.toml could only give a bare name.
+MEMBERS = {
+    "refractal-core": "",
+    "refractal-libero": " ; extra == 'libero'",
+    "refractal-mujoco": "",
+    "refractal-stats": "",
+}
 
 
 class LocatedMembers(MetadataHookInterface):
@@ -21,10 +27,10 @@ class LocatedMembers(MetadataHookInterface):
         # Without the final dot, pip takes the folder refractal-core for version "core" of a
         # release, caches its wheel, and installs that again whatever has changed since.
         metadata["dependencies"] = [
-            f"{member} @ {source}#subdirectory={member}"
+            f"{member} @ {source}#subdirectory={member}{marker}"
             if source
-            else f"{member} @ {(root / member).as_uri()}/."
-            for member in MEMBERS
+            else f"{member} @ {(root / member).as_uri()}/.{marker}"
+            for member, marker in MEMBERS.items()
         ]
 
 
@@ -32,7 +38,8 @@ class PinnedMembers(BuildHookInterface):
     """An sdist, and a wheel built from it, leave this machine, so they carry no path."""
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        pins = [f"{member}=={self.metadata.version}" for member in MEMBERS]
+        version = self.metadata.version
+        pins = [f"{member}=={version}{marker}" for member, marker in MEMBERS.items()]
         self.metadata.core.dependencies[:] = pins
 
 

@@ -6,6 +6,8 @@ nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
 nox.options.sessions = ["lint", "tests"]
 
+LIBERO = ("--extra=libero", "--group=libero-test")
+
 
 def sync(session: nox.Session, *options: str) -> None:
     session.run_install(
@@ -25,7 +27,7 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check style, types and import layers."""
-    sync(session, "--group=lint")
+    sync(session, "--group=lint", "--all-packages")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
@@ -44,6 +46,34 @@ def mjx(session: nox.Session) -> None:
     """Test the MJX engine on the CPU."""
     sync(session, "--extra=test", "--extra=mjx")
     session.run("pytest", "-n", "2", "--dist=loadfile", "tests/mjx", *session.posargs)
+
+
+@nox.session
+def gymnasium(session: nox.Session) -> None:
+    """Test the Gymnasium provider, on Meta-World and on Gymnasium's own environments."""
+    sync(session, "--group=gymnasium")
+    session.run("pytest", "tests/gymnasium_plugin", *session.posargs)
+
+
+@nox.session
+def libero(session: nox.Session) -> None:
+    """Test LIBERO from the template to a verdict, and against vla-eval's class."""
+    sync(session, *LIBERO)
+    session.run("pytest", "tests/libero_plugin", *session.posargs)
+
+
+@nox.session
+def libero_all(session: nox.Session) -> None:
+    """Play each of LIBERO's 130 tasks, which is too slow for CI."""
+    sync(session, *LIBERO)
+    session.run("pytest", "-m", "every_task", "tests/libero_plugin", *session.posargs)
+
+
+@nox.session
+def libero_bench(session: nox.Session) -> None:
+    """Time LIBERO against vla-eval's class."""
+    sync(session, *LIBERO)
+    session.run("python", "benchmarks/libero.py", *session.posargs)
 
 
 @nox.session

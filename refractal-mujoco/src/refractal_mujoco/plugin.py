@@ -24,6 +24,18 @@ def refractal_engines() -> list[Declaration]:
 
 
 @hookimpl
+def refractal_providers() -> list[Declaration]:
+    return [
+        Declaration(
+            "gymnasium",
+            "refractal_mujoco.environments:wrap_environment",
+            "gymnasium:make, or a subclass of gymnasium.Env.",
+            needs=("gymnasium",),
+        )
+    ]
+
+
+@hookimpl
 def refractal_templates() -> list[Declaration]:
     return [
         Declaration(

@@ -1,0 +1,2 @@
+from .adapter import LiberoAdapter as LiberoAdapter
+from .benchmark import PerturbableBenchmark as PerturbableBenchmark

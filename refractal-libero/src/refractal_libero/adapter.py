@@ -1,0 +1,159 @@
+"""LIBERO as a provider. `external.ref` is `{suite: NAME}`."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from refractal import (
+    ActionSpec,
+    Adapter,
+    ProvidedTask,
+    RefractalError,
+    Start,
+    StepReport,
+    did_you_mean,
+)
+from refractal_libero import suites
+from refractal_libero.assets import assets_digest, assets_folder
+from refractal_libero.cameras import Cameras, Image
+from refractal_libero.conventions import CONVENTIONS, Floats, chosen, state_as
+from refractal_libero.installation import engine_version, libero_folder, prepare
+from refractal_libero.primitives import LiberoPrimitives, in_model
+from refractal_libero.world import Readings, World
+from refractal_mujoco import has_diverged, quieten_warnings
+
+_PARAMETERS = ("init_state_index", "fixture_index")
+_ACTIONS = ("x", "y", "z", "rx", "ry", "rz", "gripper")
+
+
+class LiberoAdapter(LiberoPrimitives, Adapter):
+    """`env` is the task's robosuite environment. Use and close an adapter in one thread."""
+
+    action_spec = ActionSpec(7, _ACTIONS, (-1.0,) * 7, (1.0,) * 7)
+    starts_belong_to_task = True
+    transform_observation = True
+    conventions = CONVENTIONS
+    step_sec = 0.05
+
+    def __init__(
+        self,
+        seed: int = 7,
+        num_steps_wait: int = 10,
+        cameras: Sequence[str] = ("agentview", "wrist"),
+        image_size: int = 256,
+    ) -> None:
+        self._seed = _whole("seed", seed, 0, 2**32 - 1)
+        self._settling_steps = _whole("num_steps_wait", num_steps_wait, 0, 1000)
+        self._scene_size = self._size = (_whole("image_size", image_size, 1, 4096),) * 2
+        if not isinstance(cameras, list | tuple) or not all(isinstance(c, str) for c in cameras):
+            raise RefractalError(f"cameras must be a list of names, not {cameras!r}")
+        prepare()
+        quieten_warnings()
+        self.engine_version = engine_version()
+        self._scene_cameras = tuple(dict.fromkeys(cameras))
+        self._shown: Sequence[str] = ()
+        self._world: World | None = None
+        self._readings: Readings = {}
+        self._state_convention, self._gripper = "vla-eval", "binary"
+
+    @property
+    def rendered_cameras(self) -> Sequence[str]:
+        return self._scene_cameras
+
+    def provided_tasks(self, ref: Mapping[str, Any]) -> Sequence[ProvidedTask]:
+        if set(ref) != {"suite"}:
+            raise RefractalError("write ref as {suite: NAME}, such as {suite: libero_spatial}")
+        return _provided(str(ref["suite"]))
+
+    def reset(self, start: Start) -> None:
+        provided, params = self.task_of(start), start.params
+        for name in sorted(params.keys() - set(_PARAMETERS)):
+            raise RefractalError(f"LIBERO has no parameter {name}{did_you_mean(name, _PARAMETERS)}")
+        index = provided.start_index(params)
+        fixtures = _whole("fixture_index", params.get("fixture_index", index), 0, 999)
+        self._state_convention, self._gripper = chosen(start.interface)
+        world = self._load(suites.tasks_of(start.ref["suite"])[provided.ref["task_id"]])
+        self._choose_view(start)
+        self._readings = world.reset(index, fixtures, self._settling_steps)
+        if has_diverged(self.data):
+            raise RefractalError("MuJoCo cannot simulate this start state")
+
+    def observe(self) -> dict[str, Any]:
+        images = {name: self._cameras.image(in_model(name), self._size) for name in self._shown}
+        return {"states": self._state_as(self._state_convention), "images": images}
+
+    def step(self, action: Floats, observe: bool) -> StepReport:
+        if self._world is None:
+            raise RefractalError("reset comes before step")
+        action = np.array(action, np.float64)
+        if self._gripper == "binary":
+            action[-1] = -1.0 if action[-1] < 0 else 1.0
+        self._readings, success = self._world.step(action)
+        return StepReport(success=success, diverged=has_diverged(self.data))
+
+    def state(self) -> Floats:
+        """The time, `qpos` and `qvel`, as in LIBERO's files of start states."""
+        return np.concatenate([[self.data.time], self.data.qpos, self.data.qvel])
+
+    def render(self, camera: str | None, size: tuple[int, int]) -> Image:
+        """A quick picture for a video, from `agentview` unless another camera is named."""
+        self._check_cameras([camera := camera or "agentview"], self._camera_names(), "the task")
+        return self._cameras.sketch(in_model(camera), size)
+
+    def close(self) -> None:
+        if self._world:
+            self._cameras.close()
+            world, self._world = self._world, None
+            del self.env, self.model, self.data, self._cameras
+            world.close()
+
+    def _load(self, task: suites.Task) -> World:
+        if self._world is None or self._world.task != task:
+            self.close()
+            self._world = world = World(task, self._seed, self._look_again)
+            self.env, self.model, self.data = world.env, world.model, world.data
+            self._cameras = Cameras(world.model, world.data)
+        return self._world
+
+    def _choose_view(self, start: Start) -> None:
+        cameras, size = start.interface.cameras, start.interface.image_size
+        self._check_cameras(self._scene_cameras, self._camera_names(), "the task")
+        self._check_cameras(cameras or (), self._scene_cameras, "external.params.cameras")
+        self._shown = self._scene_cameras if cameras is None else cameras
+        self._size = (size[0], size[1]) if size else self._scene_size
+
+    @staticmethod
+    def _check_cameras(names: Sequence[str], known: Sequence[str], owner: str) -> None:
+        for name in names:
+            if name not in known:
+                raise RefractalError(f"{owner} has no camera {name}{did_you_mean(name, known)}")
+
+    def _look_again(self) -> None:
+        self._cameras.note(map(in_model, self._shown))
+
+    def _state_as(self, convention: str) -> Floats:
+        return state_as(convention, self._readings, self.env)
+
+
+@cache
+def _provided(suite: str) -> tuple[ProvidedTask, ...]:
+    tasks = suites.tasks_of(suite)
+    assets = assets_digest(assets_folder(libero_folder()))
+    return tuple(
+        ProvidedTask(
+            instruction=task.language,
+            ref={"task_id": index},
+            definition={**suites.definition(task), "assets": assets},
+            max_steps=suites.MAX_STEPS[suite],
+            start_states=len(suites.start_states(task)),
+        )
+        for index, task in enumerate(tasks)
+    )
+
+
+def _whole(name: str, value: Any, low: int, high: int) -> int:
+    if type(value) not in (int, float) or not low <= value <= high or value != int(value):
+        raise RefractalError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
+    return int(value)

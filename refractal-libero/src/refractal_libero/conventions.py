@@ -1,0 +1,85 @@
+"""The ways in which harnesses turn robosuite's readings into a state, and read the gripper.
+
+Each state starts with the hand's position, its rotation vector and the two fingers' positions.
+The order of the arithmetic is each harness's own, since policies should get the same bits.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refractal import Interface, RefractalError, did_you_mean
+
+Floats = NDArray[np.float64]
+
+# These have one shape, so each can be substituted for another.
+ROBOT_STATES = ("vla-eval", "vla-eval-no-antipodal", "openpi", "controller")
+CONVENTIONS = {"state": (*ROBOT_STATES, "objects"), "gripper": ("binary", "continuous")}
+
+
+def chosen(interface: Interface) -> tuple[str, str]:
+    """The conventions of the state and of the gripper."""
+    openpi = interface.preset == "openpi"
+    state = interface.state or ("openpi" if openpi else "vla-eval")
+    gripper = interface.gripper or ("continuous" if openpi else "binary")
+    for field, name in (("state", state), ("gripper", gripper)):
+        if name not in CONVENTIONS[field]:
+            hint = did_you_mean(name, CONVENTIONS[field])
+            raise RefractalError(f"LIBERO has no {field} convention {name}{hint}")
+    return state, gripper
+
+
+def state_as(convention: str, readings: Mapping[str, Any], env: Any) -> Floats:
+    position, quat = readings["robot0_eef_pos"], readings["robot0_eef_quat"]
+    fingers = readings["robot0_gripper_qpos"]
+    if convention == "controller":
+        controller = env.robots[0].controller
+        turn = _shorter_turn(_quat_of(_single(controller.ee_ori_mat)))
+        return _single(np.concatenate([controller.ee_pos, turn, fingers]))
+    if convention == "vla-eval":
+        turn = _single(_shorter_turn(quat))
+    else:
+        turn = _single(_turn(quat)) if convention == "vla-eval-no-antipodal" else _turn(quat)
+    objects = _places_of_interest(env) if convention == "objects" else []
+    return np.concatenate([position, turn, fingers, *objects])
+
+
+def _places_of_interest(env: Any) -> list[Floats]:
+    return [env.object_states_dict[name].get_geom_state()["pos"] for name in env.obj_of_interest]
+
+
+def _single(values: Any) -> Floats:
+    """Rounded to single precision, and stored in double."""
+    return np.asarray(values, np.float32).astype(np.float64)
+
+
+def _turn(quat: Floats) -> Floats:
+    """The rotation vector of `[x, y, z, w]`, with an angle of up to a whole turn."""
+    w = min(max(float(quat[3]), -1.0), 1.0)
+    sine = math.sqrt(1.0 - w * w)
+    return quat[:3] * 2.0 * math.acos(w) / sine if sine else np.zeros(3)
+
+
+def _shorter_turn(quat: Floats) -> Floats:
+    """The same rotation, with an angle of up to half a turn."""
+    w = min(abs(float(quat[3])), 1.0)
+    if (sine := math.sqrt(1.0 - w * w)) < 1e-8:
+        return np.zeros(3)
+    turn: Floats = (-quat if quat[3] < 0 else quat)[:3] / sine * (2.0 * np.arccos(w))
+    return turn
+
+
+def _quat_of(matrix: Floats) -> Floats:
+    """`[x, y, z, w]`, found from a component that is far from zero. It is not normalised."""
+    trace = np.trace(matrix)
+    # Four times the product of each two components.
+    products = np.empty((4, 4))
+    products[:3, :3] = matrix + matrix.T + (1 - trace) * np.eye(3)
+    products[3, :3] = products[:3, 3] = (matrix - matrix.T)[(2, 0, 1), (1, 2, 0)]
+    products[3, 3] = 1 + trace
+    pivot = 3 if trace > 0 else int(np.argmax(np.diag(matrix)))
+    quat: Floats = products[pivot] / (2 * math.sqrt(products[pivot, pivot]))
+    return quat

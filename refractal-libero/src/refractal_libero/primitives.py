@@ -1,0 +1,63 @@
+"""MuJoCo's primitives, for a world whose images date from within the last step."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import mujoco
+
+from refractal import RefractalError, did_you_mean
+from refractal_libero.conventions import ROBOT_STATES
+from refractal_mujoco import MujocoPrimitives
+
+# Observations call this camera what vla-eval calls it, and so do perturbations.
+_WRIST, _IN_MODEL = "wrist", "robot0_eye_in_hand"
+
+
+def in_model(camera: str) -> str:
+    return _IN_MODEL if camera == _WRIST else camera
+
+
+class LiberoPrimitives(MujocoPrimitives, ABC):
+    @abstractmethod
+    def _look_again(self) -> None:
+        """Called after a write that the next image must show."""
+
+    @abstractmethod
+    def _state_as(self, convention: str) -> Any: ...
+
+    def scene_capabilities(self, scene: object) -> dict[str, Any]:
+        found = super().scene_capabilities(scene)
+        rendered = _WRIST in self.rendered_cameras
+        found["cameras"][_WRIST] = found["cameras"].pop(_IN_MODEL) | {"rendered": rendered}
+        return {**found, "alternatives": {"state": list(ROBOT_STATES)}}
+
+    def alternative(self, kind: str, name: str) -> Any:
+        """`states` in another harness's convention."""
+        if kind != "state" or name not in ROBOT_STATES:
+            hint = did_you_mean(name, ROBOT_STATES) if kind == "state" else ""
+            raise RefractalError(f"LIBERO has no {kind} alternative {name}{hint}")
+        return self._state_as(name)
+
+    def resolve(self, name: str) -> tuple[str, int]:
+        return super().resolve(in_model(name))
+
+    def set_body_pose(self, name: str, pose: Sequence[float]) -> None:
+        super().set_body_pose(name, pose)
+        self._look_again()
+
+    def get_camera_pose(self, name: str) -> list[float]:
+        return super().get_camera_pose(in_model(name))
+
+    def set_camera_pose(self, name: str, pose: Sequence[float]) -> None:
+        super().set_camera_pose(in_model(name), pose)
+        self._look_again()
+
+    def set_light_intensity(self, name: str, intensity: float) -> None:
+        super().set_light_intensity(name, intensity)
+        self._look_again()
+
+    def _camera_names(self) -> list[str]:
+        kind = mujoco.mjtObj.mjOBJ_CAMERA
+        names = (mujoco.mj_id2name(self.model, kind, i) for i in range(self.model.ncam))
+        return [_WRIST if name == _IN_MODEL else name for name in names]

@@ -1,0 +1,6 @@
+# yaml-language-server: $schema=.schemas/hardware.json
+apiVersion: refractal.dev/v1alpha1
+hardware_profiles:
+  - id: laptop
+    cpu_cores: 2
+    memory_mb: 8192

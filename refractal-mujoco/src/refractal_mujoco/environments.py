@@ -1,0 +1,239 @@
+"""A Gymnasium environment as a provider."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+
+from refractal import Adapter, GlobalRandom, RefractalError, Start, StepReport, did_you_mean
+from refractal_mujoco.health import has_diverged, quieten_warnings
+from refractal_mujoco.primitives import MujocoPrimitives
+from refractal_mujoco.snapshot import Snapshot
+from refractal_mujoco.spaces import Floats, action_spec, as_action, as_observation, image_names
+
+_log = logging.getLogger("refractal")
+
+_SUCCESS_KEYS = ("success", "is_success")
+_WHOLE_STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
+_UNSEEN = "cannot be moved, as this environment would not show that until after the next action"
+
+
+def wrap_environment(
+    provider: Any, ref: Mapping[str, Any], params: Mapping[str, Any]
+) -> Adapter | None:
+    """For `gymnasium:make` with the ref `{id: …}`, and for a subclass of `gymnasium.Env`."""
+    registered = provider is gymnasium.make
+    if not (registered or (isinstance(provider, type) and issubclass(provider, gymnasium.Env))):
+        return None
+    if list(ref) != (["id"] if registered else []):
+        wanted = "{id: NAME}, such as {id: CartPole-v1}" if registered else "{}"
+        raise RefractalError(f"write ref as {wanted}; keywords for the environment go in params")
+    quieten_warnings()
+    # Some draw their goals as they are made, and every worker must get the same ones.
+    with GlobalRandom(0):
+        env = provider(*ref.values(), **params)
+    try:
+        physical = isinstance(getattr(env.unwrapped, "model", None), mujoco.MjModel)
+        return MujocoEnvironment(env) if physical else Environment(env)
+    except BaseException:
+        env.close()
+        raise
+
+
+class Environment(Adapter):
+    """Predicates and extractors may read `env`, the last `info` and `episode_return`."""
+
+    transform_observation = True
+
+    def __init__(self, env: Any) -> None:
+        self.env, self.action_spec = env, action_spec(env.action_space)
+        self.engine_version = ", ".join(self._versions())
+        self._camera = None
+        if env.render_mode == "rgb_array" and not image_names(env.observation_space):
+            self._camera = getattr(env.unwrapped, "camera_name", None) or "image"
+        if env.render_mode:
+            self.max_envs = 1  # its renderer takes for granted that its OpenGL context is current
+        self._shown, self._warned = True, False
+        # The first seed to give each start.
+        self._seeds: dict[int, int] = {}
+        self._enter(0, None)
+
+    def _versions(self) -> Iterator[str]:
+        """The environment's own package decides the task as much as a model file would."""
+        package = type(self.env.unwrapped).__module__.partition(".")[0]
+        for name in sorted({"gymnasium", *metadata.packages_distributions().get(package, ())}):
+            yield f"{name} {metadata.version(name)}"
+
+    def reset(self, start: Start) -> None:
+        if start.provider_ref:
+            raise RefractalError("an environment has one task; put its keywords in external.params")
+        options = _Options(start.params)
+        seed = dict.pop(options, "seed", None)
+        if seed is not None and (type(seed) not in (int, float) or seed < 0 or seed != int(seed)):
+            raise RefractalError(f"seed must be a whole number of 0 or more, not {seed!r}")
+        self._shown = start.interface.cameras is None or self._camera in start.interface.cameras
+        self._enter(int(start.rng.integers(2**32) if seed is None else seed), options or None)
+        for name in sorted(start.params.keys() - {"seed", *options.read}):
+            hint = did_you_mean(name, ["seed", *options.read])
+            raise RefractalError(f"the environment's reset does not read the option {name}{hint}")
+        if seed is not None:
+            self._doubt_seed(int(seed), start.params)
+
+    def _enter(self, seed: int, options: Mapping[str, Any] | None) -> None:
+        # Meta-World ignores the seed of a reset, and its wrappers draw before they pass it on.
+        self.env.unwrapped.np_random = np.random.default_rng(seed)
+        self._random, self.episode_return = GlobalRandom(seed), 0.0
+        with self._random:
+            self._seen, self.info = self.env.reset(seed=seed, options=options)
+
+    def _doubt_seed(self, seed: int, params: Mapping[str, Any]) -> None:
+        if self._warned:
+            return
+        rest = repr(sorted(item for item in params.items() if item[0] != "seed"))
+        if self._seeds.setdefault(hash((rest, self.state().tobytes())), seed) != seed:
+            self._warned = True
+            _log.warning(
+                "some values of seed give the same start in %s; unless the episodes differ later"
+                " on, one scenario is counted as several and intervals come out too narrow",
+                type(self.env.unwrapped).__name__,
+            )
+
+    def observe(self) -> dict[str, Any]:
+        observation = as_observation(self.env.observation_space, self._seen)
+        if self._camera and self._shown:
+            observation["images"][self._camera] = np.array(self.env.render())
+        return observation
+
+    def step(self, action: Floats, observe: bool) -> StepReport:
+        shaped = as_action(self.env.action_space, iter(action.tolist()))
+        with self._random:
+            self._seen, reward, terminated, truncated, self.info = self.env.step(shaped)
+        self.episode_return += float(reward)
+        success = next((bool(self.info[key]) for key in _SUCCESS_KEYS if key in self.info), None)
+        return StepReport(
+            success=success, terminated=bool(terminated or truncated), diverged=self._diverged()
+        )
+
+    def _diverged(self) -> bool:
+        return False
+
+    def state(self) -> Floats:
+        """The observation, as Gymnasium offers nothing more."""
+        seen = as_observation(self.env.observation_space, self._seen)
+        sums = [image.sum((0, 2)) for image in seen["images"].values()]
+        sums += [image.sum((1, 2)) for image in seen["images"].values()]
+        return np.concatenate([seen["states"], *sums])
+
+    def scene_capabilities(self, scene: object) -> dict[str, Any]:
+        names = [*image_names(self.env.observation_space).values(), self._camera]
+        return {"cameras": {name: {"rendered": True, "movable": False} for name in names if name}}
+
+    def close(self) -> None:
+        self.env.close()
+
+
+class MujocoEnvironment(MujocoPrimitives, Environment):
+    """Each reset starts from the model and state that the first one left."""
+
+    def __init__(self, env: Any) -> None:
+        self._saved: tuple[Any, Snapshot, Floats] | None = None
+        super().__init__(env)
+        state = np.empty(mujoco.mj_stateSize(self.model, _WHOLE_STATE))
+        mujoco.mj_getState(self.model, self.data, state, _WHOLE_STATE)
+        self._saved = self.model, Snapshot(self.model), state
+        self._can_look_again = self._observes_afresh()
+
+    @property
+    def model(self) -> Any:
+        return self.env.unwrapped.model
+
+    @property
+    def data(self) -> Any:
+        return self.env.unwrapped.data
+
+    @property
+    def step_sec(self) -> float | None:
+        return getattr(self.env.unwrapped, "dt", None)
+
+    @property
+    def rendered_cameras(self) -> list[str]:
+        return [self._camera] if self._camera else []
+
+    def _versions(self) -> Iterator[str]:
+        yield metadata.version("mujoco")
+        yield from super()._versions()
+
+    def _enter(self, seed: int, options: Mapping[str, Any] | None) -> None:
+        if self._saved and self._saved[0] is self.model:
+            self._saved[1].restore()
+            mujoco.mj_resetData(self.model, self.data)
+            mujoco.mj_setState(self.model, self.data, self._saved[2], _WHOLE_STATE)
+            mujoco.mj_forward(self.model, self.data)
+        super()._enter(seed, options)
+
+    def _observes_afresh(self) -> bool:
+        """Whether the customary `_get_obs` gives what a reset gave, so that no wrapper edits it."""
+        space = self.env.observation_space
+        try:
+            with self._random:
+                again = as_observation(space, self.env.unwrapped._get_obs())
+        except Exception:
+            return False
+        given = as_observation(space, self._seen)
+        same_shape = again["states"].shape == given["states"].shape
+        return same_shape and not given["images"] and np.allclose(again["states"], given["states"])
+
+    def set_body_pose(self, name: str, pose: Any) -> None:
+        if not self._can_look_again:
+            raise RefractalError(f"body {name} {_UNSEEN}")
+        super().set_body_pose(name, pose)
+        with self._random:
+            self._seen = self.env.unwrapped._get_obs()
+
+    def _diverged(self) -> bool:
+        return has_diverged(self.data)
+
+    def state(self) -> Floats:
+        """`qpos`, `qvel`, and the observation, which has what a model lacks, such as a goal."""
+        return np.concatenate([self.data.qpos, self.data.qvel, super().state()])
+
+    def scene_capabilities(self, scene: object) -> dict[str, Any]:
+        found = super().scene_capabilities(scene)
+        for name, facts in Environment.scene_capabilities(self, scene)["cameras"].items():
+            if name not in self.rendered_cameras or name not in found["cameras"]:
+                found["cameras"][name] = facts
+        for facts in () if self._can_look_again else found["bodies"].values():
+            facts.update(movable=False, movable_reason=_UNSEEN)
+        return found
+
+
+class _Options(dict[str, Any]):
+    """Notes the keys that are looked up, since environments ignore the rest without a word."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        super().__init__(given)
+        self.read: set[str] = set()
+
+    def __getitem__(self, key: str) -> Any:
+        self.read.add(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.read.add(key)
+        return super().get(key, default)
+
+    def pop(self, key: str, *default: Any) -> Any:
+        self.read.add(key)
+        return super().pop(key, *default)
+
+    # With this, `**options` and `dict(options)` go through `__getitem__` too.
+    def __iter__(self) -> Iterator[str]:
+        return super().__iter__()
+
+    def items(self) -> Any:
+        self.read.update(self)
+        return super().items()

@@ -1,0 +1,153 @@
+"""Gymnasium's own environments, and each kind of space."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gym_catalog import by_seed, results_of, write
+from gymnasium import spaces
+
+import refractal
+from refractal import CatalogError, RefractalError, Start
+from refractal_mujoco.environments import wrap_environment
+
+CARTPOLE = {"ref": {"id": "CartPole-v1"}}
+ARMS = {"angle": {"damping": 0}, "damped": {"damping": 1}}
+POLICY = """
+class Policy:
+    def __init__(self, path, damping):
+        self.damping = damping
+
+    def act(self, observation, episode):
+        angle, spin = observation["states"][-2:]
+        return [float(angle + self.damping * spin > 0)]
+
+
+def total(world):
+    return {"return": world.episode_return}
+"""
+BY_RETURN = {
+    "scene": {
+        "engine": "external",
+        "metrics": [{"extractor": "policy:total", "produces": ["return"]}],
+    },
+    "task": {
+        "predicate": "refractal.predicates:never",
+        "max_steps": 100,
+        "success": {"all_of": [{"metric": "return", "at_least": 100}]},
+    },
+}
+SEEDS = {"seed": {"choices": [0, 1, 2]}}
+
+
+def test_cartpole_lasts_as_long_as_in_a_plain_loop(tmp_path):
+    results = results_of(write(tmp_path, CARTPOLE, POLICY, ARMS, SEEDS, **BY_RETURN))
+    env, found = gymnasium.make("CartPole-v1"), by_seed(results, "success", "steps")
+    for (arm, seed), outcome in found.items():
+        (*_, angle, spin), _ = env.reset(seed=seed)
+        steps, fell = 0, False
+        while steps < 100 and not fell:
+            (*_, angle, spin), _, fell, *_ = env.step(int(angle + ARMS[arm]["damping"] * spin > 0))
+            steps += 1
+        assert outcome == (arm == "damped", steps)
+    assert len(found) == 6
+
+
+PUSH = {"type": "apply_force", "target": "pole", "at_step": 0, "args": {"wrench": [1, 0, 0]}}
+
+
+@pytest.mark.parametrize(
+    ("external", "params", "more", "message"),
+    [
+        ({"ref": {"id": "CartPol-v1"}}, SEEDS, BY_RETURN, "Did you mean: `CartPole`"),
+        ({"ref": {"name": "CartPole-v1"}}, SEEDS, BY_RETURN, "write ref as {id: NAME}"),
+        (CARTPOLE, {"hihg": {"value": 0.1}}, BY_RETURN, "option hihg; did you mean high"),
+        (CARTPOLE, {"seed": {"value": 0.5}}, BY_RETURN, "seed must be a whole number"),
+        (CARTPOLE, SEEDS, {}, "reports no success of its own"),
+        (CARTPOLE, SEEDS, {"task": {"provider_ref": {"a": 1}}}, "an environment has one task"),
+        (
+            CARTPOLE,
+            SEEDS,
+            {**BY_RETURN, "scenarios": {"perturbations": [PUSH]}},
+            "lacks apply_force",
+        ),
+    ],
+)
+def test_a_catalog_is_refused(tmp_path, external, params, more, message):
+    with pytest.raises(CatalogError, match=message):
+        results_of(write(tmp_path, external, POLICY, ARMS, params, **more))
+
+
+def test_other_parameters_are_the_resets_options():
+    world = wrap_environment(gymnasium.make, CARTPOLE["ref"], {})
+    world.reset(Start(params={"low": 0.125, "high": 0.125}))
+    assert world.observe()["states"].tolist() == [0.125] * 4
+
+
+def test_primitives_leave_an_unperturbed_mujoco_environment_as_it_is():
+    world, env = wrap_environment(gymnasium.make, {"id": "Ant-v5"}, {}), gymnasium.make("Ant-v5")
+    assert world.engine_version.endswith(f", gymnasium {gymnasium.__version__}")
+    moves = np.random.default_rng(0).uniform(-1, 1, (20, 8))
+    world.reset(Start(params={"seed": 3}))
+    world.set_body_mass("torso", 9.0)
+    world.apply_force("torso", [50, 0, 0, 0, 0, 0])
+    world.step(moves[0], True)
+    world.reset(Start(params={"seed": 4}))
+    env.reset(seed=4)
+    total = 0.0
+    for move in moves:
+        world.step(move, True), world.get_body_pose("torso")
+        observation, reward, *_ = env.step(move.astype(np.float32))
+        total += float(reward)
+        assert world.observe()["states"].tolist() == observation.tolist()
+    assert world.episode_return == total
+
+
+def test_a_body_stays_put_where_a_wrapper_would_hide_its_move():
+    def make():
+        env = gymnasium.make("InvertedPendulum-v5")
+        return gymnasium.wrappers.TransformObservation(env, lambda seen: seen + 1, None)
+
+    gymnasium.register("Shifted-v0", make, disable_env_checker=True)
+    world = wrap_environment(gymnasium.make, {"id": "Shifted-v0"}, {})
+    assert not world.scene_capabilities(None)["bodies"]["cart"]["movable"]
+    with pytest.raises(RefractalError, match="would not show that"):
+        world.set_body_pose("cart", [0.1, 0, 0])
+
+
+class Nested(gymnasium.Env):
+    action_space = spaces.Dict(
+        arm=spaces.Box(-1, 1, (1, 2)),
+        mode=spaces.Tuple([spaces.Discrete(3, start=1), spaces.MultiBinary(2)]),
+    )
+    observation_space = spaces.Dict(
+        cell=spaces.Discrete(9),
+        eye=spaces.Box(0, 255, (2, 4, 3), np.uint8),
+        note=spaces.Text(5),
+        pose=spaces.Box(-9, 9, (2,)),
+    )
+
+    def reset(self, seed=None, options=None):
+        seen = {"pose": np.float32([1, 2]), "cell": 5, "note": "hi"}
+        return {**seen, "eye": np.full((2, 4, 3), 7, np.uint8)}, {}
+
+    def step(self, action):
+        return self.reset()[0], 0.0, False, True, {"is_success": 1.0, "action": action}
+
+
+def test_nested_spaces_are_flattened_in_their_own_order(caplog):
+    world = wrap_environment(Nested, {}, {})
+    assert world.action_spec.names == ("arm[0]", "arm[1]", "mode.0", "mode.1[0]", "mode.1[1]")
+    world.reset(Start(params={"seed": 0}))
+    observation = world.observe()
+    assert observation["states"].tolist() == [5, 1, 2]
+    assert observation["images"]["eye"].shape == (2, 4, 3)
+    report = world.step(np.array([0.5, -0.25, 0.0, 0.9, 0.2]), True)
+    assert report == refractal.StepReport(success=True, terminated=True)
+    action = world.info["action"]
+    assert action in Nested.action_space
+    assert (action["arm"].tolist(), action["mode"][0]) == ([[0.5, -0.25]], 1)
+    assert action["mode"][1].tolist() == [1, 0]
+
+    assert caplog.messages == []
+    world.reset(Start(params={"seed": 1}))
+    assert "some values of seed give the same start in Nested" in caplog.text
