@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from refractal_stats import compare
-from refractal_stats.views import junit, markdown
+from refractal_stats import compare, places
+from refractal_stats.views import junit, markdown, tables
 
 ALL, NONE = "1" * 20, "0" * 20
 
@@ -46,7 +46,7 @@ def swept(episodes):
 
 @pytest.fixture
 def judged(write_results):
-    def judge(rows, levels, neutral=1.0, plan=None, **options):
+    def judge(rows, levels, neutral=1.0, plan=None, text=text, **options):
         sweep = {
             "scenario_set": "weak",
             "tasks": ["lift"],
@@ -238,3 +238,49 @@ def test_ragged_results_give_finite_numbers_in_every_format(swept, judged, seed)
     assert not {"nan", "inf", "None"} & set(markdown.render(comparison).replace("%", "").split())
     report = junit.render(comparison)
     assert ("<error" in report or "<failure" in report) == bool(comparison.exit_code)
+
+
+@pytest.mark.parametrize("other", [("drop_observation", "states"), ("scale_actuator", "grip")])
+def test_a_sweep_is_not_blamed_for_its_sets_other_perturbations(swept, judged, other):
+    def both(level):
+        scaled = {"type": "scale_actuator", "target": "grip", "args": {"factor": level}}
+        return json.dumps([{"type": other[0], "target": other[1]}, scaled])
+
+    levels = {None: (ALL, ALL), 1.01: (ALL, NONE), 1.02: (NONE, NONE)}
+    rows = swept(levels)
+    for level in (1.01, 1.02):
+        for row in at(rows, level):
+            row["perturbations"] = both(level)
+    comparison = judged(rows, levels, text=both)
+    (sweep,), name = comparison.sweeps, " on ".join(other)
+    assert [(each.level, each.checkpoints[0].rate) for each in sweep.levels] == [
+        (None, 1),
+        (1.01, 1),
+        (1.02, 0),
+    ]
+    assert (sweep.breaking, sweep.others) == ((), (name,))
+    (table,) = tables.sweep_tables(comparison, sweep)
+    assert table.title.startswith(f"weak: scale_actuator on grip, with {name}")
+    assert places.judged(comparison, "new", "worse") == [f"on weak at factor 1.01 (with {name})"]
+
+
+@pytest.mark.parametrize(
+    ("level", "shown"), [(1.01, "1.005"), (1.0000002, "1.0000001"), (2001.0, "1000")]
+)
+def test_a_breaking_level_has_the_digits_that_set_it_apart(swept, judged, level, shown):
+    levels = {None: (ALL, ALL), level: (NONE, NONE)}
+    comparison = judged(swept(levels), levels)
+    _, table = tables.sweep_tables(comparison, comparison.sweeps[0])
+    assert table.rows[0][1] == shown
+    assert table.rows[0][3] == f"1 and {level}".removesuffix(".0")
+
+
+def test_rates_that_are_not_the_share_of_episodes_are_shown_beside_it(episodes, write_results):
+    rows = episodes({"old": "10", "new": "11"}, perturbations="[]")
+    even = compare(write_results(rows))
+    assert not tables.rates(even).notes
+    assert "Pooled" not in next(tables.scenes(even)).headers
+    uneven = compare(write_results(rows + episodes({"old": "1", "new": "0"}, task="pour")))
+    assert [row[1] for row in tables.rates(uneven).rows] == ["50.0%", "75.0%"]
+    assert "old 66.7%, new 66.7%" in tables.rates(uneven).notes[0]
+    assert [row[-1] for row in next(tables.scenes(uneven)).rows] == ["66.7%", "66.7%"]

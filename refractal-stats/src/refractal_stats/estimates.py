@@ -148,12 +148,13 @@ class Breaking:
 
 @attrs.frozen(kw_only=True)
 class Sweep:
-    """The first of `levels` is the unperturbed one."""
+    """The first of `levels` is unperturbed; all the rest also have the `others` of their set."""
 
     id: str
     effect: str
     target: str | None
     argument: str
+    others: tuple[str, ...]
     levels: tuple[Level, ...]
     breaking: tuple[Breaking, ...]
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from refractal_stats.estimates import Difference, Level
+from refractal_stats.wording import listing
 
 if TYPE_CHECKING:
     from refractal_stats.comparison import Comparison
@@ -13,8 +14,9 @@ def levels(comparison: "Comparison") -> Iterator[tuple[str, Level]]:
     for sweep in comparison.sweeps:
         unperturbed, *perturbed = sweep.levels
         yield f"on {sweep.id} unperturbed", unperturbed
+        others = f" (with {listing(sweep.others)})" * bool(sweep.others)
         for level in perturbed:
-            yield f"on {sweep.id} at {sweep.argument} {level.id}", level
+            yield f"on {sweep.id} at {sweep.argument} {level.id}{others}", level
     for level in comparison.perturbed_sets:
         yield f"on {level.id}", level
 

@@ -12,6 +12,23 @@ def listing(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def effect_on(effect: str, target: str | None) -> str:
+    return f"{effect} on {target}" if target else effect
+
+
+def exact(value: float) -> str:
+    """A number that somebody wrote, without the noise of arithmetic on it."""
+    return f"{value:.12g}"
+
+
+def rounded(value: float, *near: float, digits: int = 3) -> str:
+    """With as many more digits as it takes to look unlike each other number `near` it."""
+    others = [each for each in near if exact(each) != exact(value)]
+    while any(f"{each:.{digits}g}" == f"{value:.{digits}g}" for each in others):
+        digits += 1
+    return exact(float(f"{value:.{digits}g}"))
+
+
 def points(fraction: float, sign: str = "+") -> str:
     """A difference in percentage points. One that is not zero is never shown as zero."""
     value = 100 * fraction

@@ -1,5 +1,6 @@
 """Perturbed episodes by level: who met the perturbation, and where each checkpoint breaks."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -15,6 +16,7 @@ from refractal_stats.episodes.reading import FIELD, RECORD, UNPERTURBED
 from refractal_stats.estimates import Breaking, Difference, Level, PerturbedRate, Sweep
 from refractal_stats.methods import breaking
 from refractal_stats.methods.score import Floats
+from refractal_stats.wording import effect_on
 
 
 @attrs.frozen(kw_only=True)
@@ -73,7 +75,10 @@ def find_sweeps(results: Results, grid: Grid) -> Iterator[tuple[Sweep, list[Cond
             )
         swept = candidates.select(own)
         start = f"{sweep.effect}{FIELD}{sweep.target or ''}{FIELD}"
-        conditions = [_condition("unperturbed", sweep.neutral, _at(swept, UNPERTURBED), None)]
+        others = _others(texts[0], sweep.effect, sweep.target)
+        # Unperturbed episodes lack the others too, so they are no level of the swept argument.
+        neutral = None if others else sweep.neutral
+        conditions = [_condition("unperturbed", neutral, _at(swept, UNPERTURBED), None)]
         conditions += [
             _condition(level.value, level.level, _at(swept, level.perturbations), start)
             for level in sweep.levels
@@ -83,6 +88,7 @@ def find_sweeps(results: Results, grid: Grid) -> Iterator[tuple[Sweep, list[Cond
             effect=sweep.effect,
             target=sweep.target,
             argument=sweep.argument,
+            others=others,
             levels=(),
             breaking=tuple(_breaking(conditions)),
         )
@@ -95,6 +101,15 @@ def find_perturbed_sets(results: Results, grid: Grid) -> list[Condition]:
     fixed = (pl.col("perturbations") != UNPERTURBED) & ~pl.col("scenario_set").is_in(swept)
     sets = grid.select(grid.where(fixed)).split("scenario_set")
     return [_condition(name, None, part, "") for name, part in sets]
+
+
+def _others(perturbations: str, effect: str, target: str | None) -> tuple[str, ...]:
+    """The names of a level's perturbations, apart from the swept one."""
+    written = json.loads(perturbations)
+    if len(written) < 2:
+        return ()
+    written.sort(key=lambda each: (each["type"], each.get("target")) != (effect, target))
+    return tuple(effect_on(each["type"], each.get("target")) for each in written[1:])
 
 
 def _at(grid: Grid, perturbations: str) -> Grid:

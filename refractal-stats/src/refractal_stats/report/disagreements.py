@@ -9,7 +9,7 @@ import polars as pl
 from refractal import Results
 from refractal_stats.episodes.grid import Grid
 from refractal_stats.episodes.reading import UNPERTURBED, pair_key
-from refractal_stats.wording import count
+from refractal_stats.wording import count, effect_on, exact
 
 _COLUMNS = (
     "episode_id",
@@ -23,6 +23,8 @@ _COLUMNS = (
     "failure_reason",
     "steps",
 )
+# A longer number was drawn at random, and its last digits mean nothing.
+_LONGEST_WRITTEN = 9
 
 
 @attrs.frozen(kw_only=True)
@@ -132,13 +134,13 @@ def _assignments(values: dict[str, Any]) -> str:
 
 def _short(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.3g}"
+        return exact(value) if len(exact(value)) <= _LONGEST_WRITTEN else f"{value:#.4g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _effects(perturbations: str) -> str:
     return "; ".join(
-        " on ".join(filter(None, (each["type"], each.get("target"))))
+        effect_on(each["type"], each.get("target"))
         + (f" ({_assignments(each['args'])})" if each.get("args") else "")
         for each in json.loads(perturbations)
     )

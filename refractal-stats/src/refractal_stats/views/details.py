@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from refractal_stats.estimates import Share
 from refractal_stats.views.tables import ABSENT, Table
-from refractal_stats.wording import p_value, percent, points, span
+from refractal_stats.wording import exact, p_value, percent, points, rounded, span
 
 if TYPE_CHECKING:
     from refractal_stats.comparison import Comparison
@@ -58,10 +58,9 @@ def regions(comparison: "Comparison") -> Table:
         found = each.comparison
         assert found.difference is not None
         assert found.interval is not None
-        values = " to ".join(dict.fromkeys(map(_value, (each.low, each.high))))
         scene = f"{each.scene}: " * (len(comparison.scenes) > 1)
         candidate = f" ({found.candidate})" * (len(comparison.comparisons) > 1)
-        name = f"{scene}{each.parameter} {values}{candidate}"
+        name = f"{scene}{each.parameter} {_values(each.low, each.high)}{candidate}"
         numbers = points(found.difference), span(found.interval), points(each.elsewhere)
         rows.append([name, f"{found.units:,}", *numbers])
     return Table(
@@ -92,5 +91,7 @@ def _passing(comparison: "Comparison") -> str:
     return f"A scenario is passed when {_PASSES[comparison.dichotomy]} of its episodes succeed."
 
 
-def _value(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+def _values(low: Any, high: Any) -> str:
+    if low == high:
+        return exact(low) if isinstance(low, float) else str(low)
+    return f"{rounded(low, high)} to {rounded(high, low)}"

@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING
 import attrs
 
 from refractal_stats.estimates import Breaking, Difference, Level, Rate, Sweep
-from refractal_stats.wording import count, p_value, percent, points, span
+from refractal_stats.wording import (
+    count,
+    effect_on,
+    exact,
+    listing,
+    p_value,
+    percent,
+    points,
+    rounded,
+    span,
+)
 
 if TYPE_CHECKING:
     from refractal_stats.comparison import Comparison
@@ -57,11 +67,23 @@ def rates(comparison: "Comparison") -> Table:
         [each.id, _rate(each), _rate_span(each), f"{each.episodes:,}", f"{each.errors:,}"]
         for each in comparison.checkpoints
     ]
+    notes = _weighting(comparison.checkpoints)
     if len(rows) < 3 or not (letters := comparison.letters):
-        return Table("", headers, rows)
+        return Table("", headers, rows, notes)
     rows = [[*row, letters.get(row[0], ABSENT)] for row in rows]
     note = "Checkpoints that share a letter could not be told apart."
-    return Table("", [*headers, "Group"], rows, [note])
+    return Table("", [*headers, "Group"], rows, [*notes, note])
+
+
+def _weighting(rates: Sequence[Rate]) -> list[str]:
+    """A note for rates that are not the plain share of episodes, which `status` shows."""
+    if all(_rate(each) == _pooled(each) for each in rates):
+        return []
+    pooled = listing([f"{each.id} {_pooled(each)}" for each in rates], 6)
+    return [
+        "Success weights scenarios equally, however many tasks, levels or trials each has."
+        f" Pooled over episodes, as in `status`: {pooled}."
+    ]
 
 
 def overall(comparison: "Comparison") -> Table:
@@ -110,24 +132,37 @@ def clearest(each: Difference) -> tuple[bool, float]:
 
 def scenes(comparison: "Comparison") -> Iterator[Table]:
     rows = [
-        [scene.id, each.id, _rate(each), _rate_span(each), f"{each.episodes:,}"]
+        [scene.id, each.id, _rate(each), _rate_span(each), f"{each.episodes:,}", _pooled(each)]
         for scene in comparison.scenes
         for each in scene.checkpoints
     ]
     if rows:
-        headers = ["Scene", "Checkpoint", "Success", "95% interval", "Episodes"]
-        yield Table("Unperturbed", headers, rows, names=2)
+        headers = ["Scene", "Checkpoint", "Success", "95% interval", "Episodes", "Pooled"]
+        notes = ["Success weights scenarios equally; Pooled is successes over episodes."]
+        if all(row[2] == row[-1] for row in rows):
+            headers, rows, notes = headers[:-1], [row[:-1] for row in rows], []
+        yield Table("Unperturbed", headers, rows, notes, names=2)
 
 
 def sweep_title(sweep: Sweep) -> str:
-    return f"{sweep.id}: {sweep.effect}{f' on {sweep.target}' if sweep.target else ''}"
+    others = f", with {listing(sweep.others, 6)}" * bool(sweep.others)
+    return f"{sweep.id}: {effect_on(sweep.effect, sweep.target)}{others}"
+
+
+def sweep_notes(sweep: Sweep) -> list[str]:
+    note = (
+        f"The unperturbed episodes lack {listing(sweep.others, 6)} too, so a fall from them need"
+        f" not be due to {sweep.argument}. For a breaking level, sweep it in a set of its own."
+    )
+    return [note] * bool(sweep.others)
 
 
 def sweep_tables(comparison: "Comparison", sweep: Sweep) -> Iterator[Table]:
-    yield from _levels(comparison, sweep_title(sweep), sweep.argument, sweep.levels)
+    for table in _levels(comparison, sweep_title(sweep), sweep.argument, sweep.levels):
+        yield attrs.evolve(table, notes=[*table.notes, *sweep_notes(sweep)])
     if sweep.breaking:
         headers = ["Checkpoint", f"Breaks at {sweep.argument}", "95% interval", "Between levels"]
-        rows = [[each.id, *_breaking(each)] for each in sweep.breaking]
+        rows = [[each.id, *_breaking(each, sweep)] for each in sweep.breaking]
         yield Table("", headers, rows, ["Breaking is falling to half its own unperturbed rate."])
 
 
@@ -164,12 +199,14 @@ def _corrected(comparison: "Comparison", shown: Sequence[Difference]) -> list[st
     return []
 
 
-def _breaking(each: Breaking) -> list[str]:
+def _breaking(each: Breaking, sweep: Sweep) -> list[str]:
     if each.interval is None:
         return ["undefined", ABSENT, ABSENT]
-    beyond = f"{'<' if each.side == 'below' else '>'}{each.tested:g}"
-    level, low, high = (beyond if x is None else f"{x:.3g}" for x in (each.level, *each.interval))
-    between = " and ".join(f"{x:g}" for x in each.between) if each.between else ABSENT
+    beyond = f"{'<' if each.side == 'below' else '>'}{exact(each.tested)}"
+    found = each.level, *each.interval
+    near = [x for x in (*found, *(level.level for level in sweep.levels)) if x is not None]
+    level, low, high = (beyond if x is None else rounded(x, *near) for x in found)
+    between = " and ".join(map(exact, each.between)) if each.between else ABSENT
     return [level, beyond if low == high == beyond else f"{low} to {high}", between]
 
 
@@ -193,6 +230,10 @@ def _arm_headers(each: Difference) -> list[str]:
 
 def _rate(each: Rate) -> str:
     return ABSENT if each.rate is None else f"{percent(each.rate)}%"
+
+
+def _pooled(each: Rate) -> str:
+    return ABSENT if each.rate is None else f"{percent(each.successes / each.episodes)}%"
 
 
 def _rate_span(each: Rate) -> str:
