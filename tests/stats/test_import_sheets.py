@@ -11,7 +11,9 @@ import refractal
 from refractal import RefractalError
 from refractal.cli.main import main
 from refractal_stats import compare, import_results
+from refractal_stats.episodes.loading import load_grid
 from refractal_stats.importing.files import MOST_BYTES
+from refractal_stats.report import disagreements
 
 HEADER = "checkpoint,task,scenario,success\n"
 BODY = "old,lift,1,TRUE\nnew,lift,1,FALSE\nold,pour,1,\nnew,pour,1,TRUE\n"
@@ -225,3 +227,51 @@ def test_storing_again_keeps_the_episodes_and_replaces_the_source(tmp_path):
 def test_core_refuses_rows_that_could_be_miscounted(tmp_path, rows, message):
     with pytest.raises(RefractalError, match=message):
         refractal.store_results(tmp_path, rows, checkpoints=["a", "b"], source={})
+
+
+def trials_of(**arms):
+    """For each checkpoint, a word for each scenario and a letter for each trial; _ is blank."""
+    return HEADER + "".join(
+        f"{name},t,{scenario},{letter.strip('_')}\n"
+        for name, words in arms.items()
+        for scenario, word in enumerate(words)
+        for letter in word
+    )
+
+
+def test_every_trial_counts_when_no_seed_pairs_them(load):
+    comparison = compare(load(trials_of(old=["1"] * 100, new=["100"] * 100)), margin=0.05)
+    (found,) = comparison.comparisons
+    assert (found.difference, found.units) == (pytest.approx(-2 / 3), 100)
+    assert (comparison.exit_code, comparison.episodes_missing, found.worst_case) == (1, 0, None)
+    assert (found.cross_checks.losses, comparison.patterns[0].passed) == (100, ("old",))
+    assert "different numbers of trials of 100 scenarios" in comparison.warnings[-1]
+    assert "same outcome" not in " ".join(comparison.warnings)
+
+
+def test_among_uneven_trials_only_blanks_and_absent_scenarios_are_unknown(load):
+    results = load(trials_of(old=["1_", "10", "1", ""], new=["100", "1", "", "_"]))
+    comparison = compare(results)
+    (found,) = comparison.comparisons
+    assert found.difference == pytest.approx((1 / 3 - 1 + 1 - 1 / 2) / 2)
+    assert found.worst_case.difference == pytest.approx((1 / 3 - 1 + 1 / 2 - 1 - 1) / 4)
+    assert found.best_case.difference == pytest.approx((1 / 3 - 1 / 2 + 1 / 2 + 0 + 1) / 4)
+    assert comparison.episodes_missing == 2
+
+
+def test_a_disagreement_counts_each_checkpoints_own_trials(load):
+    results = load(trials_of(old=["1", "1"], new=["011", "11"]))
+    (found,) = disagreements.find(results, load_grid(results, "old"), "old", 4)
+    assert [(side.successes, side.trials) for side in found.sides] == [(1, 1), (2, 3)]
+
+
+def test_a_misspelt_checkpoint_is_warned_of_and_a_like_name_is_not(load):
+    text = trials_of(ancien="101010", nouveau="111111")
+    warnings = compare(load(text.replace("nouveau,t,3", "nouveua,t,3"))).warnings
+    assert "csv:11). If it is nouveau misspelt" in warnings[-1]
+    assert "misspelt" not in " ".join(compare(load(trials_of(v1="10", v2="11", v3="01"))).warnings)
+
+
+def test_a_lone_imported_checkpoint_is_not_sent_to_a_catalog(load):
+    with pytest.raises(RefractalError, match="both in one `refractal import`"):
+        compare(load(trials_of(old="10")))

@@ -22,7 +22,7 @@ class AnytimeRule:
     def decide(self, results: Results, units: Sequence[str]) -> dict[str, Any] | None:
         """The decision on `units`, taken in their order, or None to go on."""
         with opened(results):
-            baseline = choose_baseline(results.manifest.checkpoints, None)
+            baseline = choose_baseline(results, None)
             grid = load_grid(results, baseline, units)
         contrasts = [Contrast.of(grid, baseline, name) for name in grid.checkpoints[1:]]
         judge = Judge(margin=self._margin, anytime=True, candidates=len(contrasts))

@@ -132,7 +132,7 @@ def _question(
             raise RefractalError(f"unknown {name} {value}{did_you_mean(value, get_args(kind))}")
     check_margin(margin)
     checkpoints = results.manifest.checkpoints
-    baseline = refusals.choose_baseline(checkpoints, baseline)
+    baseline = refusals.choose_baseline(results, baseline)
     if stopping := results.stopping:
         fixed = stopping.options.get("margin")
         if baseline != checkpoints[0] or margin not in (None, fixed):
@@ -160,5 +160,7 @@ def _question(
 
 def _missing(planned: int, grid: Grid, stopped: Stopped | None) -> int:
     """A run that stopped with every episode of its rounds misses none."""
+    if grid.loose:
+        return sum(int(grid.lacking(name).sum()) for name in grid.checkpoints)
     whole = len(grid.firsts) == (stopped and stopped.units) and ABSENT not in grid.outcomes
     return 0 if stopped and stopped.decided and whole else planned - grid.episodes.height

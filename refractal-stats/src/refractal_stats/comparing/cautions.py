@@ -8,7 +8,7 @@ import polars as pl
 from refractal_stats import places
 from refractal_stats.comparing import provenance
 from refractal_stats.comparison import Comparison
-from refractal_stats.episodes.grid import Grid
+from refractal_stats.episodes.grid import Grid, known
 from refractal_stats.estimates import Extreme, Level
 from refractal_stats.methods import score
 from refractal_stats.wording import count, listing, points, span
@@ -26,7 +26,7 @@ _VERDICTS = {
 
 def about(comparison: Comparison, grid: Grid, *, imported: bool) -> Iterator[str]:
     yield from _missing(comparison, imported)
-    yield from _errors(comparison)
+    yield from _errors(comparison, grid)
     yield from _unmet(comparison)
     yield from provenance.about(comparison, grid)
     yield from _idle_seeds(grid)
@@ -50,13 +50,13 @@ def _missing(comparison: Comparison, imported: bool) -> Iterator[str]:
         )
 
 
-def _errors(comparison: Comparison) -> Iterator[str]:
+def _errors(comparison: Comparison, grid: Grid) -> Iterator[str]:
     for rate in comparison.checkpoints:
         if rate.errors:
             yield (
                 f"{rate.id} had an error in {rate.errors:,} of"
                 f" {count(rate.episodes + rate.errors, 'episode')}. Errors are not failures: they"
-                " and their pairs are left out."
+                f"{'' if grid.loose else ' and their pairs'} are left out."
             )
     unknown = (
         "errors and missing episodes"
@@ -137,6 +137,8 @@ def _identical_arms(comparison: Comparison, grid: Grid) -> Iterator[str]:
         first, second = each.baseline, each.candidate
         paired = grid.paired(first, second)
         if not each.pairs or (grid.of_arm(first) != grid.of_arm(second))[paired].any():
+            continue
+        if grid.loose and known(grid.differences(first, second)).any():
             continue
         same = grid.column("final", first, paired) == grid.column("final", second, paired)
         if same.fill_null(False).all():

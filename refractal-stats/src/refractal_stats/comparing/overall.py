@@ -20,6 +20,7 @@ from refractal_stats.estimates import (
 )
 from refractal_stats.methods import resampling, score, sizing
 from refractal_stats.methods.letters import letters
+from refractal_stats.methods.score import Floats
 
 POWER = 0.8
 _MOST_PATTERNS = 256
@@ -79,6 +80,10 @@ def _unknown(question: Question, grid: Grid, candidate: str) -> Mask:
     """The pairs that an error broke."""
     arms = np.array([grid.of_arm(question.baseline), grid.of_arm(candidate)])
     absent = arms == ABSENT
+    if grid.loose:
+        lacking = grid.lacking(question.baseline) != grid.lacking(candidate)
+        unknown: Mask = lacking | (arms == ERROR).any(axis=0)
+        return unknown
     ran = ~absent.all(axis=0) if question.imported else ~absent.any(axis=0)
     broken: Mask = ran & (arms.min(axis=0) <= ERROR)
     return broken
@@ -91,12 +96,23 @@ def _extremes(question: Question, grid: Grid, parts: Sequence[Grid], outcome: in
         first, second = part.of_arm(question.baseline), part.of_arm(candidate)
         values = np.where(second < 0, outcome, second) - np.where(first < 0, 1 - outcome, first)
         slots = part.paired(question.baseline, candidate) | _unknown(question, part, candidate)
+        if part.loose:
+            means = own(part, candidate, outcome, slots)
+            means -= own(part, question.baseline, 1 - outcome, slots)
+        else:
+            means = part.unit_means(values, slots)
         return Contrast(
             baseline=question.baseline,
             candidate=candidate,
-            values=known(part.unit_means(values, slots)),
+            values=known(means),
             pairs=int(slots.sum()),
         )
+
+    def own(part: Grid, checkpoint: str, assumed: int, slots: Mask) -> Floats:
+        """The checkpoint's rate over its own trials, in the units that have one of `slots`."""
+        arm = part.of_arm(checkpoint)
+        trials = ((arm != ABSENT) | part.lacking(checkpoint)) & part.in_units_with(slots)
+        return part.unit_means(np.where(arm < 0, assumed, arm), trials)
 
     judge, names = question.judge, question.candidates
     deciding = parts if question.gate == "any" else ()
@@ -124,7 +140,8 @@ def _cross_checks(grid: Grid, contrast: Contrast, dichotomy: Dichotomy) -> Cross
     wins, losses = int((second & ~first).sum()), int((first & ~second).sum())
     pairs = (grid.of_arm(names[1]) - grid.of_arm(names[0]))[grid.paired(*names)]
     units = len(contrast.values)
-    as_if_independent = variance(pairs.astype(np.float64)) / len(pairs) if units > 1 else 0
+    measurable = units > 1 and not grid.loose
+    as_if_independent = variance(pairs.astype(np.float64)) / len(pairs) if measurable else 0
     return CrossChecks(
         bootstrap=resampling.bootstrap_interval(contrast.values),
         sign_flip_p=resampling.sign_flip_p(score.Sample.of(contrast.values, score.DIFFERENCE)),
@@ -139,8 +156,8 @@ def _cross_checks(grid: Grid, contrast: Contrast, dichotomy: Dichotomy) -> Cross
 
 def _passed(grid: Grid, names: Sequence[str], dichotomy: Dichotomy) -> Mask:
     """Whether each checkpoint passed each unit, on the slots in which all have an outcome."""
-    slots = grid.paired(*names)
-    rates = np.array([known(grid.unit_means(grid.of_arm(name), slots)) for name in names])
+    slots = grid.compared(*names)
+    rates = np.array([known(grid.unit_means(grid.of_arm(n), slots[n])) for n in names])
     passed: Mask = {"majority": rates > 0.5, "any": rates > 0, "all": rates == 1}[dichotomy]
     return passed
 

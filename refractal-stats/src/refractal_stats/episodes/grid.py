@@ -23,6 +23,8 @@ class Grid:
     """An outcome is 1, 0, `ERROR` or `ABSENT`, and `rows` has each one's row in `episodes`.
 
     A unit's slots are neighbours, so any selection of slots keeps the order of the units.
+    With `loose`, the arms have different numbers of trials of a unit, and nothing pairs them: all
+    count, and those in one slot merely came in the same turn.
     """
 
     checkpoints: tuple[str, ...]
@@ -30,6 +32,7 @@ class Grid:
     outcomes: NDArray[np.int8]
     rows: Indexes
     units: NDArray[np.uint64]
+    loose: bool = False
 
     @classmethod
     def of(cls, episodes: pl.DataFrame, checkpoints: Sequence[str], order: str = "unit") -> Self:
@@ -66,6 +69,22 @@ class Grid:
         paired: Mask = np.all([self.of_arm(name) >= 0 for name in checkpoints], axis=0)
         return paired
 
+    def compared(self, *checkpoints: str) -> dict[str, Mask]:
+        """The slots in which each one's outcome counts when these are compared."""
+        paired = self.paired(*checkpoints)
+        if not self.loose:
+            return dict.fromkeys(checkpoints, paired)
+        shared = self.in_units_with(paired)
+        return {name: self.paired(name) & shared for name in checkpoints}
+
+    def lacking(self, checkpoint: str) -> Mask:
+        """The slots of the units in which the checkpoint has no episode at all."""
+        return ~self.in_units_with(self.of_arm(checkpoint) != ABSENT)
+
+    def in_units_with(self, slots: Mask) -> Mask:
+        """Every slot of each unit that has one of `slots`."""
+        return (np.bincount(self._numbers, slots) > 0)[self._numbers]
+
     def where(self, condition: pl.Expr) -> Mask:
         return self.slots.select(condition.fill_null(False)).to_series().to_numpy()
 
@@ -95,6 +114,8 @@ class Grid:
         return self.unit_means(outcomes, outcomes >= 0)
 
     def differences(self, baseline: str, candidate: str) -> Floats:
+        if self.loose:
+            return self.rates(candidate) - self.rates(baseline)
         values = self.of_arm(candidate) - self.of_arm(baseline)
         return self.unit_means(values, self.paired(baseline, candidate))
 

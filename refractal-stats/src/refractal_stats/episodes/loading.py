@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import attrs
 import numpy as np
 import polars as pl
 
@@ -42,7 +43,7 @@ def load_grid(results: Results, baseline: str, units: Sequence[str] | None = Non
     grid = Grid.of(episodes, results.manifest.checkpoints, "unit" if units is None else "turn")
     refusals.check_slots(grid)
     refusals.check_starts(grid, baseline)
-    return grid
+    return attrs.evolve(grid, loose=bool((results.manifest.source or {}).get("uneven_trials")))
 
 
 def load_parameters(results: Results, grid: Grid) -> dict[int, dict[str, Any]]:

@@ -1,7 +1,5 @@
 """Results from which no honest comparison can be made."""
 
-from collections.abc import Sequence
-
 import polars as pl
 
 from refractal import RefractalError, Results, did_you_mean
@@ -12,9 +10,13 @@ from refractal_stats.wording import count, listing
 _AGAIN = "run the plan again into an empty results folder"
 
 
-def choose_baseline(checkpoints: Sequence[str], baseline: str | None) -> str:
+def choose_baseline(results: Results, baseline: str | None) -> str:
+    checkpoints = results.manifest.checkpoints
     if len(checkpoints) < 2:
-        raise RefractalError("a comparison needs two checkpoints; add one to the catalog")
+        remedy = "add one to the catalog"
+        if results.manifest.source is not None:
+            remedy = "name the files of both in one `refractal import`"
+        raise RefractalError(f"a comparison needs two checkpoints; {remedy}")
     if baseline is not None and baseline not in checkpoints:
         raise RefractalError(
             f"the baseline {baseline} is not a checkpoint here{did_you_mean(baseline, checkpoints)}"

@@ -1,5 +1,6 @@
 """Naming trials so that those of a pair agree. Each step edits them, and yields what it assumed."""
 
+import difflib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,8 +15,11 @@ from refractal_stats.wording import count, listing
 _DEFINING = ("benchmark", "params.suite")
 
 
-def pair(logs: Sequence[Log], ignore_seeds: bool) -> list[str]:
-    """Give each trial its final task, scenario and seed. Returns notes for every comparison."""
+def pair(logs: Sequence[Log], ignore_seeds: bool) -> tuple[list[str], bool]:
+    """Give each trial its final task, scenario and seed.
+
+    Returns notes for every comparison, and whether trials that no seed pairs are uneven in number.
+    """
     first = logs[0]
     for other in (log for log in logs if log.format != first.format):
         raise RefractalError(
@@ -23,11 +27,13 @@ def pair(logs: Sequence[Log], ignore_seeds: bool) -> list[str]:
             " cannot be paired; import files of one kind"
         )
     steps = {vla_eval.FORMAT: _vla_eval, lerobot.FORMAT: _lerobot, sheet.FORMAT: _sheet}
-    notes = list(steps[first.format](logs, ignore_seeds))
     trials = [trial for log in logs for trial in log.trials]
+    by_order = ignore_seeds or all(trial.seed is None for trial in trials)
+    notes = list(steps[first.format](logs, ignore_seeds))
     _refuse_repeats(trials)
     _refuse_unpaired(trials)
-    return notes
+    uneven = list(_uneven(trials)) if by_order else []
+    return [*_misspelt(trials), *notes, *uneven], bool(uneven)
 
 
 def _vla_eval(logs: Sequence[Log], ignore_seeds: bool) -> Iterator[str]:
@@ -44,10 +50,8 @@ def _vla_eval(logs: Sequence[Log], ignore_seeds: bool) -> Iterator[str]:
             trial.scenario = f"{trial.variant}/{trial.scenario}"
     yield from _differing_settings(logs)
     if ignore_seeds:
-        ranks: dict[tuple[str, str], dict[int | None, int]] = defaultdict(dict)
-        for trial in trials:
-            own = ranks[trial.checkpoint, trial.task]
-            trial.seed = own.setdefault(trial.seed, len(own))
+        _refuse_repeats(trials)
+        _number_in_order(trials)
         yield "Seeds were ignored, so the episodes of a pair may have started in different states."
     elif any(trial.seed is not None for trial in trials):
         for trial in (trial for trial in trials if trial.seed is None):
@@ -129,18 +133,55 @@ def _sheet(logs: Sequence[Log], ignore_seeds: bool) -> Iterator[str]:
                 " --ignore-seeds"
             )
         return
+    _number_in_order(trials)
+    if again := [trial for trial in trials if trial.seed]:
+        yield (
+            f"An earlier row has the checkpoint, task and scenario of {count(len(again), 'row')}"
+            f" ({listing([trial.place for trial in again], 1)}). They are taken as further trials"
+            " of that scenario."
+        )
+
+
+def _number_in_order(trials: Sequence[Trial]) -> None:
     repeats: Counter[tuple[str, str, str]] = Counter()
     # Blank trials come last, so that one that was done again is paired in its place.
     for trial in sorted(trials, key=lambda trial: trial.success is None):
         key = trial.checkpoint, trial.task, trial.scenario
         trial.seed = repeats[key]
         repeats[key] += 1
-    if again := [trial for trial in trials if trial.seed]:
+
+
+def _uneven(trials: Sequence[Trial]) -> Iterator[str]:
+    """Pairing these in order would leave out one checkpoint's later trials."""
+    if not any(trial.seed for trial in trials):
+        return
+    scored = Counter((t.task, t.scenario, t.checkpoint) for t in trials if t.success is not None)
+    firsts: dict[tuple[str, str], int] = {}
+    uneven = {key[:2]: None for key, n in scored.items() if firsts.setdefault(key[:2], n) != n}
+    if uneven:
+        task, scenario = next(iter(uneven))
         yield (
-            f"An earlier row has the checkpoint, task and scenario of {count(len(again), 'row')}"
-            f" ({listing([trial.place for trial in again], 1)}). They are taken as further trials"
-            " of that scenario, paired in the order logged."
+            f"The checkpoints have different numbers of trials of {count(len(uneven), 'scenario')}"
+            f" (the first is {scenario} of {task}), so each one's mean over all its trials of a"
+            " scenario is compared. That misleads if trials were repeated for their outcome."
         )
+
+
+def _misspelt(trials: Sequence[Trial]) -> Iterator[str]:
+    """A checkpoint with a name like another's, and either far fewer episodes or none of its."""
+    slots: dict[str, set[tuple[str, str, int | None]]] = defaultdict(set)
+    for trial in trials:
+        slots[trial.checkpoint].add((trial.task, trial.scenario, trial.seed))
+    names = sorted(slots, key=lambda name: -len(slots[name]))
+    for rank, name in enumerate(names):
+        own = slots[name]
+        likely = [n for n in names[:rank] if 2 * len(own) < len(slots[n]) or not own & slots[n]]
+        for near in difflib.get_close_matches(name, likely, n=1):
+            place = next(trial.place for trial in trials if trial.checkpoint == name)
+            yield (
+                f"{name} is compared as a checkpoint of its own, with {count(len(own), 'episode')}"
+                f" ({place}). If it is {near} misspelt, correct it and import again."
+            )
 
 
 def _one_spelling(trials: Sequence[Trial]) -> Iterator[str]:

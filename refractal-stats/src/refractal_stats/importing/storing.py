@@ -42,7 +42,7 @@ def import_results(
     logs = [log for log, _ in read]
     if not any(log.trials for log in logs):
         raise RefractalError("there are no episodes to import")
-    notes = pairing.pair(logs, ignore_seeds)
+    notes, uneven = pairing.pair(logs, ignore_seeds)
     partial = list(_partial(logs))
     source = {
         "files": [
@@ -50,6 +50,7 @@ def import_results(
             for log, digest in read
         ],
         "partial": bool(partial),
+        "uneven_trials": uneven,
         "notes": [*partial, *notes],
     }
     trials = [trial for log in logs for trial in log.trials]

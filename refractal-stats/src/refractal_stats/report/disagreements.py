@@ -4,10 +4,11 @@ import json
 from typing import Any
 
 import attrs
+import numpy as np
 import polars as pl
 
 from refractal import Results
-from refractal_stats.episodes.grid import Grid
+from refractal_stats.episodes.grid import ABSENT, Grid
 from refractal_stats.episodes.reading import UNPERTURBED, pair_key
 from refractal_stats.wording import count, effect_on, exact
 
@@ -29,7 +30,7 @@ _LONGEST_WRITTEN = 9
 
 @attrs.frozen(kw_only=True)
 class Side:
-    """One episode, and its checkpoint's `successes` over all the scenario's seeds."""
+    """One episode, and its checkpoint's `successes` in all its `trials` of the scenario."""
 
     checkpoint: str
     episode_id: str
@@ -37,6 +38,7 @@ class Side:
     steps: int
     ending: str
     successes: int
+    trials: int
 
 
 @attrs.frozen(kw_only=True)
@@ -86,7 +88,10 @@ def find(results: Results, grid: Grid, baseline: str, most: int) -> list[Disagre
                 perturbations=_effects(first["perturbations"] or UNPERTURBED),
                 seed=first["seed"],
                 seeds=each["seeds"],
-                sides=(_side(first, each["first"]), _side(second, each["second"])),
+                sides=(
+                    _side(first, each["first"], each["first_trials"]),
+                    _side(second, each["second"], each["second_trials"]),
+                ),
             )
         )
     return found
@@ -94,17 +99,24 @@ def find(results: Results, grid: Grid, baseline: str, most: int) -> list[Disagre
 
 def _scenarios(grid: Grid, baseline: str, candidate: str) -> pl.DataFrame:
     """Those with a gap, each with a pair that went the way of that gap."""
-    paired = grid.paired(baseline, candidate)
-    columns = ("task_id", "scenario", "perturbations", "pair", "seed")
-    slots = pl.DataFrame([grid.column(name, baseline, paired) for name in columns]).with_columns(
-        first=grid.of_arm(baseline)[paired], second=grid.of_arm(candidate)[paired]
+    counted = grid.compared(baseline, candidate)
+    either = counted[baseline] | counted[candidate]
+    columns = pl.col("task_id", "scenario", "perturbations", "pair", "seed")
+    slots = grid.episodes.select(columns.gather(pl.Series(grid.rows.max(axis=0)[either])))
+    slots = slots.with_columns(
+        pl.Series(side, np.where(counted[name], grid.of_arm(name), ABSENT)[either]).replace(
+            ABSENT, None
+        )
+        for side, name in (("first", baseline), ("second", candidate))
     )
-    own, scenario = pl.col("second") - pl.col("first"), ("task_id", "scenario")
+    first, second, scenario = pl.col("first"), pl.col("second"), ("task_id", "scenario")
+    lead = second.sum() * first.count() - first.sum() * second.count()
     return (
         slots.with_columns(
             pl.col("first", "second").sum().over(scenario),
-            own=own,
-            gap=own.mean().over(scenario),
+            pl.col("first", "second").count().over(scenario).name.suffix("_trials"),
+            own=second - first,
+            gap=(lead / (first.count() * second.count())).over(scenario),
             seeds=pl.len().over(scenario).cast(pl.Int64),
             candidate=pl.lit(candidate),
         )
@@ -114,7 +126,7 @@ def _scenarios(grid: Grid, baseline: str, candidate: str) -> pl.DataFrame:
     )
 
 
-def _side(row: dict[str, Any], successes: int) -> Side:
+def _side(row: dict[str, Any], successes: int, trials: int) -> Side:
     ending = "succeeded" if row["success"] else "failed"
     ending += f" ({row['failure_reason']})" * bool(row["failure_reason"])
     ending += "" if row["steps"] is None else f" after {count(row['steps'], 'step')}"
@@ -125,6 +137,7 @@ def _side(row: dict[str, Any], successes: int) -> Side:
         steps=row["steps"] or 0,
         ending=ending,
         successes=successes,
+        trials=trials,
     )
 
 
