@@ -9,22 +9,25 @@ import argparse
 import itertools
 import math
 import sys
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import brentq
 from scipy.special import expit
 
 from refractal_stats import plan_power
 from refractal_stats.methods import breaking, resampling, score, sequence, sizing
-from refractal_stats.methods.score import ALPHA, CRITICAL_Z, DIFFERENCE, RATE, Sample
+from refractal_stats.methods.score import ALPHA, CRITICAL_Z, DIFFERENCE, RATE, Floats, Sample
 
 MOST_ALARMS, LEAST_COVERAGE, MOST_USED = 0.06, 0.93, 0.35
 SHARED, OWN = 1.5, 1.0
 SIZES, SEEDS, BASES = (10, 20, 50, 200), (1, 3, 10), (0.5, 0.7, 0.9, 0.97)
 FIXED = 500
+T = TypeVar("T")
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(81)
 
 
@@ -36,21 +39,25 @@ class Cell(NamedTuple):
     gap: float = 0.0
 
 
-def mean_rate(centre, spread):
+def share_of(flags: ArrayLike) -> float:
+    return float(np.asarray(flags).mean())
+
+
+def mean_rate(centre: float, spread: float) -> float:
     return float(_WEIGHTS @ expit(centre + spread * _NODES) / _WEIGHTS.sum())
 
 
 @cache
-def centre_for(rate, spread):
+def centre_for(rate: float, spread: float) -> float:
     """The logit at which the mean rate over all scenarios is exactly `rate`."""
     return brentq(lambda centre: mean_rate(centre, spread) - rate, -30, 30)
 
 
-def generator(*key):
+def generator(*key: float) -> np.random.Generator:
     return np.random.default_rng([round(1000 * (1 + part)) for part in key])
 
 
-def play(cell, runs, stream=0):
+def play(cell: Cell, runs: int, stream: int = 0) -> list[NDArray[np.int64]]:
     """Both arms' successes, a row for each run and a column for each scenario."""
     rng, shape = generator(stream, *cell), (runs, cell.scenarios)
     ease, own = rng.normal(0, SHARED, shape), OWN * cell.interaction
@@ -63,58 +70,58 @@ def play(cell, runs, stream=0):
     ]
 
 
-def differences(cell, runs, stream=0):
+def differences(cell: Cell, runs: int, stream: int = 0) -> Floats:
     baseline, candidate = play(cell, runs, stream)
     return (candidate - baseline) / cell.seeds
 
 
-def z_scores(runs, mean, bounds):
+def z_scores(runs: Floats, mean: float, bounds: tuple[float, float]) -> Floats:
     distinct, inverse = np.unique(np.sort(runs), axis=0, return_inverse=True)
     found = np.array([score.z_score(Sample.of(run, bounds), mean) for run in distinct])
     return found[inverse.ravel()]
 
 
-def gate_misses(cell, runs):
+def gate_misses(cell: Cell, runs: int) -> float:
     """How often the interval excludes the true difference; with no gap, the false alarms."""
-    return np.mean(np.abs(z_scores(differences(cell, runs), cell.gap, DIFFERENCE)) > CRITICAL_Z)
+    return share_of(np.abs(z_scores(differences(cell, runs), cell.gap, DIFFERENCE)) > CRITICAL_Z)
 
 
-def lopsided_misses(cell, runs):
+def lopsided_misses(cell: Cell, runs: int) -> float:
     """The same when seeds change nothing for the baseline, which skews the differences."""
     baseline = play(cell._replace(seeds=1), runs, stream=1)[0]
     values = play(cell, runs)[1] / cell.seeds - baseline
-    return np.mean(np.abs(z_scores(values, cell.gap, DIFFERENCE)) > CRITICAL_Z)
+    return share_of(np.abs(z_scores(values, cell.gap, DIFFERENCE)) > CRITICAL_Z)
 
 
-def rate_misses(cell, runs):
+def rate_misses(cell: Cell, runs: int) -> float:
     rates = play(cell, runs)[0] / cell.seeds
-    return np.mean(np.abs(z_scores(rates, cell.base, RATE)) > CRITICAL_Z)
+    return share_of(np.abs(z_scores(rates, cell.base, RATE)) > CRITICAL_Z)
 
 
-def wrong_passes(cell, runs):
+def wrong_passes(cell: Cell, runs: int) -> float:
     """How often a candidate that loses exactly the margin passes it."""
-    return np.mean(z_scores(differences(cell, runs), cell.gap, DIFFERENCE) > CRITICAL_Z)
+    return share_of(z_scores(differences(cell, runs), cell.gap, DIFFERENCE) > CRITICAL_Z)
 
 
-def bootstrap_misses(cell, runs):
+def bootstrap_misses(cell: Cell, runs: int) -> float:
     ends = np.array([resampling.bootstrap_interval(run) for run in differences(cell, runs)])
-    return np.mean((ends[:, 0] > cell.gap + 1e-9) | (ends[:, 1] < cell.gap - 1e-9))
+    return share_of((ends[:, 0] > cell.gap + 1e-9) | (ends[:, 1] < cell.gap - 1e-9))
 
 
-def stopping_misses(cell, runs):
+def stopping_misses(cell: Cell, runs: int) -> float:
     """How often the confidence sequence ever excludes the truth, looking after every scenario."""
     tests = (sequence.test(run, cell.gap, DIFFERENCE) for run in differences(cell, runs))
-    return np.mean([p < ALPHA for p, _ in tests])
+    return share_of([p < ALPHA for p, _ in tests])
 
 
-def peeking_misses(cell, runs):
+def peeking_misses(cell: Cell, runs: int) -> float:
     """The same for the fixed-size score test, looking only after each round."""
     values = differences(cell, runs)
     looks = [np.abs(z_scores(values[:, :n], cell.gap, DIFFERENCE)) for n in rounds(cell.scenarios)]
-    return np.mean(np.max(looks, axis=0) > CRITICAL_Z)
+    return share_of(np.max(looks, axis=0) > CRITICAL_Z)
 
 
-def rounds(scenarios):
+def rounds(scenarios: int) -> NDArray[np.int64]:
     """Where the rounds of `run --until-decided` end."""
     ends = [0]
     while ends[-1] < scenarios:
@@ -122,7 +129,7 @@ def rounds(scenarios):
     return np.array(ends[1:])
 
 
-def stopping_use(cell, runs):
+def stopping_use(cell: Cell, runs: int) -> tuple[float, float, float]:
     """The mean share of scenarios played, how often it says better, and the fixed test's power."""
     values, ends = differences(cell, runs), rounds(cell.scenarios)
     used, found = [], []
@@ -133,12 +140,16 @@ def stopping_use(cell, runs):
         p, above = sequence.test(run[:stop], 0.0, DIFFERENCE)
         used.append(stop / cell.scenarios)
         found.append(p < ALPHA and above)
-    return np.mean(used), np.mean(found), np.mean(z_scores(values, 0.0, DIFFERENCE) > CRITICAL_Z)
+    fixed = z_scores(values, 0.0, DIFFERENCE) > CRITICAL_Z
+    return float(np.mean(used)), share_of(found), share_of(fixed)
 
 
-def delivered_power(cell, runs, margin=None, assumed=False):
+def delivered_power(
+    cell: Cell, runs: int, margin: float | None = None, assumed: bool = False
+) -> float:
     """Of a run that was sized for 80%, from the true variance or from the assumed rate."""
     variance = differences(cell._replace(scenarios=200_000), 1, stream=1).var()
+    size: float
     if assumed:
         size = plan_power(rate=cell.base, gap=cell.gap, margin=margin).scenarios
     elif margin:
@@ -147,18 +158,18 @@ def delivered_power(cell, runs, margin=None, assumed=False):
         size = sizing.for_gap(abs(cell.gap), variance, cell.seeds, 0.8, ALPHA)
     values = differences(cell._replace(scenarios=math.ceil(size)), runs)
     z = z_scores(values, -(margin or 0.0), DIFFERENCE)
-    return np.mean((z if margin else np.sign(cell.gap) * z) > CRITICAL_Z)
+    return share_of((z if margin else np.sign(cell.gap) * z) > CRITICAL_Z)
 
 
-def margin_power(cell, runs):
+def margin_power(cell: Cell, runs: int) -> float:
     return delivered_power(cell, runs, margin=0.05)
 
 
-def assumed_power(cell, runs):
+def assumed_power(cell: Cell, runs: int) -> float:
     return delivered_power(cell, runs, assumed=True)
 
 
-def breaking_misses(cell, runs):
+def breaking_misses(cell: Cell, runs: int) -> float:
     """Over five levels, the last of which lowers the logit by `gap`."""
     rng, distances = generator(*cell), np.linspace(0, 1, 6)
     own = OWN * cell.interaction
@@ -175,22 +186,35 @@ def breaking_misses(cell, runs):
     return missed / runs
 
 
-def cells(sizes=SIZES, seeds=SEEDS, bases=BASES, gaps=(0.0,)):
+def cells(
+    sizes: Sequence[int] = SIZES,
+    seeds: Sequence[int] = SEEDS,
+    bases: Sequence[float] = BASES,
+    gaps: Sequence[float] = (0.0,),
+) -> list[Cell]:
     return [Cell(*each) for each in itertools.product(sizes, seeds, bases, (False, True), gaps)]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=10_000, help="for a cell; some use a share")
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
     runs, missed = arguments.runs, []
 
-    def measure(function, chosen, share=1):
+    def measure(
+        function: Callable[[Cell, int], T], chosen: Sequence[Cell], share: int = 1
+    ) -> dict[Cell, T]:
         repeats = itertools.repeat(max(1, runs // share))
         return dict(zip(chosen, pool.map(function, chosen, repeats), strict=True))
 
-    def worst(title, function, chosen, share=1, most=None):
+    def worst(
+        title: str,
+        function: Callable[[Cell, int], float],
+        chosen: Sequence[Cell],
+        share: int = 1,
+        most: float | None = None,
+    ) -> None:
         found = measure(function, chosen, share)
         by_size = {
             size: max(value for cell, value in found.items() if cell.scenarios == size)
@@ -199,7 +223,7 @@ def main():
         shown = "  ".join(f"n={size}: {value:.1%}" for size, value in by_size.items())
         print(f"{title:<36}{shown}  ({len(chosen)} cells of {runs // share:,} runs)", flush=True)
         if most and max(by_size.values()) > most:
-            missed.append(f"{title} at {max(found, key=found.get)}")
+            missed.append(f"{title} at {max(found, key=found.__getitem__)}")
 
     with ProcessPoolExecutor(arguments.jobs) as pool:
         print("The worst cell at each number of scenarios")
@@ -235,8 +259,8 @@ def main():
             ("Margin", margin_power, cells((0,))),
             ("Gap from --rate", assumed_power, cells((0,), (1,), gaps=(-0.05, -0.1, -0.3))),
         ):
-            found = measure(function, chosen, 5).values()
-            print(f"{title:<36}{min(found):.1%} to {max(found):.1%}  ({len(chosen)} cells)")
+            powers = measure(function, chosen, 5).values()
+            print(f"{title:<36}{min(powers):.1%} to {max(powers):.1%}  ({len(chosen)} cells)")
     print(*(f"Missed: {each}" for each in missed), sep="\n")
     sys.exit(bool(missed))
 
