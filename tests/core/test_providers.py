@@ -1,5 +1,6 @@
 """External scenes: selecting tasks, their identity, vla-eval's interface, and --provider."""
 
+import asyncio
 import json
 import random
 from pathlib import Path
@@ -59,6 +60,13 @@ def test_a_class_needs_only_the_interface(toy):
     toy.scene["external"] = {"provider": "toy_benchmark:Plain"}
     del toy.tasks[1]
     assert toy.rows().filter(checkpoint_id="new")["success"].all()
+
+
+def test_a_benchmark_runs_inside_a_notebooks_event_loop(toy):
+    async def cell():
+        return toy.rows()
+
+    assert asyncio.run(cell()).filter(checkpoint_id="new")["success"].all()
 
 
 def test_success_counts_only_at_the_end_as_in_vla_eval(toy):

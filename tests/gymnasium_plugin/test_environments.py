@@ -77,6 +77,19 @@ def test_a_catalog_is_refused(tmp_path, external, params, more, message):
         results_of(write(tmp_path, external, POLICY, ARMS, params, **more))
 
 
+def test_a_module_beside_the_catalog_that_registers_the_environment_is_hashed(tmp_path):
+    write(tmp_path, {"ref": {"id": "mine:Mine-v0"}}, POLICY, ARMS, SEEDS, **BY_RETURN)
+    entry, hashes = gymnasium.spec("CartPole-v1").entry_point, set()
+    for steps in (10, 20):
+        call = f"register('Mine-v0', {entry!r}, max_episode_steps={steps})"
+        (tmp_path / "mine.py").write_text(f"from gymnasium import register\n{call}")
+        rows = results_of(tmp_path, results=tmp_path / str(steps)).episodes()
+        assert rows["steps"].to_list() == [steps] * 6
+        hashes |= set(rows["scene_hash"])
+        del gymnasium.registry["Mine-v0"]
+    assert len(hashes) == 2
+
+
 def test_other_parameters_are_the_resets_options():
     world = wrap_environment(gymnasium.make, CARTPOLE["ref"], {})
     world.reset(Start(params={"low": 0.125, "high": 0.125}))

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from refractal import RefractalError
+from refractal_libero.stages import sharing_stages
 from refractal_libero.suites import Task, bddl_path, start_states
 
 Readings = dict[str, Any]
@@ -150,7 +151,8 @@ class World:
         raise RefractalError(f"LIBERO found no room for the objects of {self.task.name}")
 
     def step(self, action: Any) -> tuple[Readings, bool]:
-        readings, _, success, _ = self.env.step(action)
+        with sharing_stages(self.env.sim):
+            readings, _, success, _ = self.env.step(action)
         return readings, bool(success)
 
     def close(self) -> None:

@@ -78,7 +78,7 @@ class Environment(Adapter):
         self._shown = start.interface.cameras is None or self._camera in start.interface.cameras
         self._enter(int(start.rng.integers(2**32) if seed is None else seed), options or None)
         for name in sorted(start.params.keys() - {"seed", *options.read}):
-            hint = did_you_mean(name, ["seed", *options.read])
+            hint = did_you_mean(name, ["seed", *options.read, *options.sought])
             raise RefractalError(f"the environment's reset does not read the option {name}{hint}")
         if seed is not None:
             self._doubt_seed(int(seed), start.params)
@@ -217,6 +217,11 @@ class _Options(dict[str, Any]):
     def __init__(self, given: Mapping[str, Any]) -> None:
         super().__init__(given)
         self.read: set[str] = set()
+        self.sought: set[str] = set()
+
+    def __contains__(self, key: object) -> bool:
+        self.sought.add(str(key))
+        return super().__contains__(key)
 
     def __getitem__(self, key: str) -> Any:
         self.read.add(key)

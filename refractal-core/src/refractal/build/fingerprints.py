@@ -60,9 +60,12 @@ def identify_scene(
         path = catalog_path(root, scene.model)
         model = _digests(path.parent, [path, *(path.parent / name for name in referenced)])
     assets = _digests(root, (catalog_path(root, asset) for asset in scene.assets))
-    sources = local_sources(
-        root, [scene.adapter, scene.external.provider if scene.external else None]
-    )
+    named = [scene.adapter]
+    if scene.external:
+        # A ref may name code too, as Gymnasium's module:Id does.
+        values = (value for value in scene.external.ref.values() if isinstance(value, str))
+        named = [scene.external.provider, *(value for value in values if ":" in value)]
+    sources = local_sources(root, named)
     return scene_identity(scene, engine_version, model, assets, sources)
 
 

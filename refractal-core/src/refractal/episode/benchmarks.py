@@ -53,6 +53,7 @@ class BenchmarkAdapter(Adapter):
         self.benchmark: Any = None
         self._cls, self._keywords = cls, _keywords(cls, ref, params)
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread = ThreadPoolExecutor(1)
         self._random, self._used, self._warned = GlobalRandom(0), False, False
         self._task: dict[str, Any] = {}
         self._raw: Any = None
@@ -148,6 +149,7 @@ class BenchmarkAdapter(Adapter):
 
     def close(self) -> None:
         self._clean_up()
+        self._thread.shutdown()
         if self._loop:
             self._loop.close()
 
@@ -161,8 +163,7 @@ class BenchmarkAdapter(Adapter):
         except RuntimeError:
             pass
         else:  # a notebook's loop has this thread
-            with ThreadPoolExecutor(1) as thread:
-                return thread.submit(self._loop.run_until_complete, call).result()
+            return self._thread.submit(self._loop.run_until_complete, call).result()
         return self._loop.run_until_complete(call)
 
 
