@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import logging
 import math
 import sys
 import time
@@ -10,19 +11,23 @@ from contextlib import closing
 
 import attrs
 
+from refractal.build.vram import find_gauge
 from refractal.catalog.interface import Interface
 from refractal.catalog.loading import Catalog
 from refractal.catalog.schema import ResourceShape, Scene, Task
 from refractal.episode.adapter import BatchAdapter, Placement
 from refractal.episode.loop import run_episodes
 from refractal.episode.opening import load_policy, open_scene
-from refractal.episode.rehearsal import Idle
+from refractal.episode.rehearsal import Idle, rehearse
 from refractal.episode.trial import Block, Trial
 from refractal.errors import RefractalError
 from refractal.plugins import Plugins
 
+log = logging.getLogger(__name__)
+
 _SECONDS_EACH = 1.0
 _MEMORY_HEADROOM = 1.5
+_VRAM_HEADROOM = 1.25
 
 
 def measure_scene(
@@ -35,7 +40,8 @@ def measure_scene(
 ) -> ResourceShape:
     """Time the slowest checkpoint that runs in the worker; with none, the scene alone.
 
-    What cannot be measured is copied from the scene's first shape.
+    It runs on a GPU of the shape's profile, if this machine has one. What cannot be measured is
+    copied from the scene's first shape.
     """
     shape = next(iter(scene.resource_shape), None) or ResourceShape(
         hardware_profile=catalog.hardware_profiles[0].id,
@@ -45,9 +51,23 @@ def measure_scene(
         sec_per_1k_steps=0,
         startup_sec=0,
     )
+    devices = (
+        d for p in catalog.hardware_profiles if p.id == shape.hardware_profile for d in p.devices
+    )
+    gauge, width = find_gauge(devices), shape.envs_per_process
+
+    def opened(width: int) -> closing[BatchAdapter]:
+        placement = Placement(width=width, device=gauge.device if gauge else None)
+        return closing(open_scene(scene, catalog.root, plugins, placement, subclass))
+
+    alone_mb = 0
+    # The narrow one first, since engines keep the memory that they have once taken.
+    if gauge and width > 1:
+        with opened(1) as worlds:
+            rehearse(worlds, Block(scene=scene, task=task, policy=Idle(worlds)), rows)
+            alone_mb = gauge.read_mb()
     began = time.perf_counter()
-    placement = Placement(width=shape.envs_per_process)
-    with closing(open_scene(scene, catalog.root, plugins, placement, subclass)) as worlds:
+    with opened(width) as worlds:
         startup = time.perf_counter() - began
         hosted = [c for c in catalog.run.checkpoints if not c.vram_mb]
         arms = [(load_policy(c, catalog.root), c.interface) for c in hosted]
@@ -55,6 +75,15 @@ def measure_scene(
             _seconds_per_step(worlds, Block(scene=scene, task=task, policy=p, interface=i), rows)
             for p, i in arms or [(Idle(worlds), Interface())]
         )
+        if gauge:
+            shape = _with_vram(shape, alone_mb, gauge.read_mb())
+        elif shape.vram_base_mb or shape.vram_per_env_mb:
+            log.warning(
+                "scene %s: nvidia-smi finds no GPU of the profile %s, so it was timed without one"
+                " and its VRAM figures are copied",
+                scene.id,
+                shape.hardware_profile,
+            )
     import resource  # not on Windows, where all else here works
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -67,6 +96,14 @@ def measure_scene(
         memory_mb=256 * math.ceil(peak_mb * _MEMORY_HEADROOM / 256 + 1),
         measured_at=datetime.date.today().isoformat(),
     )
+
+
+def _with_vram(shape: ResourceShape, alone_mb: int, full_mb: int) -> ResourceShape:
+    """An environment may take under 1 MB, so the base has what rounding its share down leaves."""
+    width, total = shape.envs_per_process, math.ceil(full_mb * _VRAM_HEADROOM)
+    each = max(full_mb - alone_mb, 0) * _VRAM_HEADROOM / (width - 1) if width > 1 else 0
+    each = min(math.floor(each), total // width)
+    return attrs.evolve(shape, vram_per_env_mb=each, vram_base_mb=total - each * width)
 
 
 def _seconds_per_step(worlds: BatchAdapter, block: Block, rows: Sequence[str]) -> float:

@@ -41,5 +41,5 @@ def command(
         lines = [
             f"{key}: {json.dumps(v)}" for key, v in attrs.asdict(shape).items() if v is not None
         ]
-        say(f"\n# Measured for scene {name}. The VRAM figures are copied, not measured.")
+        say(f"\n# Measured for scene {name}.")
         say("    resource_shape:\n      - " + "\n        ".join(lines))
