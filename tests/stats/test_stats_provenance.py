@@ -48,6 +48,15 @@ def test_only_packages_that_both_arms_used_can_differ(warnings):
     assert "(mujoco 3.3 against 3.4)" in warnings(old, {"versions": '{"mujoco":"3.4"}'})
 
 
+def test_pairs_that_ran_in_different_lanes_or_widths_are_pointed_out(warnings):
+    seat = {"lane": 1, "width": 4}
+    assert warnings(seat, seat) == ""
+    for other in ({"lane": 2}, {"width": 8}):
+        assert "ran 12 pairs in different lanes or at different widths" in warnings(
+            seat, seat | other
+        )
+
+
 def inexact(rows, start, final=None):
     """No two digests are equal, and `start` and `final` give a row's states."""
     return [

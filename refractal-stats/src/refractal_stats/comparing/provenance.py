@@ -19,6 +19,7 @@ def about(comparison: Comparison, grid: Grid) -> Iterator[str]:
     yield from _servers(comparison)
     yield from _times(comparison, grid)
     yield from _versions(comparison, grid)
+    yield from _lanes(comparison, grid)
 
 
 def _servers(comparison: Comparison) -> Iterator[str]:
@@ -75,6 +76,17 @@ def _versions(comparison: Comparison, grid: Grid) -> Iterator[str]:
             yield (
                 f"{each.baseline} and {each.candidate} ran under different package versions"
                 f" ({listing(sorted(changed))}), and that is part of the difference."
+            )
+
+
+def _lanes(comparison: Comparison, grid: Grid) -> Iterator[str]:
+    for each in comparison.comparisons if grid.episodes["seat"].count() else ():
+        first, second = _sides(grid, "seat", each.baseline, each.candidate)
+        if apart := int((first != second).sum()):
+            yield (
+                f"{each.baseline} and {each.candidate} ran {count(apart, 'pair')} in different"
+                " lanes or at different widths, where the engine rounds differently. That can turn"
+                " an outcome, and is part of the difference."
             )
 
 

@@ -61,6 +61,7 @@ def read_episodes(results: Results) -> pl.DataFrame:
             key("start_digest").alias("start"),
             key("final_digest").alias("final"),
             pair_key().alias("pair"),
+            (pl.col("width").cast(pl.Int64) * 2**32 + pl.col("lane")).alias("seat"),
         ]
     ).with_columns(ending=pl.col("final"))
     if rows["tolerance"].count():
