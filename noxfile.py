@@ -66,7 +66,7 @@ def libero(session: nox.Session) -> None:
 def libero_all(session: nox.Session) -> None:
     """Play each of LIBERO's 130 tasks, which is too slow for CI."""
     sync(session, *LIBERO)
-    session.run("pytest", "-m", "every_task", "tests/libero_plugin", *session.posargs)
+    session.run("pytest", "-m", "long", "tests/libero_plugin", *session.posargs)
 
 
 @nox.session

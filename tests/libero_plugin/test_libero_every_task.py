@@ -6,7 +6,7 @@ from libero_bench import actions, start
 
 from refractal_libero import suites
 
-pytestmark = pytest.mark.every_task
+pytestmark = pytest.mark.long
 
 TASKS = [(suite, i) for suite in suites.MAX_STEPS for i in range(len(suites.tasks_of(suite)))]
 

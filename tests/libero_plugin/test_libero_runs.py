@@ -9,6 +9,7 @@ from libero_bench import BOWL, FINGERS, VLA_EVALS, cli, edit, write_catalog
 import refractal
 from refractal import CatalogError
 
+SUBCLASS = {"libero_object": "refractal_libero:PerturbableBenchmark"}
 OUTCOME = ("task_id", "params", "checkpoint_id", "steps", "start_digest", "final_digest")
 
 
@@ -131,22 +132,30 @@ def test_each_world_effect_fires_where_the_task_has_its_target(tmp_path):
         assert fired == [(effect["type"], "fired") for effect in effects]
 
 
-def test_vla_evals_class_runs_as_written_and_its_subclass_is_perturbed(tmp_path, adapter, torch):
-    adapter.close()
-    catalog = write_catalog(tmp_path / "catalog", suite="libero_object", tasks="1", starts="0")
-    limit_steps(catalog, 1)
-    use_seeing_policies(catalog, {}, {"cameras": []})
+def borrow_vla_evals_class(folder, adapter):
+    adapter.close()  # robosuite draws into whichever OpenGL context is current
+    write_catalog(folder, suite="libero_object", tasks="1", starts="0")
+    limit_steps(folder, 1)
+    use_seeing_policies(folder, {}, {"cameras": []})
     external = {"provider": VLA_EVALS, "params": {"send_state": True, "num_steps_wait": 0}}
-    edit(catalog, "scenes", lambda scenes: scenes[0]["external"].update(external))
-    refractal.build_catalog(catalog)
-    plain = episodes(catalog, tmp_path / "plain", jobs=1)
+    edit(folder, "scenes", lambda scenes: scenes[0]["external"].update(external))
 
-    providers = {"libero_object": "refractal_libero:PerturbableBenchmark"}
-    perturb(catalog, {"type": "scale_actuator", "target": FINGERS[0], "sweep": {"factor": [0.01]}})
-    refractal.build_catalog(catalog, providers=providers)
-    rows = episodes(catalog, tmp_path / "perturbed", jobs=1, providers=providers)
+
+def test_the_subclass_perturbs_a_scene_that_names_vla_evals_class(tmp_path, adapter, torch, caplog):
+    borrow_vla_evals_class(tmp_path, adapter)
+    perturb(tmp_path, {"type": "scale_actuator", "target": FINGERS[0], "args": {"factor": 0.25}})
+    refractal.build_catalog(tmp_path, providers=SUBCLASS)
+    rows = episodes(tmp_path, None, jobs=1, providers=SUBCLASS)
+    assert [receipt["after"] for (receipt,) in rows["receipts"].to_list()] == [[5.0]] * 2
+    # So the run has also played the original, and found the same episode.
+    assert "could not be compared" not in caplog.text
+
+
+@pytest.mark.long
+def test_vla_evals_class_runs_as_written_and_as_the_subclass_does(tmp_path, adapter, torch):
+    borrow_vla_evals_class(tmp_path, adapter)
+    refractal.build_catalog(tmp_path)
     same = ("episode_id", *OUTCOME)
-    assert (
-        rows.filter(pl.col("perturbation_level").is_null()).select(same).equals(plain.select(same))
-    )
-    assert rows["final_digest"].n_unique() == 4
+    plain = episodes(tmp_path, tmp_path / "plain").select(same)
+    assert episodes(tmp_path, tmp_path / "other", providers=SUBCLASS).select(same).equals(plain)
+    assert plain["final_digest"].n_unique() == 2

@@ -122,6 +122,17 @@ def test_only_the_frames_that_are_observed_are_drawn(adapter, monkeypatch):
     assert len(drawn) == 7
 
 
+def test_a_pads_friction_is_what_its_contacts_use_or_else_is_refused(adapter):
+    adapter.reset(start(adapter, cameras=()))
+    adapter.set_friction(PAD, [1.25])
+    adapter.set_body_pose(BOWL, adapter.data.geom("gripper0_finger1_pad_collision").xpos.tolist())
+    model, contacts = adapter.model, adapter.data.contact
+    on_pad = (model.geom_bodyid[contacts.geom] == model.body(PAD).id).any(axis=1)
+    assert set(contacts.friction[on_pad, 0]) == {1.25}
+    with pytest.raises(RefractalError, match=r"0\.5 would be masked"):
+        adapter.set_friction(PAD, [0.5])
+
+
 def test_the_alternative_that_is_in_use_is_the_observation_itself(adapter):
     for name in adapter.conventions["state"][:4]:
         adapter.reset(start(adapter, cameras=(), state=name))

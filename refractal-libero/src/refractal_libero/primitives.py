@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import mujoco
+import numpy as np
 
 from refractal import RefractalError, did_you_mean
 from refractal_libero.conventions import ROBOT_STATES
@@ -12,6 +13,7 @@ from refractal_mujoco import MujocoPrimitives
 
 # Observations call this camera what vla-eval calls it, and so do perturbations.
 _WRIST, _IN_MODEL = "wrist", "robot0_eye_in_hand"
+_PADS = ("gripper0_finger_joint1_tip", "gripper0_finger_joint2_tip")
 
 
 def in_model(camera: str) -> str:
@@ -45,6 +47,22 @@ class LiberoPrimitives(MujocoPrimitives, ABC):
     def set_body_pose(self, name: str, pose: Sequence[float]) -> None:
         super().set_body_pose(name, pose)
         self._look_again()
+
+    def set_friction(self, name: str, friction: Sequence[float]) -> None:
+        """The other finger pad may mask a pad's friction, as they touch only in an empty hand."""
+        model = self.model
+        pads = np.isin(model.geom_bodyid, [model.body(pad).id for pad in _PADS])
+        colliding = (model.geom_contype | model.geom_conaffinity) != 0
+        if name not in _PADS:
+            super().set_friction(name, friction)
+        elif min(friction) < (rival := model.geom_friction[colliding & ~pads, 0].max()):
+            raise RefractalError(
+                f"a pad's friction of {min(friction):g} would be masked, since a contact takes the"
+                f" larger of two, and other surfaces have up to {rival:g}"
+            )
+        else:
+            own = colliding & (model.geom_bodyid == model.body(name).id)
+            model.geom_friction[own, 0] = friction
 
     def get_camera_pose(self, name: str) -> list[float]:
         return super().get_camera_pose(in_model(name))
