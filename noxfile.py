@@ -1,5 +1,7 @@
 """Developer commands. Each session's environment holds the versions in uv.lock."""
 
+import os
+
 import nox
 
 nox.options.default_venv_backend = "uv"
@@ -39,6 +41,25 @@ def install(session: nox.Session) -> None:
     """Install the project in each documented way, and use it from outside the checkout."""
     sync(session, "--group=dev")
     session.run("pytest", "-m", "install", "tests/install", *session.posargs)
+
+
+@nox.session
+def cluster(session: nox.Session) -> None:
+    """Test S3, Ray, Kubernetes and Compose. It needs Linux, iproute2 and micromamba."""
+    sync(session, "--extra=test", "--extra=ray", "--group=cluster")
+    tools = session.cache_dir.resolve() / "cluster"
+    if not (tools / "bin/weed").exists():
+        session.run_install(
+            *("micromamba", "create", "--yes", "--quiet", f"--prefix={tools}", "-c", "conda-forge"),
+            *("docker-compose", "etcd", "kubernetes-client", "kubernetes-server", "seaweedfs"),
+            external=True,
+        )
+    # With no network but loopback, and with no process left over.
+    alone = ("unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc")
+    path = os.pathsep.join([session.bin, str(tools / "bin"), os.environ["PATH"], "/usr/sbin"])
+    session.run(
+        *alone, "pytest", "tests/cluster", *session.posargs, env={"PATH": path}, external=True
+    )
 
 
 @nox.session

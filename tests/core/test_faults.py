@@ -135,7 +135,7 @@ def test_a_server_that_stays_down_ends_the_run_and_another_run_finishes_it(toy, 
             result = cli("eval", toy.write(), *options)
             assert result.exit_code == 3
             assert "has given no answer" in result.stderr
-            assert "To resume" in result.stderr
+            assert "same command again" in result.stderr
             assert 0 < refractal.read_status(toy.results).total.done < 40
             server.start(server.port)
             assert cli("eval", toy.write(), "-j", 1, *options).exit_code == 0

@@ -93,7 +93,7 @@ def test_ctrl_c_stops_cleanly_and_says_how_to_go_on(toy, slow, options):
         os.killpg(process.pid, signal.SIGINT)
         _, said = process.communicate(timeout=30)
     assert process.returncode == 3
-    assert "To resume" in said
+    assert "same command again" in said
     assert "Traceback" not in said
     assert read_rows(toy.results)["error"].is_null().all()
 

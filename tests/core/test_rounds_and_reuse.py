@@ -5,7 +5,7 @@ import threading
 
 import polars as pl
 import pytest
-from toy_catalog import cli, read_rows, same_rows
+from toy_catalog import POLICY, cli, read_rows, same_rows
 
 import refractal
 
@@ -110,3 +110,27 @@ def test_episodes_measured_otherwise_are_not_reused_unasked(toy, tmp_path):
     assert "other conditions" in result.stderr
     assert cli(*command, "--allow-changes").exit_code == 0
     assert read_rows(toy.results)["reused_from"].null_count() == 0
+
+
+def test_the_baseline_cannot_change_after_a_look(wide):
+    wide.rows(until_decided=True)
+    wide.checkpoints.reverse()
+    with pytest.raises(refractal.RefractalError, match="until decided against old"):
+        wide.rows(until_decided=True)
+
+
+def test_complete_results_are_never_cut_down_to_a_stopping_point(wide, tmp_path):
+    wide.rows(tmp_path / "whole")
+    wide.rows(tmp_path / "whole", until_decided=True)
+    wide.rows(until_decided=True)
+    wide.rows(reuse=[tmp_path / "whole"])
+    for location in (tmp_path / "whole", wide.results):
+        assert refractal.open_results(location).stopping is None
+
+
+def test_errors_that_hold_up_a_round_are_named(toy, caplog):
+    toy.file(
+        "policy.py", POLICY.replace("puck, goal =", "1 / (episode.step - 9)\n        puck, goal =")
+    )
+    toy.rows(until_decided=True)
+    assert "hold up this round" in caplog.text

@@ -1,7 +1,6 @@
 """`run`, `status` and `eval` as commands: their refusals, their exit codes, and resuming."""
 
 import json
-import shlex
 import shutil
 import sys
 
@@ -84,7 +83,7 @@ def test_errors_end_in_exit_3_and_a_second_run_tries_only_them(toy, plan_file, t
     result = cli("run", plan_file(), "-j", 1)
     assert result.exit_code == 3
     assert f"{len(long)} errors: policy: MemoryError: the GPU is full" in result.stdout
-    assert "To resume" in result.stderr
+    assert "same command again" in result.stderr
     flag.unlink()
     assert cli("run", plan_file(), "-j", 1).exit_code == 0
     rows = read_rows(toy.results)
@@ -92,15 +91,11 @@ def test_errors_end_in_exit_3_and_a_second_run_tries_only_them(toy, plan_file, t
     assert rows.filter(pl.col("attempt") == 4)["episode_id"].equals(long["episode_id"])
 
 
-def test_the_command_that_an_incomplete_run_prints_resumes_it(toy, plan_file, tmp_path):
-    toy.file("flaky.py", FLAKY)
-    toy.checkpoints[0]["server"] = "flaky:Flaky"
-    flag = toy.file("broken", "")
-    printed = cli("run", plan_file(), "-j", 1, "-o", tmp_path / "my résults").stderr
-    flag.unlink()
-    _, *arguments = shlex.split(printed.splitlines()[-1])
-    assert cli(*arguments, "-j", 1).exit_code == 0
-    assert refractal.read_status(tmp_path / "my résults").complete
+def test_a_results_folder_is_a_plan_too(toy, plan_file, tmp_path):
+    cli("run", plan_file(), "-j", 1, "--worker", 0, "-o", tmp_path / "my résults")
+    (folder,) = (tmp_path / "my résults").iterdir()
+    assert cli("run", folder, "-j", 1).exit_code == 0
+    assert same_rows(read_rows(folder), toy.rows())
 
 
 def raising_predicate(toy):
@@ -338,3 +333,65 @@ def test_nested_columns_that_are_built_flat_equal_those_that_polars_builds(rows)
     columns = {name: [row.get(name) for row in rows] for name in PART_COLUMNS}
     expected = pl.DataFrame(columns, schema=PART_COLUMNS)
     assert (frame_of(rows).schema, frame_of(rows).rows()) == (expected.schema, expected.rows())
+
+
+FIRST_ROW_ONLY = """
+from policy import Seeker
+
+
+class Lazy(Seeker):
+    def act_batch(self, observations, episodes):
+        return [self.act({"states": observations["states"][0]}, episodes[0])]
+"""
+
+
+def test_a_batch_policy_that_answers_one_row_is_refused_before_the_run(toy):
+    toy.file("lazy.py", FIRST_ROW_ONLY)
+    toy.checkpoints[1]["server"], toy.shape["envs_per_process"] = "lazy:Lazy", 4
+    result = cli("eval", toy.write(), "-j", 1)
+    assert result.exit_code == 2
+    assert "act_batch returned an action of shape (1, 2)" in result.stderr
+
+
+def test_a_batch_answer_that_is_wrong_at_some_widths_fails_no_episode(toy, tmp_path):
+    source = FIRST_ROW_ONLY.replace(
+        '[self.act({"states": observations["states"][0]}, episodes[0])]',
+        '[self.act({"states": s}, e) for s, e in zip(observations["states"], episodes)][:2]',
+    )
+    toy.file("lazy.py", source)
+    toy.checkpoints[1]["server"] = "lazy:Lazy"
+    narrow = toy.rows(tmp_path / "narrow")
+    toy.shape["envs_per_process"] = 4
+    assert same_rows(toy.rows(), narrow, ignoring=["attempt"])
+
+
+def test_an_invalid_action_keeps_its_explanation(toy):
+    acting("np.zeros(2 + episode.step)")(toy)
+    (detail,) = toy.rows()["failure_detail"].drop_nulls().unique()
+    assert "shape (3,)" in detail
+
+
+def test_a_renamed_set_does_not_split_the_rows_of_one_plan(toy, plan_file, tmp_path, caplog):
+    cli("run", plan_file(), "-j", 1, "--worker", 0)
+    toy.sets[0]["id"] = "renamed"
+    assert set(toy.rows()["scenario_set"]) == {"grid"}
+    assert "keep the scenario sets that they began with (grid)" in caplog.text
+    assert set(toy.rows(tmp_path / "new", reuse=[toy.results])["scenario_set"]) == {"renamed"}
+
+
+def test_weights_that_hold_the_catalog_are_refused_and_absent_ones_are_recorded(toy, caplog):
+    toy.checkpoints[1]["path"] = "."
+    with pytest.raises(refractal.RefractalError, match="holds the catalog"):
+        toy.build()
+    toy.file("still.py", "class Still(str):\n    act = lambda *_: [0.0, 0.0]\n")
+    toy.checkpoints[1].update(path="somewhere/else", server="still:Still")
+    toy.rows()
+    assert refractal.open_results(toy.results).manifest.unpinned == ("new",)
+    toy.rows()
+    assert "nothing pins the weights of new" in caplog.text
+
+
+def test_a_file_given_as_the_results_folder_is_refused(plan_file):
+    result = cli("run", plan_file(), "-o", plan_file())
+    assert result.exit_code == 2
+    assert "a file, where a folder" in result.stderr

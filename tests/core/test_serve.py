@@ -242,3 +242,13 @@ def test_bad_messages_get_an_error_and_harm_no_other_client(toy, tmp_path):
         assert outcomes(toy.rows(servers={"new": new.url})) == outcomes(toy.rows(tmp_path / "own"))
         new.process.send_signal(signal.SIGINT)
         assert new.process.wait(10) == 0
+
+
+def test_too_few_rows_for_gathered_requests_are_an_error_and_no_failure(toy):
+    toy.file("batched.py", BATCHED.replace("in rows])", "in rows])[:2]"))
+    toy.checkpoints[1]["server"], toy.shape["envs_per_process"] = "batched:Batched", 3
+    toy.run["seeds"] = 1
+    with Served(toy, "new") as new:
+        rows = toy.rows(servers={"new": new.url}).filter(checkpoint_id="new")
+    assert rows["success"].to_list() == [True] * 10
+    assert rows["attempt"].max() > 1

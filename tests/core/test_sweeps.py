@@ -5,7 +5,7 @@ import json
 import duckdb
 import polars as pl
 import pytest
-from toy_catalog import cli, same_rows
+from toy_catalog import POLICY, cli, same_rows
 
 import refractal
 
@@ -117,6 +117,18 @@ def test_a_run_in_which_every_episode_is_refused_stops_early_and_says_why(toy):
     toy.sets[0]["perturbations"] = [same | {"at_step": 0}]
     result = cli("eval", toy.write(), "--jobs", 1)
     assert result.exit_code == 2
-    assert "20 episodes refused" in result.stderr  # five for each task and checkpoint
-    assert "1,580 that are left were not tried" in result.stderr
-    assert "changed no byte" in result.stdout
+    assert "stopped early, as 20 episodes in a row were refused" in result.stderr
+    assert "changed no byte" in result.stderr
+    assert refractal.read_status(toy.results).total.left == 1580
+
+
+def test_refusals_in_some_scenarios_leave_the_same_rows_at_any_width(toy, tmp_path):
+    """The puck rests in the first scenarios, where a frozen observation changes nothing."""
+    toy.file("policy.py", POLICY.replace("[speed, 0.0]", "[0.1 * (puck > -0.4), 0.0]"))
+    toy.sets[0]["perturbations"] = [
+        {"type": "freeze_observation", "target": "states", "at_step": 0}
+    ]
+    narrow = toy.rows(tmp_path / "narrow")
+    assert narrow["error_kind"].to_list().count("refused") == 24
+    toy.shape["envs_per_process"] = 10
+    assert same_rows(toy.rows(), narrow)

@@ -4,6 +4,7 @@ import base64
 import html
 import json
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -50,7 +51,7 @@ def store(tmp_path):
 
 
 def page_of(results, **options):
-    return write_report(results, **options).path.read_text("utf-8")
+    return Path(write_report(results, **options).path).read_text("utf-8")
 
 
 def words(page, section):

@@ -146,7 +146,7 @@ def imported(tmp_path_factory):
         for scenario, outcome in enumerate(outcomes)
     ]
     (sheet := folder / "<i>.csv").write_text("\n".join(["checkpoint,task,scenario,success", *rows]))
-    return write_report(import_results(folder, [sheet])).path
+    return Path(write_report(import_results(folder, [sheet])).path)
 
 
 def test_demo_names_the_report_and_ends_on_the_verdict(demo, report):

@@ -35,10 +35,13 @@ from .results.folder import open_results as open_results
 from .results.importing import store_results as store_results
 from .results.status import Status as Status
 from .results.status import read_status as read_status
+from .run.deployment import Deployment as Deployment
+from .run.deployment import RemoteBackend as RemoteBackend
 from .run.evaluate import evaluate as evaluate
 from .run.job import Job as Job
 from .run.replay import Replay as Replay
 from .run.replay import replay_episode as replay_episode
+from .run.runner import render_plan as render_plan
 from .run.runner import run_plan as run_plan
 from .run.serve import serve_checkpoint as serve_checkpoint
 from .serving.session import ServerFacts as ServerFacts

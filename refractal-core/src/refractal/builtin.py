@@ -10,6 +10,7 @@ _COMMANDS = {
     "run": "Run a plan, or resume it.",
     "eval": "Build, plan, run and compare a catalog.",
     "demo": "Write the starter catalog and evaluate it.",
+    "render": "Write the Compose or Kubernetes file that runs a plan.",
     "serve": "Host a checkpoint for workers elsewhere.",
     "status": "Show what a run has done, and what is left.",
     "explain": "Show which fields make two plans differ.",
@@ -108,7 +109,10 @@ def refractal_effects() -> list[Declaration]:
 @hookimpl
 def refractal_backends() -> list[Declaration]:
     return [
-        Declaration("local", "refractal.backends.local:run_local", "Processes on this machine.")
+        Declaration("local", "refractal.backends.local:run_local", "Processes on this machine."),
+        Declaration("compose", "refractal.backends.compose:Compose", "Containers on one machine."),
+        Declaration("k8s", "refractal.backends.k8s:Kubernetes", "Indexed Jobs on Kubernetes."),
+        Declaration("ray", "refractal.backends.ray:Ray", "Tasks on a Ray cluster.", needs=("ray",)),
     ]
 
 

@@ -67,7 +67,7 @@ def refractal_effects() -> Iterable[Declaration]:
 
 @hookspec
 def refractal_backends() -> Iterable[Declaration]:
-    """Values of `run --backend`. The target is `f(job)`, which returns when its workers end."""
+    """Values of `run --backend`. The target is a `RemoteBackend`, or `f(job)` for this machine."""
 
 
 @hookspec

@@ -16,8 +16,11 @@ def pin_weights(root: Path, text: str) -> str | None:
     if path.is_file():
         return f"sha256:{digest_file(path)}"
     if path.is_dir():
-        if root.is_relative_to(path.resolve()):  # it would hold its own lock and results
-            return None
+        if root.is_relative_to(path.resolve()):
+            raise RefractalError(
+                f"the checkpoint path {text} holds the catalog, whose lock cannot pin itself; name"
+                " the weights' own file or folder, or the policy's source file if it has none"
+            )
         files = {file.relative_to(path).as_posix(): digest_file(file) for file in files_under(path)}
         return f"sha256:{digest(files)}"
     if re.fullmatch(r"[\w.-]+/[\w.-]+", text):

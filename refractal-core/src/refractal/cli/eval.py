@@ -37,7 +37,7 @@ def command(
         show_status(status)
     else:
         say(f"Results: {status.location}\n", stderr=True)
-    code = conclude(status, stop.is_set())
+    code = conclude(status)
     if as_json:
         # The comparison's keys stand at the top, so that this reads like `compare --json`.
         answers = {name: finding.to_json() for name, finding in findings.items()}

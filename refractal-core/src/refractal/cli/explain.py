@@ -1,24 +1,21 @@
 """`refractal explain`."""
 
-from pathlib import Path
-
 import attrs
 import click
 
 from refractal.cli.output import echo_json, json_option
 from refractal.cli.views import counted, say
 from refractal.plan.explain import explain_plans
-from refractal.plan.planfile import load_plan
+from refractal.run.archive import open_plan
 
 
 @click.command("explain")
-@click.argument("first", metavar="A", type=Path)
-@click.argument("second", metavar="B", type=Path)
+@click.argument("first", metavar="A")
+@click.argument("second", metavar="B")
 @json_option
-def command(first: Path, second: Path, as_json: bool) -> None:
+def command(first: str, second: str, as_json: bool) -> None:
     """Show which fields make two plans differ. Each is a plan file, or a plan's results folder."""
-    plans = [load_plan(path / "plan.json" if path.is_dir() else path) for path in (first, second)]
-    explanation = explain_plans(*plans)
+    explanation = explain_plans(open_plan(first), open_plan(second))
     if as_json:
         echo_json(attrs.asdict(explanation))
         return

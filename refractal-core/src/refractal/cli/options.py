@@ -1,6 +1,7 @@
 """The options that `run`, `eval` and `demo` share. Their names are `run_plan`'s keywords."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -32,16 +33,42 @@ provider_option = click.option(
     help="A subclass, such as one with primitives, to use for an external scene's provider.",
 )
 
-_OPTIONS = (
+
+def _images(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    """An image for everything is under the empty name."""
+    if len(common := [text for text in given if "=" not in text]) > 1:
+        raise click.BadParameter("only one image can be for everything; write ENGINE=IMAGE")
+    named = by_id(ctx, option, tuple(text for text in given if "=" in text))
+    return dict(zip([""], common, strict=False)) | named
+
+
+catalog_option = click.option(
+    "--catalog", metavar="DIR", help="Where the catalog is, if it or the plan has moved."
+)
+
+# What `render` takes too, as it goes into its file.
+_WORKER_OPTIONS = (
     click.option(
-        "-o", "--output", metavar="RESULTS", help="Results folder, in place of results_uri."
+        "--backend-option",
+        "backend_options",
+        metavar="KEY=VALUE",
+        multiple=True,
+        callback=by_id,
+        help="A setting of the backend, such as namespace=lab or address=HOST:PORT.",
     ),
-    click.option("--backend", default="local", show_default=True, help="Where workers run."),
+    click.option(
+        "--image",
+        "images",
+        metavar="[NAME=]IMAGE",
+        multiple=True,
+        callback=_images,
+        help="The container image for everything, for an engine, or for a checkpoint's server.",
+    ),
     click.option(
         "-j",
         "--jobs",
         type=click.IntRange(min=1),
-        help="The most workers at once; 1 runs them in turn in this process.",
+        help="The most workers at once. Locally, 1 runs them in turn in this process.",
     ),
     click.option(
         "--server",
@@ -71,18 +98,6 @@ _OPTIONS = (
         help="How long a worker may go without a step before it is replaced.",
         **_SECONDS,
     ),
-    click.option("--until-decided", is_flag=True, help="Run in rounds, and stop once it is clear."),
-    click.option(
-        "--margin",
-        type=click.FloatRange(0, 1, min_open=True, max_open=True),
-        help="With --until-decided, a loss to tolerate, as a fraction: 0.05 is 5 points.",
-    ),
-    click.option(
-        "--reuse",
-        metavar="RESULTS",
-        multiple=True,
-        help="Take over the episodes there that this plan has too.",
-    ),
     click.option(
         "--no-actions",
         "keep_actions",
@@ -95,11 +110,32 @@ _OPTIONS = (
         is_flag=True,
         help="Resume or reuse although metrics or package versions differ.",
     ),
+)
+
+_OPTIONS = (
+    click.option(
+        "-o", "--output", metavar="RESULTS", help="Results folder, in place of results_uri."
+    ),
+    click.option("--backend", default="local", show_default=True, help="Where workers run."),
+    click.option("--until-decided", is_flag=True, help="Run in rounds, and stop once it is clear."),
+    click.option(
+        "--margin",
+        type=click.FloatRange(0, 1, min_open=True, max_open=True),
+        help="With --until-decided, a loss to tolerate, as a fraction: 0.05 is 5 points.",
+    ),
+    click.option(
+        "--reuse",
+        metavar="RESULTS",
+        multiple=True,
+        help="Take over the episodes there that this plan has too.",
+    ),
+    *_WORKER_OPTIONS,
     json_option,
 )
 
 
-def run_options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+def _adding(options: Sequence[Callable[[Any], Any]]) -> Callable[[F], F]:
+    return lambda command: functools.reduce(lambda f, add: add(f), reversed(options), command)
+
+
+run_options, worker_options = _adding(_OPTIONS), _adding(_WORKER_OPTIONS)

@@ -1,6 +1,5 @@
 """What `run`, `eval` and `demo` share: the progress bar, and the way on."""
 
-import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +17,7 @@ from rich.progress import (
 from refractal.cli.output import chatter_to_stderr
 from refractal.cli.signals import stop_on_signals
 from refractal.cli.views import console, counted, percent, say
-from refractal.results.status import HOPELESS, Status, Tally
+from refractal.results.status import Status, Tally
 
 _LOG_EVERY_SEC = 30
 
@@ -76,23 +75,17 @@ def attended() -> Iterator[tuple[Callable[[Status], None], threading.Event]]:
                 bars.progress.stop()
 
 
-def conclude(status: Status, stopped: bool = False) -> int:
+def conclude(status: Status) -> int:
     """Say how to go on from a run that is not complete, and give the exit code for it."""
     total = status.total
     if status.decided:
         say(f"Stopped after {total.done:,} of {total.planned:,} episodes: {status.decided}", True)
     if status.complete:
         return 0
-    gave_up = status.refused >= HOPELESS and not stopped
-    if status.refused == total.errors and (gave_up or not total.left):
-        rest = f" The {total.left:,} that are left were not tried." if total.left else ""
+    if status.refused == total.errors and not total.left:
         refused = counted(status.refused, "episode")
-        say(f"{refused} refused, which another run would not change.{rest} Fix the catalog.", True)
+        say(f"{refused} refused, which another run would not change. Fix the catalog.", True)
         return 2
-    say(
-        f"Incomplete: {total.left:,} left and {counted(total.errors, 'error')}. To resume, run the"
-        " same command again, or this with the same options:\n  "
-        + shlex.join(["refractal", "run", f"{status.location}/plan.json", "-o", status.location]),
-        stderr=True,
-    )
+    left = f"{total.left:,} left and {counted(total.errors, 'error')}"
+    say(f"Incomplete: {left}. Run the same command again to resume.", stderr=True)
     return 3

@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
+from refractal.cli.options import catalog_option
 from refractal.cli.output import chatter_to_stderr
 from refractal.cli.signals import stop_on_signals
-from refractal.plan.planfile import load_plan
+from refractal.run.archive import open_plan
 from refractal.run.serve import serve_checkpoint
 
 _FILE = click.Path(exists=True, dir_okay=False)
@@ -18,7 +19,7 @@ _FILE = click.Path(exists=True, dir_okay=False)
 @click.argument("checkpoint", metavar="ID")
 @click.option("--host", default="127.0.0.1", help="Any but loopback needs REFRACTAL_API_KEY.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 takes a free one.")
-@click.option("--catalog", metavar="DIR", help="Where the catalog is, if it or the plan has moved.")
+@catalog_option
 @click.option("--tls-cert", type=_FILE, help="A PEM certificate, to serve wss://.")
 @click.option("--tls-key", type=_FILE, help="Its key, if that is in another file.")
 @click.option(
@@ -32,7 +33,7 @@ def command(plan_file: str, checkpoint: str, catalog: str | None, **options: Any
 
     It prints its address once the checkpoint has loaded, and serves until Ctrl-C.
     """
-    plan, stdout = load_plan(plan_file, catalog=catalog), sys.stdout
+    plan, stdout = open_plan(plan_file, catalog, weights_of=checkpoint.__eq__), sys.stdout
     with stop_on_signals() as stop, chatter_to_stderr():
         serve_checkpoint(
             plan,

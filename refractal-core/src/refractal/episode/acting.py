@@ -12,6 +12,7 @@ from refractal.episode.lifting import unstack
 from refractal.episode.observing import Observer
 from refractal.episode.policy import Episode, Episodes
 from refractal.episode.trial import Block
+from refractal.errors import RefractalError
 
 NOT_FINITE = "the action is not finite"
 
@@ -117,6 +118,9 @@ class Actor:
             return
         if array.shape == (1,) and isinstance(array[0], Exception):
             self._lanes.fail_all("policy", array[0], asking)
+        if len(asking) > 1:  # no one episode's failure; the last try of each is made alone
+            fault = RefractalError(self._misshapen(answers, array, len(asking)))
+            self._lanes.fail_all("policy", fault, asking)
         for lane in asking.tolist():
             self._lanes.end(lane, "invalid_action", self._misshapen(answers, array, len(asking)))
 

@@ -37,7 +37,9 @@ def rehearse(
     """
     brief = attrs.evolve(block, task=attrs.evolve(block.task, max_steps=1))
     for attempt, row in ((brief, rows[0]), (brief, rows[len(rows) // 2]), (block, rows[-1])):
-        (outcome,) = run_episodes(worlds, attempt, [Trial(params=row, perturbations=perturbations)])
+        # Two where they fit, since array code may handle only its first row.
+        trials = [Trial(params=row, perturbations=perturbations)] * min(worlds.width, 2)
+        outcome, *_ = run_episodes(worlds, attempt, trials)
         # A refusal here may be due to the one step, or to an effect that fired too early.
         if outcome.ending.cause == "refused" or outcome.ending.detail in (None, NOT_FINITE):
             return outcome

@@ -35,11 +35,15 @@ def load_plan(path: str | Path, *, catalog: str | Path | None = None) -> Plan:
         raise RefractalError(
             f"{path}: not a plan file; `refractal plan CATALOG -o FILE` writes one"
         )
-    plan = formats.decode(path.read_bytes(), Plan, FORMAT_VERSION, path, _REMEDY)
+    plan = decode_plan(path.read_bytes(), path, path.resolve().parent)
+    return attrs.evolve(plan, catalog_dir=str(Path(catalog).resolve())) if catalog else plan
+
+
+def decode_plan(content: bytes, place: object, folder: Path) -> Plan:
+    plan = formats.decode(content, Plan, FORMAT_VERSION, place, _REMEDY)
     if not _is_whole(plan):
-        raise RefractalError(f"{path}: edited or damaged, as it does not match its id; {_REMEDY}")
-    root = Path(catalog) if catalog else path.resolve().parent / plan.catalog_dir
-    return attrs.evolve(plan, catalog_dir=str(root.resolve()))
+        raise RefractalError(f"{place}: edited or damaged, as it does not match its id; {_REMEDY}")
+    return attrs.evolve(plan, catalog_dir=str((folder / plan.catalog_dir).resolve()))
 
 
 def _is_whole(plan: Plan) -> bool:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
@@ -13,12 +14,14 @@ import polars as pl
 
 from refractal import formats
 from refractal.errors import RefractalError, StorageError
-from refractal.results.manifest import FORMAT_VERSION, Manifest
+from refractal.plan.model import Plan
+from refractal.plan.planfile import decode_plan
+from refractal.results.locating import open_store
+from refractal.results.manifest import FORMAT_VERSION, MANIFEST, PLAN, Manifest
 from refractal.results.rows import COLUMNS, PART_COLUMNS, counted
 from refractal.results.stopping import STOPPING, Stopping
-from refractal.results.store import Store, locate
+from refractal.results.store import Store
 
-MANIFEST = "manifest.json"
 EPISODES = "episodes.parquet"
 # Parquet metadata of `episodes.parquet`: the parts that it already holds.
 _GATHERED = "refractal.parts"
@@ -26,7 +29,7 @@ _ORDER = ("scene_id", "task_id", "base_scenario_hash", "scenario_hash", "seed", 
 
 
 class Results:
-    """What `open_results` returns. Public: `manifest`, `location`, `stopping` and `episodes`."""
+    """What `open_results` returns."""
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self._store = store
@@ -34,7 +37,22 @@ class Results:
 
     @property
     def location(self) -> str:
-        return str(self._store.root)
+        return str(self._store)
+
+    @property
+    def plan(self) -> Plan | None:
+        """Imported results have none."""
+        content = self._store.read(PLAN)
+        return (
+            None if content is None else decode_plan(content, self._store / PLAN, self._store.disk)
+        )
+
+    def attach(self, name: str, content: bytes) -> str:
+        """Keep a file of your own, such as a report, beside the episodes. Returns its location."""
+        if not re.fullmatch(r"\w[\w-]*\.\w+", name) or name.endswith((".json", ".parquet")):
+            raise RefractalError(f"{name}: not a plain file name, or one like the results' own")
+        self._store.write(name, content)
+        return str(self._store / name)
 
     @property
     def stopping(self) -> Stopping | None:
@@ -42,7 +60,7 @@ class Results:
         if (content := self._store.read(STOPPING)) is None:
             return None
         remedy = "delete it and run the plan again with --until-decided"
-        place = self._store.root / STOPPING
+        place = self._store / STOPPING
         return formats.decode(content, Stopping, FORMAT_VERSION, place, remedy)
 
     def episodes(self, columns: Sequence[str | pl.Expr] | None = None) -> pl.DataFrame:
@@ -57,12 +75,12 @@ class Results:
             return rows.select(columns or list(COLUMNS)).collect(engine="streaming")
 
     def _parts(self) -> list[str]:
-        return self._store.names("parts", ".parquet")
+        return [name for name in self._store.names("parts") if name.endswith(".parquet")]
 
     def _sources(self, parts: list[str]) -> list[str]:
-        path = self._store.root / EPISODES
-        if not path.exists():
+        if self._store.size(EPISODES) is None:
             return parts
+        (path,) = self._store.fetch([EPISODES])
         with self._reading([EPISODES]), path.open("rb") as file:
             gathered = set(json.loads(pl.read_parquet_metadata(file).get(_GATHERED, "[]")))
         return [EPISODES, *(part for part in parts if part not in gathered)]
@@ -70,9 +88,8 @@ class Results:
     def _scan(self, names: Sequence[str], schema: dict[str, Any] = COLUMNS) -> pl.LazyFrame:
         if not names:
             return pl.LazyFrame(schema=schema)
-        paths = [self._store.root / name for name in names]
         return pl.scan_parquet(
-            paths,
+            self._store.fetch(names),
             glob=False,
             hive_partitioning=False,
             schema=schema,
@@ -88,9 +105,9 @@ class Results:
             cause = str(error).partition("\n")[0]
             damaged = next((name for name in names if not self._readable(name)), None)
             if damaged is None:  # such as a full temporary folder
-                raise StorageError(f"{self._store.root}: cannot be gathered: {cause}") from error
+                raise StorageError(f"{self._store}: cannot be gathered: {cause}") from error
             raise RefractalError(
-                f"{self._store.root / damaged}: cannot be read ({cause}); move it away and run the"
+                f"{self._store / damaged}: cannot be read ({cause}); move it away and run the"
                 " plan again to replace its episodes"
             ) from error
 
@@ -105,12 +122,15 @@ class Results:
 class WritableResults(Results):
     """The side of a results folder that runs use."""
 
-    def publish(self, worker_id: str, attempts: pl.DataFrame) -> None:
+    def publish(self, writer: str, attempts: pl.DataFrame) -> None:
         if attempts.is_empty():
             return
         content = io.BytesIO()
         attempts.write_parquet(content, statistics=False)
-        self._store.write(f"parts/{worker_id}-{uuid.uuid4().hex}.parquet", content.getvalue())
+        self._store.write(f"parts/{writer}-{uuid.uuid4().hex}.parquet", content.getvalue())
+
+    def has_attempts(self) -> bool:
+        return bool(self._store.names("parts")) or self._store.size(EPISODES) is not None
 
     def record_stopping(self, record: Stopping | None) -> None:
         if record:
@@ -154,21 +174,22 @@ def read_manifest(store: Store) -> Manifest | None:
     if content is None:
         return None
     remedy = "delete it and run the plan again to rewrite it"
-    return formats.decode(content, Manifest, FORMAT_VERSION, store.root / MANIFEST, remedy)
+    return formats.decode(content, Manifest, FORMAT_VERSION, store / MANIFEST, remedy)
 
 
 def find_results(location: str | Path, plan_id: str | None = None) -> list[Results]:
     """The results there of every plan whose id starts with `plan_id`; there is at least one."""
-    root = locate(location)
+    root = open_store(location)
     root = root.parent if root.name == EPISODES else root
-    own = [root] if (root / MANIFEST).is_file() else []
-    folders = own or sorted(path.parent for path in root.glob(f"{'?' * 64}/{MANIFEST}"))
+    own = [root] if root.size(MANIFEST) is not None else []
+    plans = (root / name for name in ([] if own else root.folders()) if len(name) == 64)
+    folders = own or [store for store in plans if store.size(MANIFEST) is not None]
     if not folders:
         raise RefractalError(f"{root}: no results here; give the folder that `refractal run` named")
     prefix = (plan_id or "").lower()
     matches = [
         Results(store, manifest)
-        for store in (Store(folder) for folder in folders if own or folder.name.startswith(prefix))
+        for store in (store for store in folders if own or store.name.startswith(prefix))
         if (manifest := read_manifest(store)) and manifest.plan_id.startswith(prefix)
     ]
     if not matches:

@@ -11,10 +11,10 @@ import polars as pl
 from refractal import formats
 from refractal.catalog.hashing import digest
 from refractal.errors import RefractalError, did_you_mean
-from refractal.results.folder import EPISODES, MANIFEST, Results, WritableResults, open_results
-from refractal.results.manifest import FORMAT_VERSION, Manifest
+from refractal.results.folder import EPISODES, Results, WritableResults, open_results
+from refractal.results.locating import open_store
+from refractal.results.manifest import FORMAT_VERSION, MANIFEST, Manifest
 from refractal.results.rows import COLUMNS
-from refractal.results.store import Store, locate
 
 _REQUIRED = ("episode_id", "unit_id", "checkpoint_id", "task_id", "scenario_hash", "seed")
 _SLOT = ("task_id", "scenario_hash", "seed")
@@ -43,13 +43,13 @@ def store_results(
         tasks=dict(Counter(planned)),
         source=dict(source),
     )
-    store = Store(locate(location) / plan_id)
-    if store.read(MANIFEST) is None or not (store.root / EPISODES).exists():
+    store = open_store(location) / plan_id
+    if store.read(MANIFEST) is None or store.size(EPISODES) is None:
         results = WritableResults(store, manifest)
         results.publish("import", rows)
         results.gather()
     store.write(MANIFEST, formats.encode(manifest, FORMAT_VERSION))
-    return open_results(store.root)
+    return open_results(str(store))
 
 
 def _as_stored(episodes: pl.DataFrame) -> pl.DataFrame:

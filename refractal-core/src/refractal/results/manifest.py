@@ -5,6 +5,8 @@ from typing import Any
 import attrs
 
 FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+PLAN = "plan.json"
 
 
 @attrs.frozen(kw_only=True)
@@ -38,6 +40,10 @@ class Manifest:
     checkpoints: tuple[str, ...]
     tasks: dict[str, int]
     sweeps: tuple[Sweep, ...] = ()
+    # The checkpoints whose weights `build` did not find.
+    unpinned: tuple[str, ...] = ()
+    # A digest of which scenario is in which set. It is no part of `plan_id`, but rows carry it.
+    grouping: str | None = None
     source: dict[str, Any] | None = None
 
     @property

@@ -43,6 +43,7 @@ COLUMNS: dict[str, Any] = {
     "attempt": pl.Int64,
     "success": pl.Boolean,
     "failure_reason": pl.String,
+    "failure_detail": pl.String,
     "error": pl.String,
     "error_kind": pl.String,
     "steps": pl.Int64,
@@ -68,6 +69,11 @@ COLUMNS: dict[str, Any] = {
 
 # Actions stay in the parts, which keeps `episodes.parquet` light.
 PART_COLUMNS: dict[str, Any] = COLUMNS | {"actions": pl.Binary}
+
+# An episode that no run will try again.
+SETTLED = (pl.col("success").is_not_null() | pl.col("error_kind").eq_missing("refused")).alias(
+    "settled"
+)
 
 DECIDING_COLUMNS = ("episode_id", "error", "attempt", "started_at")
 

@@ -10,8 +10,6 @@ from refractal.results.folder import Results, open_results
 
 STATUS_COLUMNS = ("checkpoint_id", "success", "error", "error_kind")
 _ERRORS_SHOWN = 5
-# After this many refusals and no success at perturbing, a worker skips the like of them.
-HOPELESS = 5
 
 
 @attrs.frozen(kw_only=True)

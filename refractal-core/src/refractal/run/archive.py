@@ -1,63 +1,120 @@
-"""Keeping, beside the results, the plan and the catalog that made them."""
+"""The plan and its catalog beside the results: a record, and all that a worker elsewhere needs."""
 
 import os
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
+import attrs
+
 from refractal import formats
-from refractal.catalog.hashing import canonical
-from refractal.catalog.scenarios import variants
+from refractal.catalog.hashing import files_under
 from refractal.episode.opening import catalog_path
-from refractal.plan.model import Plan, PlannedSet
-from refractal.plan.planfile import encode_plan
-from refractal.results.folder import MANIFEST
-from refractal.results.manifest import FORMAT_VERSION, Level, Manifest, Sweep
-from refractal.results.store import Store
+from refractal.errors import RefractalError
+from refractal.plan.model import Plan
+from refractal.plan.planfile import decode_plan, encode_plan, load_plan
+from refractal.results.locating import open_store
+from refractal.results.manifest import FORMAT_VERSION, MANIFEST, PLAN
+from refractal.results.store import Directory, Store
+from refractal.run.hosting import refuse_changed_files
+from refractal.run.manifest import manifest_of
+
+_COPY = "catalog"
 
 
-def manifest_of(plan: Plan) -> Manifest:
-    experiment = plan.experiment
-    scenarios: Counter[str] = Counter()
-    for each in (each for worker in plan.workers for each in worker.assignments):
-        scenarios[each.task] += each.stop - each.start
-    return Manifest(
-        plan_id=plan.plan_id,
-        checkpoints=tuple(planned.checkpoint.id for planned in experiment.checkpoints),
-        tasks={task: scenarios[task] * experiment.seeds for task in experiment.tasks},
-        sweeps=tuple(sweep for each in experiment.scenario_sets for sweep in _sweeps(each)),
+def archive(store: Store, plan: Plan, weights_of: Callable[[str], bool]) -> None:
+    """The manifest comes last: a folder that has one has all the rest."""
+    copy = store / _COPY
+    if plan.root == copy.disk.resolve():  # the plan came from here
+        return
+    for name, text in plan.catalog_files.items():
+        copy.write(name, text.encode())
+    for name in _inside(plan, _hashed_files(plan)):
+        if (plan.root / name).is_file():
+            copy.write(name, plan.root / name)
+    files = (file for name in _weights(plan, weights_of) for file in files_under(plan.root / name))
+    for name in _inside(plan, files):
+        # The plan's id fixes their content, and they may be large.
+        if copy.size(name) != (plan.root / name).stat().st_size:
+            copy.write(name, plan.root / name)
+    is_beside = isinstance(store, Directory)
+    named = plan if is_beside else attrs.evolve(plan, catalog_dir=str(copy.disk))
+    store.write(PLAN, encode_plan(named, store.disk))
+    store.write(MANIFEST, formats.encode(manifest_of(plan), FORMAT_VERSION))
+
+
+def open_plan(
+    source: str | Path,
+    catalog: str | Path | None = None,
+    *,
+    weights_of: Callable[[str], bool] = lambda checkpoint: False,
+) -> Plan:
+    """A plan file, or the plan of a results folder, which then also is where its results go.
+
+    The latter has the folder's copy of the catalog, with the weights of the checkpoints wanted.
+    """
+    store = open_store(source)
+    if isinstance(store, Directory) and not store.root.is_dir():
+        return load_plan(source, catalog=catalog)
+    store = store.parent if store.name == PLAN else store
+    if (content := store.read(PLAN)) is None:
+        raise RefractalError(f"{store}: no plan here; give a plan file, or RESULTS/PLAN_ID")
+    plan = attrs.evolve(decode_plan(content, store / PLAN, store.disk), results_uri=str(store))
+    if store.name != plan.plan_id and len(store.name) == len(plan.plan_id):
+        raise RefractalError(f"{store}: holds another plan, {plan.plan_id[:12]}")
+    if catalog:
+        return attrs.evolve(plan, catalog_dir=str(Path(catalog).resolve()))
+    copied = attrs.evolve(plan, catalog_dir=str((store / _COPY).disk.resolve()))
+    weights = _weights(copied, weights_of)
+    if not isinstance(store, Directory):
+        _fetch(store, {*plan.catalog_files, *_inside(copied, _hashed_files(copied))}, weights)
+        return copied
+    with suppress(RefractalError):  # the copy lacks files from outside the catalog's folder
+        refuse_changed_files(copied)
+        if all((copied.root / name).exists() for name in weights):
+            return copied
+    return plan
+
+
+def refuse_files_left_behind(plan: Plan, weights_of: Callable[[str], bool]) -> None:
+    """A relative path that leaves the catalog's folder leads nowhere on another machine."""
+    named = [text for each in plan.experiment.scenes.values() for text in each.scene.assets]
+    for planned in (each for each in plan.experiment.scenes.values() if each.scene.model):
+        folder = Path((planned.scene.model or "").replace("\\", "/")).parent
+        named += (str(folder / name) for name in planned.facts.identity["model"])
+    named += (
+        each.checkpoint.path
+        for each in plan.experiment.checkpoints
+        if each.weights and weights_of(each.checkpoint.id)
     )
-
-
-def _sweeps(planned: PlannedSet) -> Iterator[Sweep]:
-    perturbations = planned.definition.perturbations
-    for swept in perturbations:
-        for argument, values in swept.sweep.items():
-            levels = [
-                Level(level=variant.level, value=canonical(value), perturbations=variant.text)
-                for value, variant in zip(values, variants(perturbations)[1:], strict=True)
-            ]
-            yield Sweep(
-                scenario_set=planned.definition.id,
-                tasks=planned.tasks,
-                effect=swept.type,
-                target=swept.target,
-                argument=argument,
-                neutral=planned.neutral_level,
-                levels=tuple(dict.fromkeys(levels)),
+    for text in named:
+        if os.pardir in Path(os.path.normpath(text.replace("\\", "/"))).parts:
+            raise RefractalError(
+                f"{text} is outside the catalog's folder, so it cannot travel to the workers; move"
+                " it inside, or give an absolute path that they all have"
             )
 
 
-def archive(store: Store, plan: Plan) -> None:
-    """The manifest comes last: a folder that has one has all the rest."""
-    for name, text in plan.catalog_files.items():
-        store.write(f"catalog/{name}", text.encode())
-    for path in set(_hashed_files(plan)):
-        relative = Path(os.path.relpath(path, plan.root))
-        if os.pardir not in relative.parts and path.is_file():
-            store.write(f"catalog/{relative.as_posix()}", path)
-    store.write("plan.json", encode_plan(plan, store.root))
-    store.write(MANIFEST, formats.encode(manifest_of(plan), FORMAT_VERSION))
+def _fetch(store: Store, files: set[str], weights: list[str]) -> None:
+    under = tuple(f"{name}/" for name in weights)
+    names = (name.removeprefix(f"{_COPY}/") for name in store.names(_COPY))
+    (store / _COPY).fetch([n for n in names if n in files or f"{n}/".startswith(under)])
+
+
+def _weights(plan: Plan, wanted: Callable[[str], bool]) -> list[str]:
+    return _inside(
+        plan,
+        (
+            catalog_path(plan.root, each.checkpoint.path)
+            for each in plan.experiment.checkpoints
+            if wanted(each.checkpoint.id) and (each.weights or "").startswith("sha256:")
+        ),
+    )
+
+
+def _inside(plan: Plan, paths: Iterable[Path]) -> list[str]:
+    names = {Path(os.path.relpath(path, plan.root)) for path in paths}
+    return sorted(name.as_posix() for name in names if os.pardir not in name.parts)
 
 
 def _hashed_files(plan: Plan) -> Iterator[Path]:

@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import Any
 
 from refractal import formats
@@ -77,13 +76,10 @@ def _beat(link: Link) -> None:
 
 
 def _work(host: Host, worker: str, location: str) -> None:
-    from refractal.results.folder import WritableResults
-    from refractal.results.store import Store
-    from refractal.run.archive import manifest_of
+    from refractal.results.locating import open_store
     from refractal.run.worker import run_worker
 
-    results = WritableResults(Store(Path(location)), manifest_of(host.plan))
-    run_worker(host, choose_workers(host.plan, [worker])[0], results)
+    run_worker(host, choose_workers(host.plan, [worker])[0], open_store(location))
 
 
 def _preflight(host: Host, workers: list[str]) -> None:

@@ -1,7 +1,8 @@
 """What is recorded but not hashed: the metrics measured, and the packages that ran."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
@@ -11,7 +12,7 @@ from refractal import formats
 from refractal.catalog.changes import changes
 from refractal.catalog.modules import installed_packages, local_sources
 from refractal.errors import RefractalError
-from refractal.plan.model import Experiment, Plan
+from refractal.plan.model import Experiment, Plan, Worker
 from refractal.plugins import Plugins
 from refractal.results.manifest import FORMAT_VERSION
 from refractal.results.store import Store
@@ -25,9 +26,26 @@ class Conditions:
     versions: dict[str, str]
 
 
-def observe_conditions(plan: Plan, plugins: Plugins, providers: Mapping[str, str]) -> Conditions:
+def observe_conditions(
+    plan: Plan, workers: Sequence[Worker], plugins: Plugins, providers: Mapping[str, str]
+) -> Conditions:
+    """`workers` are those that run on this machine. With none, its packages play no part."""
+    return Conditions(
+        scenes={
+            name: {"metrics": formats.to_data(s.scene.metrics), "sources": s.metric_sources}
+            | ({"provider": _subclass(plan, providers[name])} if name in providers else {})
+            for name, s in plan.experiment.scenes.items()
+        },
+        versions=_versions(plan, workers, plugins, providers) if workers else {},
+    )
+
+
+def _versions(
+    plan: Plan, workers: Sequence[Worker], plugins: Plugins, providers: Mapping[str, str]
+) -> dict[str, str]:
     experiment = plan.experiment
-    engines = [plugins.require("engines", s.scene.engine) for s in experiment.scenes.values()]
+    scenes = {each.scene for worker in workers for each in worker.assignments}
+    engines = [plugins.require("engines", experiment.scenes[name].scene.engine) for name in scenes]
     targets = [
         *_import_strings(experiment),
         *providers.values(),
@@ -42,14 +60,7 @@ def observe_conditions(plan: Plan, plugins: Plugins, providers: Mapping[str, str
     names = {name for package in packages for name in owners.get(package, ())}
     names |= {name for engine in engines for name in engine.needs}
     versions = {name: metadata.version(name) for name in sorted(names)}
-    return Conditions(
-        scenes={
-            name: {"metrics": formats.to_data(s.scene.metrics), "sources": s.metric_sources}
-            | ({"provider": _subclass(plan, providers[name])} if name in providers else {})
-            for name, s in experiment.scenes.items()
-        },
-        versions={"python": "{}.{}".format(*sys.version_info), **versions},
-    )
+    return {"python": "{}.{}".format(*sys.version_info), **versions}
 
 
 def _subclass(plan: Plan, target: str) -> dict[str, Any]:
@@ -75,21 +86,32 @@ def read_conditions(store: Store) -> Conditions | None:
     if (content := store.read(_NAME)) is None:
         return None
     remedy = "run again with --allow-changes to rewrite it"
-    return formats.decode(content, Conditions, FORMAT_VERSION, store.root / _NAME, remedy)
+    return formats.decode(content, Conditions, FORMAT_VERSION, store / _NAME, remedy)
 
 
 def differences(before: Conditions, after: Conditions) -> str:
-    """An indented line for each, or nothing."""
-    return "".join(f"\n  {each}" for each in changes(attrs.asdict(before), attrs.asdict(after)))
+    """An indented line for each, or nothing. A package that one side lacks ran other episodes."""
+    packages = sorted(before.versions.keys() & after.versions.keys())
+    sides = (
+        {"scenes": side.scenes, "versions": {name: side.versions[name] for name in packages}}
+        for side in (before, after)
+    )
+    first, second = sides
+    return "".join(f"\n  {each}" for each in changes(first, second))
 
 
 def refuse_changed_conditions(store: Store, now: Conditions) -> None:
     if (earlier := read_conditions(store)) and (listing := differences(earlier, now)):
         raise RefractalError(
-            f"the episodes in {store.root} ran under other conditions:{listing}\nGo on all the"
+            f"the episodes in {store} ran under other conditions:{listing}\nGo on all the"
             " same with --allow-changes, or start afresh with -o NEW_FOLDER."
         )
 
 
 def record_conditions(store: Store, now: Conditions) -> None:
-    store.write(_NAME, formats.encode(now, FORMAT_VERSION))
+    earlier = None
+    with suppress(RefractalError):  # a damaged file is replaced
+        earlier = read_conditions(store)
+    merged = attrs.evolve(now, versions=(earlier.versions if earlier else {}) | now.versions)
+    if merged != earlier:
+        store.write(_NAME, formats.encode(merged, FORMAT_VERSION))

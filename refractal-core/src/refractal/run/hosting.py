@@ -1,5 +1,6 @@
 """Opening what a plan names, and only if it is what the plan was made from."""
 
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -29,11 +30,18 @@ _REPLAN = "run `refractal build` and `refractal plan` again"
 def choose_workers(plan: Plan, names: Sequence[str]) -> tuple[Worker, ...]:
     """The workers with these ids or numbers; all of them when none is named."""
     by_id = {worker.id: worker for worker in plan.workers}
-    known = {str(index): worker for index, worker in enumerate(plan.workers)} | by_id
+    chosen = []
     for name in names:
-        if name not in known:
-            raise RefractalError(f"the plan has no worker {name}{did_you_mean(name, by_id)}")
-    return tuple(dict.fromkeys(known[name] for name in names)) or plan.workers
+        # A sum lets a scheduler's index, which starts at 0, stand for a later range of workers.
+        is_number = re.fullmatch(r"\d{1,9}(\+\d{1,9})?", name)
+        if is_number and (number := sum(map(int, name.split("+")))) < len(plan.workers):
+            chosen.append(plan.workers[number])
+        elif name in by_id:
+            chosen.append(by_id[name])
+        else:
+            hint = f"; the last is {len(by_id) - 1}" if is_number else did_you_mean(name, by_id)
+            raise RefractalError(f"the plan has no worker {name}{hint}")
+    return tuple(dict.fromkeys(chosen)) or plan.workers
 
 
 def choose_checkpoint(plan: Plan, name: str) -> PlannedCheckpoint:
@@ -107,7 +115,8 @@ class Host:
 
     def open(self, worker: Worker, assignment: Assignment) -> BatchAdapter:
         planned = self.plan.experiment.scenes[assignment.scene]
-        placement = Placement(width=assignment.envs, device=worker.device, vram_mb=worker.vram_mb)
+        device = worker.device and (self.settings.device or worker.device)
+        placement = Placement(width=assignment.envs, device=device, vram_mb=worker.vram_mb)
         subclass = self.settings.providers.get(assignment.scene)
         worlds = open_scene(planned.scene, self.plan.root, self.plugins, placement, subclass)
         locked = planned.facts.identity.get("engine_version")

@@ -8,7 +8,7 @@ import attrs
 
 from refractal.episode.policy import Halted
 from refractal.plan.model import Plan, Worker
-from refractal.results.folder import WritableResults
+from refractal.results.store import Store
 from refractal.run.hosting import Host
 from refractal.run.processes import Child
 from refractal.run.worker import run_worker
@@ -26,7 +26,7 @@ class Job:
     workers: tuple[Worker, ...]
     jobs: int | None
     _host: Host
-    _results: WritableResults
+    _store: Store
     _plan_path: Path
 
     @property
@@ -40,12 +40,12 @@ class Job:
     @property
     def location(self) -> str:
         """The folder of this plan's results."""
-        return self._results.location
+        return str(self._store)
 
     def run_here(self, worker: Worker) -> None:
         """Run one worker in this process. It sets `stop` if the run cannot go on."""
         try:
-            run_worker(self._host, worker, self._results)
+            run_worker(self._host, worker, self._store)
         except Halted as halt:
             self._halt(str(halt))
 

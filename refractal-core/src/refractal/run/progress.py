@@ -3,10 +3,11 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import polars as pl
 
+from refractal.errors import RefractalError
 from refractal.results.folder import WritableResults
 from refractal.results.rows import DECIDING_COLUMNS, counted
 from refractal.results.status import STATUS_COLUMNS, Status, summarise
@@ -30,10 +31,14 @@ def reporting(results: WritableResults, report: Callable[[Status], None]) -> Ite
             if finished.wait(max(0.25, 50 * (time.monotonic() - began))):
                 return
 
-    thread = threading.Thread(target=follow, daemon=True)
+    def follow_while_readable() -> None:
+        with suppress(RefractalError):  # the run itself reports that, when it reads at its end
+            follow()
+
+    thread = threading.Thread(target=follow_while_readable, daemon=True)
     thread.start()
     try:
         yield
     finally:
         finished.set()
-        thread.join()
+        thread.join(5)  # it may be waiting for a store that is down

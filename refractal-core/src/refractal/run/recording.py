@@ -33,6 +33,7 @@ def row_of(outcome: Outcome, task: Task, worlds: BatchAdapter) -> Row:
     row: Row = outcome.trial.tag | {
         "success": success,
         "failure_reason": reason,
+        "failure_detail": None if outcome.errored else ending.detail,
         "error": ending.detail if outcome.errored else None,
         "error_kind": ending.cause if outcome.errored else None,
         "steps": ending.steps,
@@ -53,8 +54,8 @@ def row_of(outcome: Outcome, task: Task, worlds: BatchAdapter) -> Row:
 
 
 class Recorder:
-    def __init__(self, results: WritableResults, worker_id: str, plugins: Plugins) -> None:
-        self._results, self._worker_id, self._plugins = results, worker_id, plugins
+    def __init__(self, results: WritableResults, writer: str, plugins: Plugins) -> None:
+        self._results, self._writer, self._plugins = results, writer, plugins
         self._rows: list[Row] = []
         self._lock, self._publishing = threading.Lock(), threading.Lock()
         self._failure: Exception | None = None
@@ -96,7 +97,7 @@ class Recorder:
         if not rows:
             return
         frame = frame_of(rows)
-        self._results.publish(self._worker_id, frame)
+        self._results.publish(self._writer, frame)
         with self._lock:
             del self._rows[: len(rows)]
         given = {"plan_id": self._results.manifest.plan_id, "episodes": frame.drop("actions")}

@@ -4,7 +4,6 @@ import json
 import math
 import re
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -20,12 +19,11 @@ from refractal.episode.loop import run_episodes
 from refractal.episode.policy import Episode
 from refractal.episode.trial import Block, Outcome, Trial
 from refractal.errors import RefractalError, describe
-from refractal.plan.model import Plan
-from refractal.plan.planfile import load_plan
 from refractal.plugins import Plugins
 from refractal.results.actions import unpack_actions
 from refractal.results.folder import Results, WritableResults
-from refractal.results.store import Store
+from refractal.results.locating import open_store
+from refractal.run.archive import open_plan
 from refractal.run.conditions import recorded_providers
 from refractal.run.hosting import Host, refuse_changed_files
 from refractal.run.recording import Row, state_digest
@@ -81,8 +79,9 @@ def replay_episode(
         )
     # An engine that repeats only within a tolerance does so best in the recorded layout.
     lane, width = row["lane"] or 0, row["width"] or 1
-    plan = _archived_plan(Path(results.location))
-    providers = recorded_providers(Store(Path(results.location)))
+    plan = open_plan(results.location)
+    refuse_changed_files(plan)
+    providers = recorded_providers(open_store(results.location))
     host = Host(plan, plugins or Plugins(), Settings(providers=providers))
     worker, assignment = next(
         (w, each) for w in plan.workers for each in w.assignments if each.task == row["task_id"]
@@ -117,7 +116,7 @@ def replay_episode(
 def _find(results: Results, prefix: str) -> Row:
     if not re.fullmatch("[0-9a-f]+", prefix := prefix.strip().lower()):
         raise RefractalError(f"{prefix!r} is not the start of an episode_id")
-    folder = WritableResults(Store(Path(results.location)), results.manifest)
+    folder = WritableResults(open_store(results.location), results.manifest)
     rows = folder.with_actions(pl.col("episode_id").str.starts_with(prefix)).head(2).collect()
     if len(rows) != 1:
         count = "several episodes' ids start" if len(rows) else "no episode's id starts"
@@ -131,17 +130,6 @@ def _find(results: Results, prefix: str) -> Row:
             " parts/ is gone"
         )
     return row
-
-
-def _archived_plan(folder: Path) -> Plan:
-    """With the copy of the catalog if that has every file, as the original may have moved on."""
-    try:
-        plan = load_plan(folder / "plan.json", catalog=folder / "catalog")
-        refuse_changed_files(plan)
-    except RefractalError:
-        plan = load_plan(folder / "plan.json")
-        refuse_changed_files(plan)
-    return plan
 
 
 class _Film:

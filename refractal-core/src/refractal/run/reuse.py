@@ -8,6 +8,7 @@ import polars as pl
 from refractal.errors import RefractalError
 from refractal.plan.model import Plan
 from refractal.results.folder import WritableResults, find_results
+from refractal.results.locating import open_store
 from refractal.results.rows import COLUMNS, PART_COLUMNS
 from refractal.results.store import Store
 from refractal.run.conditions import Conditions, differences, read_conditions
@@ -34,7 +35,7 @@ def reusable(
     have = own.episodes(["episode_id", "success"]).drop_nulls().select("episode_id")
     found = [pl.DataFrame(schema=PART_COLUMNS)]
     for source in (each for location in locations for each in find_results(location)):
-        store = Store(Path(source.location))
+        store = open_store(source.location)
         rows = (
             WritableResults(store, source.manifest)
             .with_actions(wanted)
@@ -59,19 +60,17 @@ def reusable(
 def _refuse_other_conditions(store: Store, scenes: dict[str, str], now: Conditions) -> None:
     if (earlier := read_conditions(store)) is None:
         return
-    # A package that only one of the plans uses belongs to episodes that are not taken over.
-    packages = earlier.versions.keys() & now.versions.keys()
     before, after = (
         Conditions(
             scenes={
                 new: side.scenes.get(old if side is earlier else new) for old, new in scenes.items()
             },
-            versions={name: side.versions[name] for name in sorted(packages)},
+            versions=side.versions,
         )
         for side in (earlier, now)
     )
     if listing := differences(before, after):
         raise RefractalError(
-            f"the episodes in {store.root} ran under other conditions:{listing}\nReuse them all the"
+            f"the episodes in {store} ran under other conditions:{listing}\nReuse them all the"
             " same with --allow-changes, or leave out --reuse."
         )

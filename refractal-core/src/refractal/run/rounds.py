@@ -1,5 +1,6 @@
 """`run --until-decided`: the plan's units in rounds, each judged by a stopping rule."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -11,8 +12,11 @@ from refractal.errors import RefractalError
 from refractal.plan.model import Plan
 from refractal.plugins import Plugins
 from refractal.results.folder import WritableResults
+from refractal.results.rows import SETTLED
 from refractal.results.stopping import Stopping
 from refractal.run.trials import scenario_columns
+
+log = logging.getLogger(__name__)
 
 RULE = "anytime"
 _SMALLEST_ROUND = 10
@@ -39,14 +43,19 @@ class Rounds:
         # A round with fewer episodes than lanes would take as long as a full one.
         lanes = sum(max(each.envs for each in worker.assignments) for worker in plan.workers)
         self._least = max(_SMALLEST_ROUND, math.ceil(lanes / experiment.seeds))
-        fresh = Stopping(rule=RULE, options={"margin": margin}, planned_units=len(self._units))
+        fresh = Stopping(
+            rule=RULE,
+            options={"margin": margin, "baseline": experiment.checkpoints[0].checkpoint.id},
+            planned_units=len(self._units),
+        )
         self._record = results.stopping or fresh
         if self._record.options != fresh.options:
-            earlier = self._record.options["margin"]
-            option = f"--margin {earlier}" if earlier else "no --margin"
+            earlier = self._record.options
+            option = f"--margin {earlier['margin']}" if earlier["margin"] else "no --margin"
             raise RefractalError(
-                f"these results were run until decided with {option}; changing the question after"
-                " a look would void the error rate. Keep it, or start afresh with -o NEW_FOLDER"
+                f"these results were run until decided against {earlier['baseline']}, with"
+                f" {option}; changing the question after a look would void the error rate. Keep"
+                " it, or start afresh with -o NEW_FOLDER"
             )
 
     def run(self, launch: Callable[[str], None]) -> None:
@@ -58,13 +67,23 @@ class Rounds:
             if not self._is_complete(units):
                 launch(units[-1])
                 if not self._is_complete(units):
+                    self._explain_errors(units)
                     return
             decision = self._rule.decide(self._results, units)
             record = attrs.evolve(record, units=units, decision=decision)
             self._results.record_stopping(record)
 
+    def _explain_errors(self, units: tuple[str, ...]) -> None:
+        blocking = ~SETTLED & (pl.col("unit_id") <= units[-1])
+        if count := self._results.episodes([blocking]).to_series().sum():
+            log.warning(
+                "errors in %d episodes hold up this round, as leaving them out could sway the"
+                " decision. If they recur, fix their cause, or run the whole plan without"
+                " --until-decided",
+                count,
+            )
+
     def _is_complete(self, units: tuple[str, ...]) -> bool:
-        settled = pl.col("success").is_not_null() | pl.col("error_kind").eq_missing("refused")
-        counts = (settled & (pl.col("unit_id") <= units[-1])).alias("counts")
-        found = self._results.episodes([counts])["counts"].sum()
+        counts = SETTLED & (pl.col("unit_id") <= units[-1])
+        found = self._results.episodes([counts]).to_series().sum()
         return found == sum(self._episodes[unit] for unit in units)

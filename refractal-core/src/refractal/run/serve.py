@@ -8,7 +8,7 @@ from pathlib import Path
 from refractal.catalog.modules import importing_from
 from refractal.episode.policy import Hosted
 from refractal.plan.model import Plan
-from refractal.plan.planfile import load_plan
+from refractal.run.archive import open_plan
 from refractal.run.hosting import choose_checkpoint, refuse_changed_policy
 from refractal.serving.address import api_key
 from refractal.serving.loading import load_checkpoint
@@ -33,7 +33,7 @@ def serve_checkpoint(
 
     `token` defaults to the API key in the environment. Port 0 takes a free one.
     """
-    plan = plan if isinstance(plan, Plan) else load_plan(plan)
+    plan = plan if isinstance(plan, Plan) else open_plan(plan, weights_of=checkpoint.__eq__)
     planned = choose_checkpoint(plan, checkpoint)
     refuse_changed_policy(plan, planned)
     options = Listening(

@@ -27,6 +27,7 @@ class Settings:
     patience: Patience = attrs.Factory(Patience)
     hang_sec: float = 600.0
     keep_actions: bool = True
+    device: str | None = None
     last_unit: str | None = None
     deaths: dict[str, list[str]] = attrs.Factory(dict)
 

@@ -11,8 +11,8 @@ from refractal.episode.adapter import BatchAdapter
 from refractal.episode.loop import run_episodes
 from refractal.episode.policy import Hosted
 from refractal.episode.trial import Block, Outcome, Trial
+from refractal.errors import RefractalError
 from refractal.plan.model import Assignment, PlannedCheckpoint, Worker
-from refractal.results.status import HOPELESS
 from refractal.run.history import History
 from refractal.run.hosting import Host
 from refractal.run.recording import Recorder, Row, row_of
@@ -22,6 +22,7 @@ ATTEMPTS = 3
 # One lost connection costs every episode of a batch a try.
 SERVED_ATTEMPTS = 6
 DEATHS = 3
+HOPELESS = 20
 
 
 @attrs.frozen(kw_only=True)
@@ -58,7 +59,7 @@ class Stage:
         block = host.block(assignment.task, checkpoint, worlds)
         attempts = SERVED_ATTEMPTS if isinstance(block.policy, Hosted) else ATTEMPTS
         refusals = _Refusals()
-        trials: Iterable[Trial] = filter(refusals.allows, itertools.chain([first], pending))
+        trials: Iterable[Trial] = map(refusals.check, itertools.chain([first], pending))
         for attempt in range(1, attempts + 1):
             again = []
             # Alone at the last, so that an episode that breaks its whole batch harms no other.
@@ -109,16 +110,21 @@ class Stage:
 
 
 class _Refusals:
-    """Leaves out the rest of a set of perturbations whose first episodes were all refused."""
+    """Ends the run once the first episodes of a set of perturbations were all refused.
+
+    Leaving out only the rest of them would let width and layout decide which episodes count.
+    """
 
     def __init__(self) -> None:
         self._refused: Counter[str] = Counter()
         self._proven: set[str] = set()
+        self._reasons: dict[str, str | None] = {}
 
     def note(self, outcome: Outcome) -> None:
         perturbations = outcome.trial.tag["perturbations"]
         if outcome.ending.cause == "refused":
             self._refused[perturbations] += 1
+            self._reasons[perturbations] = outcome.ending.detail
         elif not outcome.errored and all(
             receipt["status"] == "fired"
             for receipt in outcome.receipts
@@ -126,6 +132,14 @@ class _Refusals:
         ):
             self._proven.add(perturbations)
 
-    def allows(self, trial: Trial) -> bool:
-        perturbations = trial.tag["perturbations"]
-        return perturbations in self._proven or self._refused[perturbations] < HOPELESS
+    def check(self, trial: Trial) -> Trial:
+        tag = trial.tag
+        key = tag["perturbations"]
+        if key not in self._proven and self._refused[key] >= HOPELESS:
+            raise RefractalError(
+                f"stopped early, as {self._refused[key]} episodes in a row were refused, of set"
+                f" {tag['scenario_set']}, task {tag['task_id']} and checkpoint"
+                f" {tag['checkpoint_id']}: {self._reasons[key]}\nFix the catalog, or run again to"
+                " try the next ones."
+            )
+        return trial

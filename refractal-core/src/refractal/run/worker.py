@@ -6,20 +6,22 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 
 from refractal.plan.model import Assignment, Worker
-from refractal.results.folder import WritableResults
+from refractal.results.store import Store
 from refractal.run.history import History
 from refractal.run.hosting import Host
 from refractal.run.recording import Recorder
+from refractal.run.share import Share, writer_of
 from refractal.run.stage import Shift, Stage
 
 
-def run_worker(host: Host, worker: Worker, results: WritableResults) -> None:
+def run_worker(host: Host, worker: Worker, store: Store) -> None:
     """Run until done or stopped. Local modules must be importable."""
+    results = Share(store, host.plan, [worker])
     shift = Shift(
         host=host,
         worker=worker,
-        history=History(results, {each.task for each in worker.assignments}),
-        recorder=Recorder(results, worker.id, host.plugins),
+        history=History(results),
+        recorder=Recorder(results, writer_of(host.plan, worker), host.plugins),
     )
     concurrent = host.plan.experiment.execution_mode == "concurrent"
     scenes = [list(own) for _, own in itertools.groupby(worker.assignments, lambda a: a.scene)]

@@ -68,9 +68,13 @@ def parse_address(text: str) -> Address:
     )
 
 
+def key_variable(checkpoint_id: str) -> str:
+    return f"{KEY_VARIABLE}_{re.sub('[^A-Z0-9]', '_', checkpoint_id.upper())}"
+
+
 def api_key(checkpoint_id: str) -> str | None:
     """The checkpoint's own key, such as REFRACTAL_API_KEY_PI0_FAST, or else the common one."""
-    own = f"{KEY_VARIABLE}_{re.sub('[^A-Z0-9]', '_', checkpoint_id.upper())}"
+    own = key_variable(checkpoint_id)
     name = own if own in os.environ else KEY_VARIABLE
     key = os.environ.get(name, "").strip()
     if not (key.isascii() and key.isprintable()):

@@ -17,7 +17,7 @@ from refractal.episode.acting import as_array
 from refractal.episode.adapter import Observation
 from refractal.episode.lifting import take, unstack
 from refractal.episode.policy import Episode, Episodes, Hosted
-from refractal.errors import describe
+from refractal.errors import RefractalError, describe
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +128,9 @@ class Gatherer:
             return [error] * len(episodes)
         rows = answers if isinstance(answers, list | tuple) else np.atleast_1d(as_array(answers))
         if len(rows) != len(episodes):
-            return [f"{len(rows)} rows for {len(episodes)} episodes"] * len(episodes)
+            # No one episode's failure: which were gathered together is chance.
+            fault = f"act_batch returned {len(rows)} rows for {len(episodes)} episodes"
+            return [RefractalError(fault)] * len(episodes)
         return [_kept(row) for row in rows]
 
     def _act(self, observation: Observation, episode: Episode) -> Any:

@@ -3,12 +3,11 @@
 import json
 from collections.abc import Iterator, Sequence
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from refractal import Plan, RefractalError, Results, load_plan
+from refractal import Plan, RefractalError, Results
 from refractal_stats.comparison import Comparison
 from refractal_stats.views.tables import ABSENT, Table
 
@@ -19,7 +18,7 @@ _MOST_VALUES = 7
 def plan_of(results: Results) -> Plan | None:
     """Imported results have none, and a report can do without."""
     try:
-        return load_plan(Path(results.location, "plan.json"))
+        return results.plan
     except RefractalError:
         return None
 

@@ -22,7 +22,7 @@ VIDEOS, MOST_VIDEOS = 4, 50
 class Report:
     """`warnings` say why any videos are missing. `path` is None only if `eval` wrote no report."""
 
-    path: Path | None
+    path: str | None
     videos: int = 0
     warnings: tuple[str, ...] = ()
 
@@ -32,8 +32,7 @@ class Report:
         return 0
 
     def to_json(self) -> dict[str, Any]:
-        path = self.path and str(self.path)
-        return {"path": path, "videos": self.videos, "warnings": list(self.warnings)}
+        return {"path": self.path, "videos": self.videos, "warnings": list(self.warnings)}
 
     def __rich__(self) -> RenderableType:
         return _Unwrapped([*[f"Report: {self.path}"] * bool(self.path), *self.warnings])
@@ -70,8 +69,9 @@ def write_report(
     with opened(results) as results:
         found = study(results, baseline, margin, gate, dichotomy)
         html, films = page.render(results, found, videos)
-    path = Path(output or Path(results.location, "report.html"))
-    write_whole(path, html.encode())
+    if output:
+        write_whole(Path(output), html.encode())
+    path = str(output) if output else results.attach("report.html", html.encode())
     reasons = [film.reason for film in films if film.reason]
     lead = "No videos" if len(reasons) == len(films) else "Some videos are left out"
     warnings = tuple(f"{lead}: {reason}." for reason in dict.fromkeys(reasons))

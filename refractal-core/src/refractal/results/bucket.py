@@ -1,0 +1,185 @@
+"""A store in S3, GCS or Azure. Only obstore talks to it; files are read from a local mirror."""
+
+import atexit
+import logging
+import os
+import re
+import shutil
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import attrs
+from obstore.exceptions import BaseError, GenericError
+from obstore.store import from_url
+
+from refractal.errors import RefractalError, StorageError
+from refractal.results.store import Store
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# With none of these set, obstore would ask the machine's metadata service, so that is opt-in.
+CREDENTIALS = {
+    "s3": (
+        "AWS_ACCESS_KEY_ID",
+        "AWS_WEB_IDENTITY_TOKEN_FILE",
+        "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+        "AWS_SKIP_SIGNATURE",
+    ),
+    "gs": (
+        "GOOGLE_APPLICATION_CREDENTIALS",
+        "GOOGLE_SERVICE_ACCOUNT",
+        "GOOGLE_SERVICE_ACCOUNT_KEY",
+    ),
+    "az": (
+        "AZURE_STORAGE_ACCOUNT_KEY",
+        "AZURE_STORAGE_SAS_KEY",
+        "AZURE_CLIENT_SECRET",
+        "AZURE_FEDERATED_TOKEN_FILE",
+    ),
+}
+INSTANCE_CREDENTIALS = "REFRACTAL_INSTANCE_CREDENTIALS"
+# Less than a worker may go without a step, so that waiting is not taken for hanging.
+_PATIENCE_SEC = 300.0
+_DOWNLOADS = 16
+
+
+class _Link:
+    """One process's connection to a bucket, and what it has copied from there."""
+
+    def __init__(self, url: str) -> None:
+        names = CREDENTIALS[url.partition(":")[0]]
+        if not (any(map(os.environ.get, names)) or os.environ.get(INSTANCE_CREDENTIALS) == "1"):
+            raise RefractalError(
+                f"{url}: no credentials in the environment; set {names[0]} and what goes with it,"
+                f" or {INSTANCE_CREDENTIALS}=1 to use this cloud machine's own"
+            )
+        # Retried here and not in obstore, which would hold Ctrl-C back meanwhile.
+        once: Any = {"max_retries": 1, "retry_timeout": timedelta(seconds=10), "backoff": _BACKOFF}
+        try:
+            self.client = from_url(url, retry_config=once)
+        except BaseError as error:
+            raise RefractalError(f"{url}: {_cause(error)}") from None
+        self.mirror = Path(tempfile.mkdtemp(prefix="refractal-"))
+        atexit.register(shutil.rmtree, self.mirror, ignore_errors=True)
+        self.listed: dict[str, Any] = {}
+        self.copied: dict[str, Any] = {}
+        self.has_answered = False
+
+
+_BACKOFF = {
+    "init_backoff": timedelta(seconds=0.1),
+    "max_backoff": timedelta(seconds=1),
+    "base": 2,
+}
+_link = cache(_Link)
+
+
+def _cause(error: BaseException) -> str:
+    """Without the query, which may be signed, or an error's body, which may quote the key."""
+    line = str(error).partition("\n")[0]
+    code = re.search(r"<Code>(\w+)</Code>", str(error))
+    return re.sub(r"\?\S+|:? *<.*", "", line) + (f" ({code[1]})" if code else "")
+
+
+@attrs.frozen
+class Bucket(Store):
+    url: str
+    prefix: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "/".join((self.url, *self.prefix))
+
+    def __truediv__(self, name: str) -> Store:
+        return Bucket(self.url, (*self.prefix, *name.split("/")))
+
+    @property
+    def name(self) -> str:
+        return self.prefix[-1] if self.prefix else ""
+
+    @property
+    def parent(self) -> Store:
+        return Bucket(self.url, self.prefix[:-1])
+
+    @property
+    def disk(self) -> Path:
+        return _link(self.url).mirror.joinpath(*self.prefix)
+
+    def _key(self, name: str) -> str:
+        return "/".join((*self.prefix, name))
+
+    def folders(self) -> list[str]:
+        found = self._ask("", lambda client: client.list_with_delimiter("/".join(self.prefix)))
+        return sorted(path.rpartition("/")[2] for path in found["common_prefixes"]) if found else []
+
+    def names(self, folder: str) -> list[str]:
+        found = self._ask(folder, lambda client: client.list(self._key(folder)).collect()) or ()
+        _link(self.url).listed.update((each["path"], each["e_tag"]) for each in found)
+        return sorted(each["path"].removeprefix(self._key("")) for each in found)
+
+    def size(self, name: str) -> int | None:
+        if (found := self._ask(name, lambda client: client.head(self._key(name)))) is None:
+            return None
+        _link(self.url).listed[self._key(name)] = found["e_tag"]
+        return int(found["size"])
+
+    def fetch(self, names: Sequence[str]) -> list[Path]:
+        link = _link(self.url)
+        keys = {name: self._key(name) for name in names}
+        stale = [n for n, key in keys.items() if link.copied.get(key, "") != link.listed.get(key)]
+        with ThreadPoolExecutor(_DOWNLOADS) as pool:
+            list(pool.map(self._download, stale))
+        folder = self.disk
+        return [folder / name for name in names]
+
+    def _download(self, name: str) -> None:
+        link, key, path = _link(self.url), self._key(name), self.disk / name
+        version, draft = link.listed.get(key), link.mirror / f".{uuid.uuid4().hex}"
+
+        def copy(client: Any) -> Path:
+            with draft.open("wb") as file:
+                file.writelines(client.get(key).stream())
+            path.parent.mkdir(parents=True, exist_ok=True)
+            return draft.replace(path)
+
+        if self._ask(name, copy):
+            link.copied[key] = version
+
+    def read(self, name: str) -> bytes | None:
+        return self._ask(name, lambda client: bytes(client.get(self._key(name)).bytes()))
+
+    def write(self, name: str, content: bytes | Path) -> None:
+        if self._ask(name, lambda client: client.put(self._key(name), content)) is None:
+            raise RefractalError(f"{self.url}: there is no such bucket; create it first")
+
+    def remove(self, name: str) -> None:
+        self._ask(name, lambda client: client.delete(self._key(name)))
+
+    def _ask(self, name: str, request: Callable[[Any], T]) -> T | None:
+        """None for "not found". A store that has answered before is waited for."""
+        link, began = _link(self.url), time.monotonic()
+        while True:
+            try:
+                answer = request(link.client)
+            except FileNotFoundError:
+                answer = None
+            except (BaseError, OSError) as error:
+                waited, cause = time.monotonic() - began, f"{self / name}: {_cause(error)}"
+                if not link.has_answered:  # more likely a mistake than an outage
+                    raise RefractalError(cause) from None
+                if not isinstance(error, GenericError) or waited > _PATIENCE_SEC:
+                    raise StorageError(cause) from None
+                log.warning("%s does not answer; trying for %g s", self.url, _PATIENCE_SEC)
+                time.sleep(min(waited / 2, 5))
+                continue
+            link.has_answered = True
+            return answer

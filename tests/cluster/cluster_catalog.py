@@ -1,0 +1,96 @@
+"""The starter catalog, and the `refractal` command as a process."""
+
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+from ruamel.yaml import YAML
+
+import refractal
+
+# Text that a shell, Compose, Kubernetes or YAML would each take for something else.
+AWKWARD = """it's "no": $HOME $(JOB_COMPLETION_INDEX) ${X} $$ #1"""
+
+
+class Starter:
+    def __init__(self, folder):
+        self.folder = refractal.init_catalog(folder)
+        self.file = folder.parent / "plan.json"
+
+    @contextmanager
+    def editing(self, stem):
+        document = YAML().load(self.folder / f"{stem}.yaml")
+        yield document
+        YAML().dump(document, self.folder / f"{stem}.yaml")
+
+    def small(self):
+        with self.editing("run") as document:
+            document["run"]["tier"] = "smoke"
+        return self
+
+    def with_a_server(self, name):
+        with self.editing("run") as document:
+            document["run"]["checkpoints"][1].update(id=name, vram_mb=100)
+        with self.editing("hardware") as document:
+            document["hardware_profiles"][0]["devices"] = [{"id": "cuda:1", "vram_mb": 1000}]
+        return self
+
+    def plan(self):
+        refractal.build_catalog(self.folder)
+        refractal.save_plan(refractal.make_plan(self.folder), self.file)
+        return self.file
+
+    def local_results(self):
+        status = refractal.run_plan(self.plan(), self.folder.parent / "local", jobs=1)
+        return refractal.open_results(status.location)
+
+
+@contextmanager
+def started(*arguments, **options):
+    command = [sys.executable, "-m", "refractal", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def finished(process, code=0):
+    """What it printed, once it has exited with that code."""
+    said = "".join(process.communicate(timeout=300))
+    assert process.returncode == code, said
+    assert "Traceback" not in said
+    return said
+
+
+def run(*arguments, code=0, **options):
+    with started(*arguments, **options) as process:
+        return finished(process, code)
+
+
+def until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (answer := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return answer
+
+
+def published(location):
+    try:
+        return refractal.open_results(location).episodes()
+    except refractal.RefractalError:
+        return ()
+
+
+def assert_same_results(location, expected):
+    results = refractal.open_results(location)
+    assert results.manifest.plan_id == expected.manifest.plan_id
+    ours, theirs = (
+        each.episodes().drop("worker_id", "started_at", "duration_sec").sort("episode_id").rows()
+        for each in (results, expected)
+    )
+    assert len(ours) == expected.manifest.episode_count
+    assert ours == theirs

@@ -1,0 +1,68 @@
+"""The `compose` backend. Compose itself reads the file; a double runs the services' commands."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+
+import cluster_doubles
+import pytest
+from cluster_catalog import AWKWARD, assert_same_results, run
+
+import refractal
+
+
+@pytest.fixture
+def engine(tmp_path, monkeypatch):
+    (state := tmp_path / "docker").mkdir()
+    double = [sys.executable, cluster_doubles.__file__, str(state), shutil.which("docker-compose")]
+    (state / "docker-compose").write_text(f'#!/bin/sh\nexec {shlex.join(double)} "$@"\n')
+    (state / "docker-compose").chmod(0o755)
+    monkeypatch.setenv("PATH", str(state), prepend=os.pathsep)
+    return state
+
+
+def test_the_rendered_file_passes_composes_own_check(starter, bucket, s3, tmp_path):
+    plan = starter.with_a_server("no").plan()
+    options = ("--results", bucket, "--image", "lab/sim:1", "--image", "no=lab/model:2")
+    run("render", plan, "--backend", "compose", *options, cwd=tmp_path)
+    assert s3.secret not in (tmp_path / "compose.yaml").read_text()
+    command = ["docker-compose", "config", "--format=json"]
+    unset = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "REFRACTAL_SERVE_TOKEN" in unset.stderr
+    env = os.environ | {"REFRACTAL_SERVE_TOKEN": "t"}
+    services = json.loads(subprocess.check_output(command, cwd=tmp_path, env=env))["services"]
+    server, worker = services["serve-0"], services["worker-1"]
+    assert (worker["image"], worker["cpuset"], worker["mem_limit"]) == (
+        "lab/sim:1",
+        "1",
+        "536870912",
+    )
+    assert worker["environment"]["AWS_SECRET_ACCESS_KEY"] == s3.secret
+    assert (server["image"], server["command"][-1]) == ("lab/model:2", "no")
+    assert server["deploy"]["resources"]["reservations"]["devices"][0]["device_ids"] == ["1"]
+    assert not any(each["user"].startswith("0") for each in services.values())
+
+
+@pytest.mark.parametrize("in_bucket", [False, True])
+def test_the_services_give_the_local_rows(starter, bucket, engine, tmp_path, in_bucket):
+    expected = starter.small().with_a_server(AWKWARD).local_results()
+    results = f"{bucket if in_bucket else tmp_path}/{AWKWARD}"
+    run("run", starter.file, "-o", results, "--backend", "compose", "--jobs", 1 + in_bucket)
+    assert_same_results(results, expected)
+    assert (engine / "down").exists()
+
+
+def test_rounds_stop_where_they_do_locally(starter, engine, tmp_path):
+    weights = starter.folder / "checkpoints/baseline.json"
+    weights.write_text(weights.read_text().replace("0.0175", "0.5"))
+    with starter.editing("scenarios") as document:
+        del document["scenario_sets"][1]
+    here = refractal.run_plan(starter.plan(), tmp_path / "here", jobs=1, until_decided=True)
+    run("run", starter.file, "-o", tmp_path / "there", "--backend", "compose", "--until-decided")
+    there = refractal.read_status(tmp_path / "there")
+    assert here.decided
+    assert (there.decided, there.checkpoints) == (here.decided, here.checkpoints)
+    assert there.total.left > 0
