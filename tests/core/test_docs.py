@@ -31,7 +31,9 @@ def test_a_command_and_its_options_are_on_the_page_that_the_list_points_to(name)
     (row,) = re.findall(rf"^\| `{name}\b.*", page("cli.md"), re.M)
     text = page("cli.md") + "".join(map(page, re.findall(r"\((\w+\.md)", row)))
     command = refractal.Plugins().load("commands", name)
-    options = [max(p.opts, key=len) for p in command.params if isinstance(p, click.Option) and not p.hidden]
+    options = [
+        max(p.opts, key=len) for p in command.params if isinstance(p, click.Option) and not p.hidden
+    ]
     assert missing(options, text) == []
 
 
