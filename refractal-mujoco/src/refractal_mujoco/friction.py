@@ -5,7 +5,7 @@ does nothing. A geom of higher priority dictates the friction, but also every ot
 the contact. Priority is therefore raised only where those others would come out the same.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import mujoco
@@ -16,6 +16,12 @@ from refractal import RefractalError
 from refractal_mujoco.names import label
 
 Mask = NDArray[np.bool_]
+
+_MIXES: dict[str, Callable[[Any, Any], Any]] = {
+    "mjFRICMIX_MAX": np.maximum,
+    "mjFRICMIX_MIN": np.minimum,
+    "mjFRICMIX_GEOMETRIC": lambda first, second: np.sqrt(first * second),
+}
 
 
 def colliding_geoms(model: Any, body: int) -> list[int]:
@@ -74,6 +80,25 @@ def can_touch(model: Any, first: int, second: int) -> bool:
     surfaces = _Surfaces(model)
     others = colliding_geoms(model, second)
     return any(surfaces.partners(geom)[others].any() for geom in colliding_geoms(model, first))
+
+
+def slides_below(model: Any, limit: float) -> str | None:
+    """A geom that can make a contact with friction, but with a sliding friction below `limit`."""
+    for pair in np.flatnonzero((model.pair_friction[:, 0] < limit) & (model.pair_dim > 1)):
+        return label(model, "geom", model.pair_geom1[pair])
+    if not (suspects := np.flatnonzero(model.geom_friction[:, 0] < limit).tolist()):
+        return None
+    surfaces, mix = _Surfaces(model), mujoco.mjtFricMix(model.opt.fricmix).name
+    sliding, priority, condim = surfaces.friction[:, 0], surfaces.priority, surfaces.condim
+    for geom in suspects:
+        mixed = _MIXES[mix](sliding, sliding[geom])
+        shared = (
+            (priority == priority[geom]) & (mixed < limit) & (np.maximum(condim, condim[geom]) > 1)
+        )
+        dictated = (priority < priority[geom]) & (condim[geom] > 1)
+        if (surfaces.partners(geom) & (shared | dictated)).any():
+            return label(model, "geom", geom)
+    return None
 
 
 class _Surfaces:

@@ -90,9 +90,14 @@ class MjxAdapter(BatchAdapter):
         table = self._table
         if actions.shape != (wanted := (self.width, self.action_spec.size)):
             raise RefractalError(f"the actions must have the shape {wanted}, not {actions.shape}")
+        errors: dict[int, Exception] = {}
         lent = [lane for lane in table.lent if live[lane]]
         for lane in lent:
-            table.collect(lane)
+            try:
+                table.collect(lane)
+            except RefractalError as error:
+                errors[lane] = error
+                table.take_back(lane)
         # Too large a control becomes infinite, and is then clamped or diverges as on MuJoCo.
         with np.errstate(over="ignore"):
             np.copyto(table.state[:, self._ctrl], actions, where=live[:, None])
@@ -101,14 +106,11 @@ class MjxAdapter(BatchAdapter):
             if diverged[lane]:
                 table.take_back(lane)
             table.refresh(lane)
-        errors = dict.fromkeys(np.flatnonzero(crowded).tolist(), RefractalError(_CROWDED))
+        errors |= dict.fromkeys(np.flatnonzero(crowded).tolist(), RefractalError(_CROWDED))
         return BatchReport(diverged=diverged, errors=errors)
 
     def state_batch(self, lanes: Indices) -> Floats:
-        table = self._table
-        for lane in table.lent.keys() & lanes.tolist() if table.lent else ():
-            table.collect(lane)
-        return table.state[lanes, : self._digested].astype(np.float64)
+        return self._table.state[lanes, : self._digested].astype(np.float64)
 
     def get_body_pose_batch(self, name: str) -> Floats:
         return self._table.poses[:, self._body(name)].astype(np.float64)

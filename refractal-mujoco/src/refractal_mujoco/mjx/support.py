@@ -1,5 +1,6 @@
 """What MJX accepts in a model and then does not simulate as MuJoCo does."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ import mujoco
 import numpy as np
 
 from refractal import RefractalError
+from refractal_mujoco.friction import slides_below
 
 # Fields that MJX never reads, with the MJCF that sets them.
 _IGNORED = {
@@ -30,6 +32,8 @@ _IGNORED_OPTIONS = {
     "disableactuator": "actuatorgroupdisable",
 }
 _IGNORED_FLAGS = ("sleep", "ipc")
+_PYRAMIDAL = int(mujoco.mjtCone.mjCONE_PYRAMIDAL)
+_LEAST_FRICTION = 0.02
 _INTEGRATORS = ("EULER", "RK4", "IMPLICITFAST")
 _OTHERWISE_COLLIDED = {
     "BOX": "boxes",
@@ -45,6 +49,17 @@ def refuse_unsupported(model: Any) -> None:
         raise RefractalError(
             f"MJX does not simulate {', '.join(found)}; take that out of the model, or use"
             " engine: mujoco"
+        )
+    refuse_slippery(model)
+
+
+def refuse_slippery(model: Any) -> None:
+    """A pyramidal contact's stiffness grows as 1 / friction^2, until single precision fails."""
+    limit = _LEAST_FRICTION * math.sqrt(model.opt.impratio)
+    if model.opt.cone == _PYRAMIDAL and (geom := slides_below(model, limit * (1 - 1e-6))):
+        raise RefractalError(
+            f"geom {geom} has a friction below {limit:.3g}, where MJX's pyramidal contacts go"
+            ' wrong; set <option cone="elliptic"/> in the model, or use engine: mujoco'
         )
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from refractal import RefractalError
 from refractal_mujoco.mjx.fields import HOST, STATE, Layout, Port, physics_of
+from refractal_mujoco.mjx.support import refuse_slippery
 from refractal_mujoco.snapshot import Snapshot
 
 
@@ -76,6 +77,7 @@ class Table:
         state, physics = _single(exact_state), _single(exact_physics)
         self.host[lane] = host
         if physics.tobytes() != self.physics[lane].tobytes():
+            refuse_slippery(seat.model)
             self.physics[lane] = physics
             self.unsent.add(lane)
         elif state.tobytes() == self.state[lane].tobytes():
