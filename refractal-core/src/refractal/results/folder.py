@@ -18,14 +18,14 @@ from refractal.plan.model import Plan
 from refractal.plan.planfile import decode_plan
 from refractal.results.locating import open_store
 from refractal.results.manifest import FORMAT_VERSION, MANIFEST, PLAN, Manifest
-from refractal.results.rows import COLUMNS, PART_COLUMNS, counted
+from refractal.results.rows import COLUMNS, PART_COLUMNS, counted, in_batches, in_order
 from refractal.results.stopping import STOPPING, Stopping
 from refractal.results.store import Store
 
 EPISODES = "episodes.parquet"
 # Parquet metadata of `episodes.parquet`: the parts that it already holds.
 _GATHERED = "refractal.parts"
-_ORDER = ("scene_id", "task_id", "base_scenario_hash", "scenario_hash", "seed", "checkpoint_id")
+_BATCH = 50_000
 
 
 class Results:
@@ -70,9 +70,20 @@ class Results:
         """
         names = self._sources(self._parts())
         with self._reading(names):
-            attempts = self._scan(names)
-            rows = attempts if names == [EPISODES] else counted(attempts)
-            return rows.select(columns or list(COLUMNS)).collect(engine="streaming")
+            return self._counted(names).select(columns or list(COLUMNS)).collect(engine="streaming")
+
+    def batches(self, columns: Sequence[str | pl.Expr] | None = None) -> Iterator[pl.DataFrame]:
+        """`episodes` in one or more pieces, for results that may not fit in memory.
+
+        Expressions must give a value for each row.
+        """
+        names = self._sources(self._parts())
+        with self._reading(names):
+            yield from in_batches(self._counted(names).select(columns or list(COLUMNS)), _BATCH)
+
+    def _counted(self, names: Sequence[str]) -> pl.LazyFrame:
+        attempts = self._scan(names)
+        return attempts if names == [EPISODES] else counted(attempts)
 
     def _parts(self) -> list[str]:
         return [name for name in self._store.names("parts") if name.endswith(".parquet")]
@@ -145,7 +156,7 @@ class WritableResults(Results):
         with self._reading(names):
             return counted(self._scan(names, PART_COLUMNS).filter(where))
 
-    def follow(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    def follow(self, columns: Sequence[str | pl.Expr]) -> Iterator[pl.DataFrame]:
         """Each `next` gives the attempts that were published since the one before."""
         seen: set[str] = set()
         while True:
@@ -153,7 +164,7 @@ class WritableResults(Results):
             names = [part for part in parts if part not in seen] if seen else self._sources(parts)
             seen.update([EPISODES, *parts])
             with self._reading(names):
-                attempts = self._scan(names).select(columns).collect()
+                attempts = self._scan(names).select(columns).collect(engine="streaming")
             yield attempts
 
     def gather(self) -> None:
@@ -164,8 +175,8 @@ class WritableResults(Results):
             return
         with tempfile.TemporaryDirectory() as scratch, self._reading(names):
             path = Path(scratch, EPISODES)
-            rows = counted(self._scan(names)).sort(_ORDER)
-            rows.sink_parquet(path, metadata={_GATHERED: json.dumps(parts)})
+            rows = in_order(self._counted(names), self.manifest.episode_count, Path(scratch))
+            rows.sink_parquet(path, row_group_size=_BATCH, metadata={_GATHERED: json.dumps(parts)})
             self._store.write(EPISODES, path)
 
 

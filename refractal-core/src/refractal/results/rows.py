@@ -1,10 +1,12 @@
-"""The columns of a results file, and which attempt of an episode counts."""
+"""The columns of a results file, which attempt of an episode counts, and their order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
+from polars.io.plugins import register_io_source
 
 RECEIPT = pl.Struct(
     {
@@ -76,6 +78,9 @@ SETTLED = (pl.col("success").is_not_null() | pl.col("error_kind").eq_missing("re
 )
 
 DECIDING_COLUMNS = ("episode_id", "error", "attempt", "started_at")
+_ORDER = ("scene_id", "task_id", "base_scenario_hash", "scenario_hash", "seed", "checkpoint_id")
+# The rows that are sorted at once, and how many of them are sampled to divide the rest evenly.
+_PILE, _SAMPLED = 200_000, 200
 
 
 def frame_of(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
@@ -112,8 +117,8 @@ def counted(attempts: pl.LazyFrame) -> pl.LazyFrame:
     # Few episodes have several attempts. Finding them by a 64-bit hash first keeps memory small.
     numbered = attempts.with_row_index("_row")
     key = pl.col("episode_id").hash()
-    keys = attempts.select(key).collect(engine="streaming").to_series()
-    repeated = keys.filter(keys.is_duplicated())
+    keys = np.sort(attempts.select(key).collect(engine="streaming").to_series().to_numpy())
+    repeated = pl.Series(keys[1:][keys[1:] == keys[:-1]])
     if repeated.is_empty():
         return attempts
     errored = pl.col("error").is_not_null()
@@ -123,3 +128,33 @@ def counted(attempts: pl.LazyFrame) -> pl.LazyFrame:
     losers = ordered.filter(~pl.col("episode_id").is_first_distinct()).select("_row")
     rows = losers.collect(engine="streaming").to_series()
     return numbered.filter(~pl.col("_row").is_in(rows.implode())).drop("_row")
+
+
+def in_batches(rows: pl.LazyFrame, size: int) -> Iterator[pl.DataFrame]:
+    """At least one, so that no rows still have their columns."""
+    batches = rows.collect_batches(chunk_size=size, engine="streaming")
+    yield next(batches, pl.DataFrame(schema=rows.collect_schema()))
+    yield from batches
+
+
+def in_order(rows: pl.LazyFrame, most: int, scratch: Path) -> pl.LazyFrame:
+    """Sorted, to be read once and whole. Too many for memory wait in `scratch`, in piles."""
+    if most <= _PILE:
+        return rows.sort(_ORDER)
+    key = pl.concat_str(pl.col(_ORDER[:4]).fill_null(""), separator="\0")
+    sampled = rows.filter(pl.col("episode_id").hash() % (_PILE // _SAMPLED) == 0).select(key)
+    edges = sampled.collect(engine="streaming").to_series().sort()[_SAMPLED::_SAMPLED]
+    piles: dict[int, list[Path]] = {}
+    for turn, batch in enumerate(in_batches(rows, _PILE)):
+        numbers = edges.search_sorted(batch.select(key).to_series())
+        for (number,), part in batch.group_by(numbers.alias("pile")):
+            part.write_ipc(path := scratch / f"{number}-{turn}", compression="lz4")
+            piles.setdefault(number, []).append(path)
+
+    def read(*_: object) -> Iterator[pl.DataFrame]:
+        for _number, paths in sorted(piles.items()):
+            yield pl.concat(pl.read_ipc(path.read_bytes()) for path in paths).sort(_ORDER)
+            for path in paths:
+                path.unlink()
+
+    return register_io_source(read, schema=rows.collect_schema()) if piles else rows

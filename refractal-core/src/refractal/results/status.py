@@ -1,5 +1,6 @@
 """What a run has done, what is left, and what errored."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -69,16 +70,19 @@ class Status:
         }
 
 
-def summarise(results: Results, episodes: pl.DataFrame) -> Status:
-    """`episodes` has one row for each episode, with `STATUS_COLUMNS`."""
+def summarise(results: Results, batches: Iterable[pl.DataFrame]) -> Status:
+    """`batches` have one row for each episode, with `STATUS_COLUMNS`."""
     manifest, stopping = results.manifest, results.stopping
-    success = pl.col("success")
-    counts = episodes.group_by("checkpoint_id").agg(
-        done=success.count(), successes=success.sum(), errors=success.null_count()
+    alike = pl.concat(batch.group_by(STATUS_COLUMNS).len("count") for batch in batches)
+    success, count = pl.col("success"), pl.col("count")
+    counts = alike.group_by("checkpoint_id").agg(
+        done=count.filter(success.is_not_null()).sum(),
+        successes=count.filter(success).sum(),
+        errors=count.filter(success.is_null()).sum(),
     )
     by_id = counts.rows_by_key("checkpoint_id", named=True, unique=True)
     planned, nothing = sum(manifest.tasks.values()), {"done": 0, "successes": 0, "errors": 0}
-    messages = episodes["error"].drop_nulls().value_counts()
+    messages = alike.drop_nulls("error").group_by(pl.col("error").cast(pl.String)).agg(count.sum())
     return Status(
         plan_id=manifest.plan_id,
         location=results.location,
@@ -88,13 +92,13 @@ def summarise(results: Results, episodes: pl.DataFrame) -> Status:
         errors=dict(
             messages.sort("count", "error", descending=[True, False]).head(_ERRORS_SHOWN).rows()
         ),
-        refused=int((episodes["error_kind"] == "refused").sum()),
+        refused=int(alike.filter(pl.col("error_kind") == "refused")["count"].sum()),
         decided=stopping.decision["summary"] if stopping and stopping.decision else None,
     )
 
 
 def status_of(results: Results) -> Status:
-    return summarise(results, results.episodes(STATUS_COLUMNS))
+    return summarise(results, results.batches(STATUS_COLUMNS))
 
 
 def read_status(location: str | Path, plan_id: str | None = None) -> Status:

@@ -1,7 +1,6 @@
 """Following a run through its published parts, which works wherever the workers are."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -9,8 +8,16 @@ import polars as pl
 
 from refractal.errors import RefractalError
 from refractal.results.folder import WritableResults
-from refractal.results.rows import DECIDING_COLUMNS, counted
-from refractal.results.status import STATUS_COLUMNS, Status, summarise
+from refractal.results.rows import counted
+from refractal.results.status import Status, summarise
+
+# What `counted` and `summarise` need, in a quarter of the memory.
+_COMPACT = (
+    pl.col("episode_id").hash(),
+    pl.col("checkpoint_id", "error", "error_kind").cast(pl.Categorical),
+    pl.col("attempt").cast(pl.Int32),
+    pl.col("success", "started_at"),
+)
 
 
 @contextmanager
@@ -20,15 +27,14 @@ def reporting(results: WritableResults, report: Callable[[Status], None]) -> Ite
 
     def follow() -> None:
         known = None
-        for news in results.follow(list({*STATUS_COLUMNS, *DECIDING_COLUMNS})):
-            began = time.monotonic()
+        for news in results.follow(_COMPACT):
             if known is None or len(news):
                 known = counted(
                     pl.concat([news] if known is None else [known, news]).lazy()
-                ).collect()
-                report(summarise(results, known))
+                ).collect(engine="streaming")
+                report(summarise(results, known.iter_slices(100_000) if len(known) else [known]))
             # However large the run grows, watching it takes a small share of one core.
-            if finished.wait(max(0.25, 50 * (time.monotonic() - began))):
+            if finished.wait(max(0.25, len(known) / 100_000)):
                 return
 
     def follow_while_readable() -> None:

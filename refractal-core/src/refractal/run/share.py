@@ -1,5 +1,6 @@
 """The results of some of a plan's workers, read without the parts of all the others."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,8 +9,10 @@ from typing import Any
 import attrs
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from refractal.catalog.hashing import digest_text
+from refractal.plan.expansion import scenarios
 from refractal.plan.model import Assignment, Plan, Worker
 from refractal.results.folder import Results, WritableResults
 from refractal.results.rows import COLUMNS, SETTLED
@@ -29,9 +32,30 @@ def writer_of(plan: Plan, worker: Worker) -> str:
     return f"{worker.id}.{_layout(plan)}"
 
 
-def _hashes(plan: Plan, assignment: Assignment, last_unit: str | None) -> Iterator[str]:
-    rows = scenario_columns(plan.experiment, assignment.task, assignment.start, assignment.stop)
-    return (c["scenario_hash"] for _, c in rows if last_unit is None or c["unit_id"] <= last_unit)
+def _hashes(
+    plan: Plan, workers: Sequence[Worker], last_unit: str | None
+) -> Iterator[tuple[Worker, str, list[str]]]:
+    """Each assignment's worker, task and scenarios, going through a task's scenarios only once."""
+    experiment = plan.experiment
+
+    def due(task: str, start: int) -> Iterator[str | None]:
+        if last_unit is None:
+            every = scenarios(experiment.sets_of(task))
+            return (each.digest.hex() for each in itertools.islice(every, start, None))
+        rows = scenario_columns(experiment, task, start)
+        return (c["scenario_hash"] if c["unit_id"] <= last_unit else None for _, c in rows)
+
+    shares: dict[str, list[tuple[Assignment, Worker]]] = defaultdict(list)
+    for worker in workers:
+        for each in worker.assignments:
+            shares[each.task].append((each, worker))
+    for task, own in shares.items():
+        own.sort(key=lambda share: share[0].start)
+        hashes = due(task, reached := own[0][0].start)
+        for each, worker in own:
+            found = itertools.islice(hashes, each.start - reached, each.stop - reached)
+            yield worker, task, list(filter(None, found))
+            reached = each.stop
 
 
 class Share(WritableResults):
@@ -41,8 +65,8 @@ class Share(WritableResults):
         self, store: Store, plan: Plan, workers: Sequence[Worker], last_unit: str | None = None
     ) -> None:
         self._hashes: dict[str, list[str]] = defaultdict(list)
-        for each in (each for worker in workers for each in worker.assignments):
-            self._hashes[each.task] += _hashes(plan, each, last_unit)
+        for _, task, hashes in _hashes(plan, workers, last_unit):
+            self._hashes[task] += hashes
         tasks = {task: len(own) * plan.experiment.seeds for task, own in self._hashes.items()}
         super().__init__(store, attrs.evolve(manifest_of(plan), tasks=tasks))
         self._ids = {worker.id for worker in workers}
@@ -67,18 +91,15 @@ def unfinished(
     """The workers that would find an episode to run."""
     each = plan.experiment.seeds * len(plan.experiment.checkpoints)
     scenario = pl.col("scenario_hash").str.head(15).str.to_integer(base=16)
-    rows = results.episodes([pl.col("task_id").cast(pl.Categorical), scenario, SETTLED])
-    counts = rows.lazy().group_by("task_id", "scenario_hash").agg(pl.col("settled").sum())
-    complete = counts.filter(pl.col("settled") == each).sort("scenario_hash").collect()
-    done = {
-        task: frame["scenario_hash"].to_numpy() for (task,), frame in complete.group_by("task_id")
-    }
-
-    def is_done(assignment: Assignment) -> bool:
-        own = (int(text[:15], 16) for text in _hashes(plan, assignment, last_unit))
-        if (known := done.get(assignment.task)) is None:
-            return next(own, None) is None
-        keys = np.fromiter(own, np.int64)
-        return bool((known.take(known.searchsorted(keys), mode="clip") == keys).all())
-
-    return tuple(worker for worker in workers if not all(map(is_done, worker.assignments)))
+    settled: dict[str, list[NDArray[np.int64]]] = defaultdict(list)
+    for batch in results.batches(["task_id", scenario, SETTLED]):
+        for (task,), rows in batch.filter("settled").group_by("task_id"):
+            settled[task].append(rows["scenario_hash"].to_numpy())
+    done = {task: np.sort(np.concatenate(settled.pop(task))) for task in [*settled]}
+    left = set()
+    for worker, task, hashes in _hashes(plan, workers, last_unit):
+        keys = np.array([int(text[:15], 16) for text in hashes], np.int64)
+        known = done.get(task, keys[:0])
+        if (known.searchsorted(keys, "right") - known.searchsorted(keys) != each).any():
+            left.add(worker.id)
+    return tuple(worker for worker in workers if worker.id in left)
