@@ -97,3 +97,19 @@ def test_an_import_with_unequal_arms_is_judged_on_what_both_ran(episodes, write_
     assert (comparison.complete, found.units, found.worst_case.verdict) == (True, 12, "worse")
     assert "8 episodes missing from the import" in comparison.sentence
     assert comparison.warnings[-1] == "Paired by position."
+
+
+def test_weights_that_were_not_pinned_are_warned_of(episodes, write_results):
+    rows = episodes({"old": "10", "new": "11"})
+    assert "pinned" not in " ".join(compare(write_results(rows)).warnings)
+    warnings = compare(write_results(rows, unpinned=["new"])).warnings
+    assert "The weights of new were not pinned" in warnings[-1]
+
+
+@pytest.mark.parametrize("reason", ["invalid_action", "diverged"])
+def test_failures_that_suggest_a_fault_are_counted_and_quoted(episodes, write_results, reason):
+    rows = episodes({"old": "1110", "new": "0000"}, failure_reason=None)
+    for row in rows[-3:]:
+        row |= {"failure_reason": reason, "failure_detail": "it was NaN"}
+    warning = compare(write_results(rows)).warnings[0]
+    assert all(each in warning for each in (reason, "3 of 4 for new, 0 of 4 for old", "it was NaN"))

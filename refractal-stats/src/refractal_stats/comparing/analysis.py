@@ -8,12 +8,12 @@ import attrs
 import polars as pl
 
 from refractal import RefractalError, Results, did_you_mean
-from refractal_stats.comparing import cautions, overall, regions, sweeps, tallies
+from refractal_stats.comparing import cautions, overall, provenance, regions, sweeps, tallies
 from refractal_stats.comparing.estimation import Judge, check_margin
 from refractal_stats.comparison import Comparison
 from refractal_stats.episodes import refusals
 from refractal_stats.episodes.grid import ABSENT, Grid
-from refractal_stats.episodes.loading import load_grid, load_parameters, opened
+from refractal_stats.episodes.loading import load_grid, opened
 from refractal_stats.episodes.reading import UNPERTURBED
 from refractal_stats.estimates import Dichotomy, Difference, Gate, Level, Rate, Scene, Stopped, Task
 
@@ -80,7 +80,11 @@ def study(
     checkpoints = rates(grid)
     ranked = sorted((r for r in checkpoints if r.units), key=lambda each: -(each.rate or 0))
     unperturbed = grid.select(grid.where(pl.col("perturbations") == UNPERTURBED))
-    fields = regions.fields(grid, load_parameters(results, grid))
+    scenes = tuple(
+        Scene(id=n, checkpoints=rates(part)) for n, part in unperturbed.split("scene_id")
+    )
+    del unperturbed
+    fields = regions.fields(grid)
     stopped = None
     if stopping:
         stopped = Stopped(
@@ -106,9 +110,7 @@ def study(
             Task(id=name, checkpoints=rates(part), comparisons=differences.get(part, plain))
             for name, part in tasks.items()
         ),
-        scenes=tuple(
-            Scene(id=name, checkpoints=rates(part)) for name, part in unperturbed.split("scene_id")
-        ),
+        scenes=scenes,
         sweeps=tuple(attrs.evolve(sweep, levels=levels(own)) for sweep, own in swept),
         perturbed_sets=levels(fixed),
         patterns=overall.patterns(grid, dichotomy),
@@ -119,6 +121,7 @@ def study(
     )
     warnings = (
         *cautions.about(comparison, grid, imported=question.imported),
+        *provenance.unpinned(manifest.unpinned),
         *map(str, source.get("notes", ())),
     )
     return Study(comparison=attrs.evolve(comparison, warnings=warnings), grid=grid, fields=fields)
@@ -163,4 +166,4 @@ def _missing(planned: int, grid: Grid, stopped: Stopped | None) -> int:
     if grid.loose:
         return sum(int(grid.lacking(name).sum()) for name in grid.checkpoints)
     whole = len(grid.firsts) == (stopped and stopped.units) and ABSENT not in grid.outcomes
-    return 0 if stopped and stopped.decided and whole else planned - grid.episodes.height
+    return 0 if stopped and stopped.decided and whole else planned - len(grid.episodes)

@@ -1,5 +1,6 @@
 """What a reader must know before trusting the numbers."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,6 +15,11 @@ from refractal_stats.methods import score
 from refractal_stats.wording import count, listing, points, span
 
 _FEWEST_TO_BOOTSTRAP = 20
+_UNITS_AT_ONCE = 5000
+_BREAKDOWNS = {
+    "invalid_action": "a policy gave an action that could not be applied",
+    "diverged": "the simulation blew up",
+}
 _VERDICTS = {
     "better": "better",
     "worse": "a regression",
@@ -27,6 +33,7 @@ _VERDICTS = {
 def about(comparison: Comparison, grid: Grid, *, imported: bool) -> Iterator[str]:
     yield from _missing(comparison, imported)
     yield from _errors(comparison, grid)
+    yield from _breakdowns(comparison, grid)
     yield from _unmet(comparison)
     yield from provenance.about(comparison, grid)
     yield from _idle_seeds(grid)
@@ -77,6 +84,25 @@ def _errors(comparison: Comparison, grid: Grid) -> Iterator[str]:
         )
 
 
+def _breakdowns(comparison: Comparison, grid: Grid) -> Iterator[str]:
+    """Failures that more often come from a fault in the setup than from a lack of skill."""
+    tally = grid.episodes.tally()
+    for reason, meaning in _BREAKDOWNS.items():
+        failed = tally.filter(pl.col("failure_reason") == reason)
+        if failed.is_empty():
+            continue
+        found = dict(failed.group_by("checkpoint_id").agg(pl.sum("episodes")).rows())
+        rates = sorted(comparison.checkpoints, key=lambda rate: rate.id not in found)
+        counts = [f"{found.get(r.id, 0):,} of {r.episodes:,} for {r.id}" for r in rates]
+        details = failed.drop_nulls("failure_detail").sort("checkpoint_id", "failure_detail")
+        examples = details.select("checkpoint_id", "failure_detail").head(1).rows()
+        yield (
+            f"Episodes failed with {reason}, as {meaning}: {listing(counts, 6)}. They count as"
+            " failures, so rule out a fault in the setup."
+            + "".join(f" In one of {name}'s: {text:.300}" for name, text in examples)
+        )
+
+
 def _outcome(case: Extreme) -> str:
     assert case.difference is not None
     assert case.interval is not None
@@ -111,25 +137,35 @@ def _uneven(level: Level) -> bool:
 
 def _idle_seeds(grid: Grid) -> Iterator[str]:
     """Checkpoints that, on some task, end every scenario in one state whatever the seed."""
-    ending = pl.col("ending")
-    tasks = (
-        grid.episodes.lazy()
-        .drop_nulls(["success", "ending"])
-        .group_by("checkpoint_id", "task_id", "scenario")
-        .agg(seeds=pl.len(), least=ending.min(), most=ending.max())
-        .filter(pl.col("seeds") > 1)
-        .group_by("checkpoint_id", "task_id")
-        .agg(idle=(pl.col("least") == pl.col("most")).all())
-        .sort("checkpoint_id", "task_id")
-        .collect()
-    )
-    for (checkpoint,), own in tasks.group_by("checkpoint_id", maintain_order=True):
+    for checkpoint in sorted(grid.checkpoints):
+        own = _idle_by_task(grid, checkpoint)
         if idle := own.filter("idle")["task_id"].to_list():
             where = "" if len(idle) == own.height else f" on {listing(idle)}"
             yield (
                 f"Seeds changed nothing for {checkpoint}{where}: each scenario ended in the same"
                 " state under every seed. The repeats add no evidence; more scenarios would."
             )
+
+
+def _idle_by_task(grid: Grid, checkpoint: str) -> pl.DataFrame:
+    """For each task with a scenario of several seeds, whether all such ended alike."""
+    ending, scored = pl.col("ending"), grid.paired(checkpoint)
+    # A few units at a time keep the groups small.
+    edges = [0, *grid.firsts[_UNITS_AT_ONCE::_UNITS_AT_ONCE], len(scored)]
+    tasks = []
+    for start, stop in itertools.pairwise(edges):
+        part = grid.select(start + np.flatnonzero(scored[start:stop]))
+        names = ("task_id", "scenario", "ending")
+        tasks.append(
+            pl.DataFrame(part.column(n, checkpoint, part.paired(checkpoint)) for n in names)
+            .drop_nulls("ending")
+            .group_by("task_id", "scenario")
+            .agg(seeds=pl.len(), least=ending.min(), most=ending.max())
+            .filter(pl.col("seeds") > 1)
+            .group_by("task_id")
+            .agg(idle=(pl.col("least") == pl.col("most")).all())
+        )
+    return pl.concat(tasks).group_by("task_id").agg(pl.all("idle")).sort("task_id")
 
 
 def _identical_arms(comparison: Comparison, grid: Grid) -> Iterator[str]:

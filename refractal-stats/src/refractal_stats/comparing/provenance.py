@@ -1,7 +1,7 @@
 """Differences in how the arms ran, which a comparison cannot tell from the checkpoints' own."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
 import polars as pl
@@ -20,6 +20,15 @@ def about(comparison: Comparison, grid: Grid) -> Iterator[str]:
     yield from _times(comparison, grid)
     yield from _versions(comparison, grid)
     yield from _lanes(comparison, grid)
+
+
+def unpinned(checkpoints: Sequence[str]) -> Iterator[str]:
+    if checkpoints:
+        yield (
+            f"The weights of {listing(checkpoints, 6)} were not pinned, so if they changed since"
+            " the first episode, these results are stale or mix versions. Run `refractal build`"
+            " where the weights are, and plan again."
+        )
 
 
 def _servers(comparison: Comparison) -> Iterator[str]:
@@ -61,7 +70,7 @@ def _times(comparison: Comparison, grid: Grid) -> Iterator[str]:
 
 
 def _versions(comparison: Comparison, grid: Grid) -> Iterator[str]:
-    if grid.episodes["versions"].n_unique() < 2:
+    if grid.episodes.kinds["versions"].n_unique() < 2:
         return
     for each in comparison.comparisons:
         first, second = _sides(grid, "versions", each.baseline, each.candidate)
@@ -80,7 +89,7 @@ def _versions(comparison: Comparison, grid: Grid) -> Iterator[str]:
 
 
 def _lanes(comparison: Comparison, grid: Grid) -> Iterator[str]:
-    for each in comparison.comparisons if grid.episodes["seat"].count() else ():
+    for each in comparison.comparisons if grid.episodes.own["seat"].count() else ():
         first, second = _sides(grid, "seat", each.baseline, each.candidate)
         if apart := int((first != second).sum()):
             yield (

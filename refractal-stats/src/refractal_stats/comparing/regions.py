@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -29,8 +29,9 @@ class Field:
     parameters: dict[str, list[Any]]
 
 
-def fields(grid: Grid, parameters: Mapping[int, Mapping[str, Any]]) -> list[Field]:
+def fields(grid: Grid) -> list[Field]:
     """Unperturbed episodes only, where a scene has any, so that no sweep passes for a parameter."""
+    parameters = {unit: json.loads(text) for unit, text in grid.episodes.parameters.items()}
     plain = pl.col("perturbations") == UNPERTURBED
     listed = pl.col("unit").is_in(pl.Series(list(parameters), dtype=pl.UInt64).implode())
     explored = grid.select(grid.where(listed))

@@ -69,7 +69,7 @@ def find_sweeps(results: Results, grid: Grid) -> Iterator[tuple[Sweep, list[Cond
             (pl.col("scenario_set") == sweep.scenario_set).any().over("task_id", "unit")
         )
         # With every episode here, a set that named none repeats another's scenarios.
-        if not own.any() and grid.episodes.height == results.manifest.episode_count:
+        if not own.any() and len(grid.episodes) == results.manifest.episode_count:
             own = candidates.where(
                 pl.col("perturbations").n_unique().over("task_id", "unit") > len(texts)
             )

@@ -1,48 +1,49 @@
 """Plain counts of episodes: phases reached, reasons for failure, and how each arm ran."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 
-from refractal_stats.episodes.grid import Grid
+from refractal_stats.episodes.grid import ABSENT, Grid
 from refractal_stats.estimates import Origin, Share
 
 _ARM = ("task_id", "checkpoint_id")
+_EPISODES = pl.col("episodes")
 
 
 def phases(grid: Grid, tasks: Sequence[str]) -> tuple[Share, ...]:
     """In the order written. A phase with no predicate has no outcome, and is left out."""
+    scored = grid.episodes.tally().lazy().drop_nulls("success")
     entries = (
-        grid.episodes.lazy()
-        .filter(pl.col("success").is_not_null())
-        .select(*_ARM, entry=pl.col("phase_outcomes").map.entries())
+        scored.select(*_ARM, "episodes", entry=pl.col("phase_outcomes").map.entries())
         .explode("entry")
         .unnest("entry")
         .drop_nulls("value")
         .group_by(*_ARM, name="key")
-        .agg(count=pl.col("value").sum(), episodes=pl.len())
+        .agg(count=(pl.col("value") * _EPISODES).sum(), episodes=_EPISODES.sum())
     )
     written = (
-        grid.episodes.lazy()
-        .filter(pl.col("success").is_not_null())
-        .group_by("task_id")
+        scored.group_by("task_id")
         .agg(pl.col("phase_outcomes").first())
         .select("task_id", name=pl.col("phase_outcomes").map.keys())
         .explode("name")
         .with_row_index("rank")
     )
     ranked = entries.join(written, on=["task_id", "name"], how="left")
-    return _shares(ranked.collect(engine="streaming"), grid, tasks)
+    return _shares(ranked.collect(), grid, tasks)
 
 
 def failure_reasons(grid: Grid, tasks: Sequence[str]) -> tuple[Share, ...]:
     """The commonest first. A reason that one arm has on a task is counted for all that ran it."""
-    scored = grid.episodes.lazy().filter(pl.col("success").is_not_null())
+    scored = grid.episodes.tally().lazy().drop_nulls("success")
     reason = pl.col("failure_reason").cast(pl.String).fill_null("unspecified")
-    failed = scored.filter(~pl.col("success")).group_by(*_ARM, name=reason).len("count")
+    failed = (
+        scored.filter(~pl.col("success")).group_by(*_ARM, name=reason).agg(count=_EPISODES.sum())
+    )
     counts = (
         scored.group_by(*_ARM)
-        .len("episodes")
+        .agg(_EPISODES.sum())
         .join(failed.select("task_id", "name").unique(), on="task_id")
         .join(failed, on=[*_ARM, "name"], how="left")
         .with_columns(pl.col("count").fill_null(0))
@@ -63,14 +64,24 @@ def _shares(counts: pl.DataFrame, grid: Grid, tasks: Sequence[str]) -> tuple[Sha
 
 
 def origins(grid: Grid) -> tuple[Origin, ...]:
-    started, stamp = pl.col("started_at"), "%Y-%m-%dT%H:%M:%SZ"
-    arms = grid.episodes.group_by(id="checkpoint_id").agg(
-        first_started=started.min().dt.to_string(stamp),
-        last_started=started.max().dt.to_string(stamp),
-        reused=pl.col("reused_from").count(),
-        served_by=pl.col("served_by").unique().drop_nulls(),
-        unverified=pl.col("identity_verified").not_().sum(),
-        unseeded=pl.col("seed_delivered").not_().sum(),
+    arms = (
+        grid.episodes.tally()
+        .group_by(id="checkpoint_id")
+        .agg(
+            reused=_EPISODES.filter(pl.col("reused_from").is_not_null()).sum(),
+            served_by=pl.col("served_by").unique().drop_nulls(),
+            unverified=_EPISODES.filter(~pl.col("identity_verified")).sum(),
+            unseeded=_EPISODES.filter(~pl.col("seed_delivered")).sum(),
+        )
     )
     rows = arms.sort(pl.col("id").cast(pl.Enum(grid.checkpoints))).iter_rows(named=True)
-    return tuple(Origin(served_by=tuple(sorted(row.pop("served_by"))), **row) for row in rows)
+    return tuple(
+        Origin(served_by=tuple(sorted(row.pop("served_by"))), **_times(grid, row["id"]), **row)
+        for row in rows
+    )
+
+
+def _times(grid: Grid, checkpoint: str) -> dict[str, Any]:
+    times = grid.column("started_at", checkpoint, grid.of_arm(checkpoint) != ABSENT).to_frame()
+    ends = times.select(first_started=pl.min("started_at"), last_started=pl.max("started_at"))
+    return ends.select(pl.all().dt.to_string("%Y-%m-%dT%H:%M:%SZ")).row(0, named=True)

@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from refractal_stats.episodes.reading import Episodes
 from refractal_stats.methods.score import Floats
 
 Mask = NDArray[np.bool_]
 Indexes = NDArray[np.intp]
 
 ERROR, ABSENT = -1, -2
-_SLOT_COLUMNS = ("unit", "seed", "scene_id", "task_id", "scenario_set", "perturbations")
 
 
 @attrs.frozen(eq=False)
@@ -28,33 +28,29 @@ class Grid:
     """
 
     checkpoints: tuple[str, ...]
-    episodes: pl.DataFrame
+    episodes: Episodes
     outcomes: NDArray[np.int8]
-    rows: Indexes
+    rows: NDArray[np.int32]
     units: NDArray[np.uint64]
     loose: bool = False
 
     @classmethod
-    def of(cls, episodes: pl.DataFrame, checkpoints: Sequence[str], order: str = "unit") -> Self:
+    def of(cls, episodes: Episodes, checkpoints: Sequence[str], order: str = "unit") -> Self:
         """`order` is the column by which units are sorted."""
-        _, first, slot = np.unique(
-            episodes["pair"].to_numpy(), return_index=True, return_inverse=True
-        )
-        ranked = np.argsort(episodes[order].to_numpy()[first], kind="stable")
-        place = np.empty_like(ranked)
-        place[ranked] = np.arange(len(ranked))
-        arm = episodes["checkpoint_id"].cast(pl.Enum(checkpoints)).to_physical().to_numpy()
-        rows = np.full((len(checkpoints), len(first)), -1)
-        rows[arm, place[slot]] = np.arange(episodes.height)
-        stored = episodes["success"].cast(pl.Int8).fill_null(ERROR).to_numpy()
+        slot, first = _number_slots(episodes.own["pair"].to_numpy(), episodes.own[order].to_numpy())
+        kind, kinds = episodes.own["kind"].to_numpy(), episodes.kinds
+        arms = kinds["checkpoint_id"].cast(pl.Enum(checkpoints)).to_physical().to_numpy()
+        rows = np.full((len(checkpoints), len(first)), -1, np.int32)
+        rows[arms[kind], slot] = np.arange(len(episodes), dtype=np.int32)
+        stored = kinds["success"].cast(pl.Int8).fill_null(ERROR).to_numpy()[kind]
         outcomes = np.append(stored, np.int8(ABSENT))[rows]
-        units = episodes["unit"].to_numpy()[first[ranked]]
+        units = episodes.own["unit"].to_numpy()[first]
         return cls(tuple(checkpoints), episodes, outcomes, rows, units)
 
-    @cached_property
-    def slots(self) -> pl.DataFrame:
-        """What each slot's episodes have in common."""
-        return self.episodes.select(pl.col(_SLOT_COLUMNS).gather(pl.Series(self.rows.max(axis=0))))
+    def slots(self, *columns: str) -> pl.DataFrame:
+        """Columns that each slot's episodes have in common."""
+        rows = pl.Series(self.rows.max(axis=0).view(np.uint32))
+        return pl.DataFrame(self.episodes.column(name, rows) for name in columns)
 
     def of_arm(self, checkpoint: str) -> NDArray[np.int8]:
         outcomes: NDArray[np.int8] = self.outcomes[self.checkpoints.index(checkpoint)]
@@ -62,7 +58,8 @@ class Grid:
 
     def column(self, name: str, checkpoint: str, slots: Mask) -> pl.Series:
         """A column of one checkpoint's episodes, in slots where it has one."""
-        return self.episodes[name].gather(self.rows[self.checkpoints.index(checkpoint)][slots])
+        rows = self.rows[self.checkpoints.index(checkpoint)][slots]
+        return self.episodes.column(name, pl.Series(rows.view(np.uint32)))
 
     def paired(self, *checkpoints: str) -> Mask:
         """The slots in which all of these have an outcome."""
@@ -83,10 +80,11 @@ class Grid:
 
     def in_units_with(self, slots: Mask) -> Mask:
         """Every slot of each unit that has one of `slots`."""
-        return (np.bincount(self._numbers, slots) > 0)[self._numbers]
+        return np.repeat(self._totals(slots) > 0, np.diff(self.firsts, append=len(slots)))
 
     def where(self, condition: pl.Expr) -> Mask:
-        return self.slots.select(condition.fill_null(False)).to_series().to_numpy()
+        slots = self.slots(*dict.fromkeys(condition.meta.root_names()))
+        return slots.select(condition.fill_null(False)).to_series().to_numpy()
 
     def select(self, slots: Mask | Indexes) -> Self:
         return attrs.evolve(
@@ -98,16 +96,20 @@ class Grid:
 
     def split(self, column: str) -> Iterator[tuple[str, Self]]:
         """The slots of each value of `column`, by that value."""
-        groups = self.slots.select(column).with_row_index().group_by(column).agg("index")
-        groups = groups.drop_nulls(column).sort(pl.col(column).cast(pl.String))
-        for name, slots in zip(groups[column], groups["index"], strict=True):
-            yield name, self.select(slots.to_numpy())
+        values = self.episodes.kinds[column].cast(pl.String)
+        names = values.drop_nulls().unique().sort()
+        codes = values.cast(pl.Enum(names)).to_physical().cast(pl.UInt32).fill_null(len(names))
+        narrow = codes.to_numpy().astype(np.min_scalar_type(len(names)))
+        own = narrow[self.slots("kind")["kind"].to_numpy()]
+        groups = np.split(np.argsort(own, kind="stable"), np.cumsum(np.bincount(own)))
+        for name, slots in zip(names, groups, strict=False):
+            if len(slots):
+                yield name, self.select(slots)
 
     def unit_means(self, values: NDArray[Any], slots: Mask) -> Floats:
         """The mean of `values` over `slots` in each unit, in order, with NaN where it has none."""
-        totals = np.bincount(self._numbers, values * slots)
         with np.errstate(invalid="ignore"):
-            return totals / np.bincount(self._numbers, slots)
+            return self._totals(values * slots) / self._totals(slots)
 
     def rates(self, checkpoint: str) -> Floats:
         outcomes = self.of_arm(checkpoint)
@@ -122,12 +124,27 @@ class Grid:
     @cached_property
     def firsts(self) -> Indexes:
         """The first slot of each unit."""
-        return np.flatnonzero(np.diff(self._numbers, prepend=-1))
+        return np.flatnonzero(self.units != np.concatenate([~self.units[:1], self.units[:-1]]))
 
-    @cached_property
-    def _numbers(self) -> Indexes:
-        return np.cumsum(self.units != np.concatenate([self.units[:1], self.units[:-1]]))
+    def _totals(self, values: NDArray[Any]) -> NDArray[np.int32]:
+        return np.add.reduceat(values, self.firsts, dtype=np.int32)
 
 
 def known(values: Floats) -> Floats:
     return values[~np.isnan(values)]
+
+
+def _number_slots(
+    pairs: NDArray[np.uint64], order: NDArray[Any]
+) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """Each episode's slot, and an episode of each slot. It takes half the memory of `np.unique`."""
+    by_pair = np.argsort(pairs).astype(np.int32)
+    ordered, opens = pairs[by_pair], np.ones(len(pairs), np.bool_)
+    opens[1:] = ordered[1:] != ordered[:-1]
+    del ordered
+    first = by_pair[opens]
+    ranked = np.argsort(order[first], kind="stable")
+    place, slot = np.empty_like(first), np.empty_like(by_pair)
+    place[ranked] = np.arange(len(ranked), dtype=np.int32)
+    slot[by_pair] = place[np.cumsum(opens, dtype=np.int32) - 1]
+    return slot, first[ranked]

@@ -19,20 +19,22 @@ class Noise:
 
 
 def seeds_of(grid: Grid) -> int:
-    most: int = grid.slots.group_by("unit").agg(pl.col("seed").n_unique())["seed"].to_numpy().max()
-    return int(most)
+    seeds = grid.slots("unit", "seed").group_by("unit").agg(pl.col("seed").n_unique())
+    return int(seeds["seed"].to_numpy().max())
 
 
 def slots_per_unit(grid: Grid, seeds: int | None) -> float:
     """As in the pilot, or if each unit had `seeds`."""
     if seeds is None:
         return len(grid.units) / len(grid.firsts)
-    return seeds * len(grid.units) / grid.slots.n_unique(["unit", "seed"])
+    return seeds * len(grid.units) / grid.slots("unit", "seed").n_unique()
 
 
 def noise(grid: Grid, baseline: str, candidate: str, seeds: int | None) -> Noise:
     """With `seeds`, the part of the variance that seeds cause is rescaled, if it can be seen."""
-    pairs = grid.slots.select("unit", "seed", x=grid.of_arm(candidate) - grid.of_arm(baseline))
+    pairs = grid.slots("unit", "seed").with_columns(
+        x=grid.of_arm(candidate) - grid.of_arm(baseline)
+    )
     pairs = pairs.filter(grid.paired(baseline, candidate))
     value, spread, count = pl.col("x").mean(), pl.col("x").var(), pl.len()
     by_seed = pairs.group_by("unit", "seed").agg(value)
@@ -60,7 +62,7 @@ def noise(grid: Grid, baseline: str, candidate: str, seeds: int | None) -> Noise
 
 def seconds_per_episode(grid: Grid) -> float | None:
     """Time in which any episode was running, so parallel work counts once and pauses not at all."""
-    timed = grid.episodes.select("started_at", "duration_sec").drop_nulls("duration_sec")
+    timed = grid.episodes.own.select("started_at", "duration_sec").drop_nulls("duration_sec")
     if timed.is_empty():
         return None
     if timed["started_at"].has_nulls():

@@ -1,13 +1,18 @@
 """The columns that a comparison needs, read once and kept small."""
 
-from collections.abc import Sequence
+import tempfile
+from pathlib import Path
 
+import attrs
+import numpy as np
 import polars as pl
 
 from refractal import Results
+from refractal_stats.episodes.states import States
 
 UNPERTURBED = "[]"
 HASHED = ("checkpoint", "scene", "task")
+MOST_EXPLORED = 5000
 # Separators in the `starts` column, which no effect, target or status contains.
 FIELD, RECORD = "\x1f", "\x1e"
 
@@ -20,19 +25,46 @@ _LABELS = (
     "served_by",
     "reused_from",
     "versions",
+    "perturbations",
+    "starts",
 )
-_AS_STORED = (
-    "seed",
+_SHARED = (
+    *_LABELS,
+    *(f"{kind}_hash" for kind in HASHED),
     "success",
+    "refused",
     "phase_outcomes",
-    "started_at",
-    "duration_sec",
     "identity_verified",
     "seed_delivered",
-    "tolerance",
-    "start_state",
-    "final_state",
 )
+_OWN = ("seed", "started_at", "duration_sec", "unit", "scenario", "start", "final", "pair", "seat")
+
+
+@attrs.frozen(eq=False)
+class Episodes:
+    """`own` has a row for each episode. Its `kind` is a row of `kinds`, which has the columns that
+    many episodes share. `parameters` has those of up to `MOST_EXPLORED` units, chosen blindly.
+
+    `start` and `final` are equal within a pair when its states are, and `ending` is equal across
+    the seeds of a scenario when theirs are.
+    """
+
+    own: pl.DataFrame
+    kinds: pl.DataFrame
+    parameters: dict[int, str]
+
+    def __len__(self) -> int:
+        return self.own.height
+
+    def column(self, name: str, rows: pl.Series | None = None) -> pl.Series:
+        if name in self.own:
+            return self.own[name] if rows is None else self.own[name].gather(rows)
+        return self.kinds[name].gather(self.column("kind", rows))
+
+    def tally(self) -> pl.DataFrame:
+        """The kinds that occur, in the order met, each with its number of `episodes`."""
+        counts = np.bincount(self.own["kind"].to_numpy(), minlength=self.kinds.height)
+        return self.kinds.with_columns(episodes=counts).filter(counts > 0)
 
 
 def key(column: str) -> pl.Expr:
@@ -45,32 +77,62 @@ def pair_key() -> pl.Expr:
     return pl.struct("task_id", "scenario_hash", "seed").hash()
 
 
-def read_episodes(results: Results) -> pl.DataFrame:
-    """One row an episode. `start` and `final` are equal within a pair when its states are, and
-    `ending` is equal across the seeds of a scenario when theirs are."""
-    rows = results.episodes(
-        [
-            pl.col(*_LABELS).cast(pl.Categorical),
-            *_AS_STORED,
-            *(key(f"{kind}_hash").alias(f"{kind}_hash") for kind in HASHED),
-            pl.col("perturbations").fill_null(UNPERTURBED).cast(pl.Categorical),
-            pl.col("error_kind").eq_missing("refused").alias("refused"),
-            _starts().cast(pl.Categorical).alias("starts"),
-            key("unit_id").alias("unit"),
-            key("scenario_hash").alias("scenario"),
-            key("start_digest").alias("start"),
-            key("final_digest").alias("final"),
-            pair_key().alias("pair"),
-            (pl.col("width").cast(pl.Int64) * 2**32 + pl.col("lane")).alias("seat"),
-        ]
-    ).with_columns(ending=pl.col("final"))
-    if rows["tolerance"].count():
-        rows = rows.with_columns(
-            start=_within_tolerance("start", ["pair"]),
-            final=_within_tolerance("final", ["pair"]),
-            ending=_within_tolerance("final", ["checkpoint_id", "task_id", "scenario"]),
-        )
-    return rows.drop("tolerance", "start_state", "final_state")
+def read_episodes(results: Results, explored: pl.Series | None = None) -> Episodes:
+    """Parameters are kept only for units whose key is in `explored`, if that is given."""
+    pieces: dict[str, list[pl.Series]] = {name: [] for name in ("kind", *_OWN)}
+    kinds: list[pl.DataFrame] = []
+    parameters: dict[int, str] = {}
+    seen = pl.Series(dtype=pl.UInt64)
+    with tempfile.TemporaryDirectory() as scratch:
+        states = States(Path(scratch), results.manifest.episode_count)
+        for batch in results.batches(_columns()):
+            signature = batch.select(pl.struct(_SHARED).hash()).to_series()
+            fresh = signature.is_first_distinct() & ~signature.is_in(seen.implode())
+            if fresh.any() or not kinds:
+                kinds.append(_kinds(batch.select(*_SHARED, "failure_detail").filter(fresh)))
+                seen = pl.concat([seen, signature.filter(fresh)], rechunk=True)
+            kind = signature.replace_strict(seen, range(len(seen))).cast(pl.UInt32)
+            batch = batch.with_columns(kind=kind)
+            for name, piece in pieces.items():
+                piece.append(batch[name])
+            states.add(batch)
+            parameters = _sampled(parameters, batch, explored)
+        own = pl.DataFrame(pl.concat(pieces.pop(name), rechunk=True) for name in [*pieces])
+        return Episodes(states.settle(own), pl.concat(kinds, rechunk=True), parameters)
+
+
+def _columns() -> list[str | pl.Expr]:
+    derived = {
+        "perturbations": pl.col("perturbations").fill_null(UNPERTURBED),
+        "refused": pl.col("error_kind").eq_missing("refused"),
+        "starts": _starts(),
+        "unit": key("unit_id"),
+        "scenario": key("scenario_hash"),
+        "start": key("start_digest"),
+        "final": key("final_digest"),
+        "pair": pair_key(),
+        "seat": (pl.col("width") * 2**16 + pl.col("lane")).cast(pl.UInt32, wrap_numerical=True),
+    }
+    passing = ("params", "failure_detail", "tolerance", "start_state", "final_state")
+    names = (*_SHARED, *_OWN, *passing)
+    return [derived[name].alias(name) if name in derived else name for name in names]
+
+
+def _kinds(firsts: pl.DataFrame) -> pl.DataFrame:
+    """Through bytes, as a few of a batch's texts would keep all of them in memory."""
+    copied = pl.DataFrame.deserialize(firsts.serialize())
+    return copied.with_columns(pl.col(_LABELS).cast(pl.Categorical))
+
+
+def _sampled(known: dict[int, str], batch: pl.DataFrame, among: pl.Series | None) -> dict[int, str]:
+    """The parameters of the units with the least keys so far."""
+    rows = batch.select("unit", "params").drop_nulls()
+    if len(known) == MOST_EXPLORED:
+        rows = rows.filter(pl.col("unit") < pl.lit(max(known), pl.UInt64))
+    if among is not None:
+        rows = rows.filter(pl.col("unit").is_in(among.implode()))
+    least = rows.unique("unit").bottom_k(MOST_EXPLORED, by="unit")
+    return dict(sorted((known | dict(least.iter_rows())).items())[:MOST_EXPLORED])
 
 
 def _starts() -> pl.Expr:
@@ -81,12 +143,3 @@ def _starts() -> pl.Expr:
     )
     start = pl.when(field("event") == "start").then(text)
     return pl.col("receipts").list.eval(start).list.join(RECORD).fill_null("")
-
-
-def _within_tolerance(digest: str, group: Sequence[str]) -> pl.Expr:
-    """The digest of the group's first episode, for each episode whose state is close to its."""
-    state = pl.col(f"{digest}_state")
-    peers = [*map(pl.col, group), state.list.len().alias("size"), pl.col("success").is_null()]
-    gaps = (state - state.first().over(peers)).list.eval(pl.element().abs().fill_nan(float("inf")))
-    close = gaps.list.max() <= pl.col("tolerance")
-    return pl.when(close).then(pl.col(digest).first().over(peers)).otherwise(pl.col(digest))

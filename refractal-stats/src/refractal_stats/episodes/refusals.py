@@ -3,8 +3,8 @@
 import polars as pl
 
 from refractal import RefractalError, Results, did_you_mean
-from refractal_stats.episodes.grid import ABSENT, Grid
-from refractal_stats.episodes.reading import HASHED
+from refractal_stats.episodes.grid import ABSENT, ERROR, Grid
+from refractal_stats.episodes.reading import HASHED, Episodes
 from refractal_stats.wording import count, listing
 
 _AGAIN = "run the plan again into an empty results folder"
@@ -24,13 +24,15 @@ def choose_baseline(results: Results, baseline: str | None) -> str:
     return checkpoints[0] if baseline is None else baseline
 
 
-def check_hashes(results: Results, episodes: pl.DataFrame) -> None:
+def check_hashes(episodes: Episodes) -> None:
     """No checkpoint, scene or task has two versions."""
     for kind in HASHED:
         name, digest = f"{kind}_id", f"{kind}_hash"
-        versions = episodes.group_by(name).agg(mixed=pl.col(digest).min() < pl.col(digest).max())
+        versions = episodes.kinds.group_by(name).agg(
+            mixed=pl.col(digest).drop_nulls().n_unique() > 1
+        )
         if mixed := sorted(versions.filter("mixed")[name], key=str):
-            stored = results.episodes([name, digest]).filter(pl.col(name).eq_missing(mixed[0]))
+            stored = episodes.kinds.filter(pl.col(name).eq_missing(mixed[0]))
             hashes = [each[:12] for each in stored[digest].drop_nulls().unique().sort()]
             raise RefractalError(
                 f"{kind} {mixed[0]} has {len(hashes)} different hashes ({listing(hashes)}), so"
@@ -38,13 +40,16 @@ def check_hashes(results: Results, episodes: pl.DataFrame) -> None:
             )
 
 
-def check_planned(results: Results, episodes: pl.DataFrame) -> None:
+def check_planned(results: Results, episodes: Episodes) -> None:
     """Every episode can be paired, and the plan has room for it."""
-    keys = episodes.select("checkpoint_id", "task_id", "unit", "scenario")
+    keys = [
+        *episodes.kinds.select("checkpoint_id", "task_id"),
+        *episodes.own.select("unit", "scenario"),
+    ]
     if blank := [column.name for column in keys if column.has_nulls()]:
         raise RefractalError(f"some episodes have no {listing(blank)} to pair them by; {_AGAIN}")
     manifest = results.manifest
-    tally = episodes.group_by("checkpoint_id", "task_id").len()
+    tally = episodes.tally().group_by("checkpoint_id", "task_id").agg(pl.sum("episodes"))
     for checkpoint, task, found in sorted(tally.iter_rows()):
         planned = manifest.tasks.get(task, 0) if checkpoint in manifest.checkpoints else 0
         if found > planned:
@@ -56,13 +61,14 @@ def check_planned(results: Results, episodes: pl.DataFrame) -> None:
 
 def check_slots(grid: Grid) -> None:
     """Each episode has a slot of its own, and those of one slot agree on its unit."""
-    stored = dict(grid.episodes["checkpoint_id"].value_counts().iter_rows())
+    stored = dict(grid.episodes.tally().group_by("checkpoint_id").agg(pl.sum("episodes")).rows())
     for checkpoint in grid.checkpoints:
-        present = grid.of_arm(checkpoint) != ABSENT
-        if present.sum() < stored.get(checkpoint, 0):
+        if (grid.of_arm(checkpoint) != ABSENT).sum() < stored.get(checkpoint, 0):
             raise RefractalError(
                 f"checkpoint {checkpoint} has two episodes of one task, scenario and seed; {_AGAIN}"
             )
+    for checkpoint in grid.checkpoints:
+        present = grid.of_arm(checkpoint) != ABSENT
         if (grid.column("unit", checkpoint, present).to_numpy() != grid.units[present]).any():
             raise RefractalError(f"the checkpoints give one scenario different unit ids; {_AGAIN}")
 
@@ -73,8 +79,8 @@ def check_starts(grid: Grid, baseline: str) -> None:
         paired = grid.paired(baseline, candidate)
         unequal = grid.column("start", baseline, paired) != grid.column("start", candidate, paired)
         if unequal.any():
-            places = grid.select(paired).slots.filter(unequal)
-            task, seed = min(places.select("task_id", "seed").unique().rows())
+            places = grid.select(paired).slots("task_id", "seed").filter(unequal)
+            task, seed = min(places.unique().rows())
             raise RefractalError(
                 f"{baseline} and {candidate} started from different states in {len(places):,} of"
                 f" {count(len(unequal), 'pair')} (one is on task {task}, seed {seed}), so a"
@@ -91,7 +97,7 @@ def check_outcomes(grid: Grid, baseline: str, *, imported: bool) -> None:
         if imported
         else "`refractal run` resumes the plan"
     )
-    if errors := grid.episodes["success"].null_count():
+    if errors := int((grid.outcomes == ERROR).sum()):
         remedy = f"{count(errors, 'episode')} ended in an error, which `refractal status` shows"
     if len(names) < 2:
         who = f"only {names[0]} has" if names else "no checkpoint has"

@@ -101,8 +101,7 @@ def _scenarios(grid: Grid, baseline: str, candidate: str) -> pl.DataFrame:
     """Those with a gap, each with a pair that went the way of that gap."""
     counted = grid.compared(baseline, candidate)
     either = counted[baseline] | counted[candidate]
-    columns = pl.col("task_id", "scenario", "perturbations", "pair", "seed")
-    slots = grid.episodes.select(columns.gather(pl.Series(grid.rows.max(axis=0)[either])))
+    slots = grid.select(either).slots("task_id", "scenario", "perturbations", "pair", "seed")
     slots = slots.with_columns(
         pl.Series(side, np.where(counted[name], grid.of_arm(name), ABSENT)[either]).replace(
             ABSENT, None

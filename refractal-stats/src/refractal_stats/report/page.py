@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from refractal import Results
 from refractal_stats.comparing.analysis import Study
-from refractal_stats.episodes.loading import MOST_EXPLORED
+from refractal_stats.episodes.reading import MOST_EXPLORED
 from refractal_stats.report import canvas, curves, disagreements, films, maps, records, rows
 from refractal_stats.views import details, tables
 from refractal_stats.wording import count, listing, printable
