@@ -10,8 +10,12 @@ import multiprocessing
 import statistics
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from measuring import measure
+
+if TYPE_CHECKING:
+    import polars as pl
 
 TASKS, SEEDS, CHECKPOINTS = 10, 2, ("old", "new")
 LEVELS = (0.8, 0.6, 0.4, 0.2)
@@ -19,6 +23,41 @@ LEVELS = (0.8, 0.6, 0.4, 0.2)
 
 def perturbations(level: float) -> str:
     return json.dumps([{"args": {"factor": level}, "target": "grip", "type": "scale_actuator"}])
+
+
+def digest(*columns: str) -> "pl.Expr":
+    import polars as pl
+
+    parts = (pl.struct(*columns).hash(n).cast(pl.String).str.zfill(20) for n in range(4))
+    return pl.concat_str(parts).str.tail(64)
+
+
+def mapping(kind: "type[pl.DataType]", **entries: "pl.Expr") -> "pl.Expr":
+    import polars as pl
+
+    pairs = (pl.struct(key=pl.lit(key), value=value) for key, value in entries.items())
+    return pl.concat_list(pairs).cast(pl.Map(pl.String, kind))
+
+
+def receipts(level: "pl.Expr") -> "pl.Expr":
+    import polars as pl
+
+    receipt = pl.struct(
+        effect=pl.lit("scale_actuator"),
+        target=pl.lit("grip"),
+        event=pl.lit("start"),
+        at_step=pl.lit(0, pl.Int64),
+        fired_step=pl.lit(0, pl.Int64),
+        status=pl.lit("fired"),
+        reason=pl.lit(None, pl.String),
+        before=pl.concat_list(-20.0, 20.0),
+        after=pl.concat_list(-20 * level, 20 * level),
+        digest_before=pl.lit(None, pl.String),
+        digest_after=pl.lit(None, pl.String),
+        steps_applied=pl.lit(None, pl.Int64),
+        steps_changed=pl.lit(None, pl.Int64),
+    )
+    return pl.concat_list(receipt).list.head(level.is_not_null().cast(pl.Int64))
 
 
 def write_results(folder: str, episodes: int) -> None:
@@ -48,32 +87,9 @@ def write_results(folder: str, episodes: int) -> None:
         .join(pl.DataFrame({"checkpoint_id": CHECKPOINTS}), how="cross")
     )
 
-    def digest(*columns: str) -> pl.Expr:
-        parts = (pl.struct(*columns).hash(n).cast(pl.String).str.zfill(20) for n in range(4))
-        return pl.concat_str(parts).str.tail(64)
-
     level, pair = pl.col("perturbation_level"), ("task_id", "unit", "perturbations", "seed")
     logit = pl.col("ease") + 0.2 * (pl.col("checkpoint_id") == "new") - 4 * (1 - level.fill_null(1))
-    receipt = pl.struct(
-        effect=pl.lit("scale_actuator"),
-        target=pl.lit("grip"),
-        event=pl.lit("start"),
-        at_step=pl.lit(0, pl.Int64),
-        fired_step=pl.lit(0, pl.Int64),
-        status=pl.lit("fired"),
-        reason=pl.lit(None, pl.String),
-        before=pl.concat_list(-20.0, 20.0),
-        after=pl.concat_list(-20 * level, 20 * level),
-        digest_before=pl.lit(None, pl.String),
-        digest_after=pl.lit(None, pl.String),
-        steps_applied=pl.lit(None, pl.Int64),
-        steps_changed=pl.lit(None, pl.Int64),
-    )
     success = pl.col("success")
-
-    def mapping(kind: type[pl.DataType], **entries: pl.Expr) -> pl.Expr:
-        pairs = (pl.struct(key=pl.lit(key), value=value) for key, value in entries.items())
-        return pl.concat_list(pairs).cast(pl.Map(pl.String, kind))
 
     rows = rows.with_columns(success=logit > pl.Series(rng.logistic(size=len(rows)))).with_columns(
         episode_id=digest(*pair, "checkpoint_id"),
@@ -91,7 +107,7 @@ def write_results(folder: str, episodes: int) -> None:
         final_digest=digest("checkpoint_id", *pair),
         phase_outcomes=mapping(pl.Boolean, reached=success | (logit > 0), lifted=success),
         metrics=mapping(pl.Float64, height=logit),
-        receipts=pl.concat_list(receipt).list.head(level.is_not_null().cast(pl.Int64)),
+        receipts=receipts(level),
     )
     levels = [{"level": x, "value": str(x), "perturbations": perturbations(x)} for x in LEVELS]
     tasks = dict.fromkeys(rows["task_id"].unique(maintain_order=True), scenarios * SEEDS)
