@@ -159,6 +159,12 @@ def test_an_effect_that_writes_to_model_or_data_reaches_the_device(field, plain)
     assert ours[1].final_state.tolist() == plain[1].final_state.tolist()
 
 
+def test_the_next_observation_shows_a_write_to_data():
+    episodes = [({}, at(1, "write", "data.qpos", value=2))]
+    play(scene_of("mjx"), episodes, policy=(policy := Drive()), effects={"write": Write})
+    assert policy.seen[1]["states"][0, 0] == 2
+
+
 def test_a_write_to_what_mjx_compiled_in_is_an_error_of_that_episode():
     episodes = [({}, at(2, "write", "model.geom_contype", value=0)), ({},)]
     written, other = play(scene_of("mjx"), episodes, effects={"write": Write})

@@ -1,6 +1,5 @@
 """The adapter that runs an MJCF model as a batch."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,13 @@ from numpy.typing import NDArray
 from refractal import BatchAdapter, BatchReport, Placement, RefractalError, Start
 from refractal_mujoco.adapter import MujocoAdapter
 from refractal_mujoco.mjx.lane import Lane, body_finder
-from refractal_mujoco.mjx.support import cautions, refuse_unsupported
+from refractal_mujoco.mjx.support import refuse_unsupported
 from refractal_mujoco.mjx.table import Table
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
-_log = logging.getLogger("refractal")
 
 _CROWDED = (
     "there were more contacts than max_contact_points, and MJX dropped some; raise it in the model"
@@ -41,8 +39,6 @@ class MjxAdapter(BatchAdapter):
         host._restore_model()
         model, self.width, self.action_spec = host.model, placement.width, host.action_spec
         refuse_unsupported(model)
-        for note in cautions(model):
-            _log.warning("MJX: %s", note)
         self._table = table = Table(model, host.data, self.width)
         self._stepper = Stepper(table, host._substeps, placement)
         self._body = body_finder(model)
@@ -51,6 +47,7 @@ class MjxAdapter(BatchAdapter):
         self._digested = len(host.state())
         self._ctrl = table.state_layout.places["ctrl"][0] if model.nu else slice(0)
         self._renders = False
+        self._errors: dict[int, Exception] = {}
 
     @classmethod
     def batch_of(cls, adapter: type) -> type["MjxAdapter"]:
@@ -72,13 +69,17 @@ class MjxAdapter(BatchAdapter):
         host, table = self._host, self._table
         for lane, start in zip(lanes.tolist(), starts, strict=True):
             table.take_back(lane)
-            host.reset(start)
-            if self._host_class is not MujocoAdapter:
-                table.bench.refuse_fixed_edits()
+            self._errors.pop(lane, None)
+            try:
+                host.reset(start)
+            finally:  # so that not even a reset that fails leaves such an edit to other lanes
+                if self._host_class is not MujocoAdapter:
+                    table.bench.refuse_fixed_edits()
             table.store(lane)
         self._renders = bool(host._shown)
 
     def observe_batch(self, lanes: Indices) -> dict[str, Any]:
+        self._collect()
         states = self.state_batch(lanes)[:, : self._observed]
         if not self._renders:
             return {"states": states, "images": {}}
@@ -90,22 +91,16 @@ class MjxAdapter(BatchAdapter):
         table = self._table
         if actions.shape != (wanted := (self.width, self.action_spec.size)):
             raise RefractalError(f"the actions must have the shape {wanted}, not {actions.shape}")
-        errors: dict[int, Exception] = {}
-        lent = [lane for lane in table.lent if live[lane]]
-        for lane in lent:
-            try:
-                table.collect(lane)
-            except RefractalError as error:
-                errors[lane] = error
-                table.take_back(lane)
+        self._collect()
         # Too large a control becomes infinite, and is then clamped or diverges as on MuJoCo.
         with np.errstate(over="ignore"):
             np.copyto(table.state[:, self._ctrl], actions, where=live[:, None])
         diverged, crowded = self._stepper.step(live)
-        for lane in lent:
-            if diverged[lane]:
+        for lane in list(table.lent):
+            if diverged[lane] or not live[lane]:
                 table.take_back(lane)
             table.refresh(lane)
+        errors, self._errors = self._errors, {}
         errors |= dict.fromkeys(np.flatnonzero(crowded).tolist(), RefractalError(_CROWDED))
         return BatchReport(diverged=diverged, errors=errors)
 
@@ -124,3 +119,12 @@ class MjxAdapter(BatchAdapter):
     def close(self) -> None:
         self._host.close()
         self._stepper.close()
+
+    def _collect(self) -> None:
+        """Take in writes to lent models and data. The next step reports those that cannot be."""
+        for lane in list(self._table.lent):
+            try:
+                self._table.collect(lane)
+            except RefractalError as error:
+                self._errors[lane] = error
+                self._table.take_back(lane)

@@ -17,10 +17,11 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from refractal import RefractalError
 
-if (_version := metadata.version("mujoco-mjx")) != mujoco.__version__:
+# What MJX leaves out, and the parts of it that `physics` reaches into, change with each release.
+_VERSION = "4.2.0"
+if (_found := (metadata.version("mujoco-mjx"), mujoco.__version__)) != (_VERSION, _VERSION):
     raise RefractalError(
-        f"mujoco-mjx {_version} cannot run with mujoco {mujoco.__version__}; install one version"
-        " of both"
+        f"the engine mjx needs mujoco-mjx and mujoco {_VERSION}, not {' and '.join(_found)}"
     )
 
 # It prints that Warp, which is not used here, is missing.

@@ -17,6 +17,7 @@ from refractal import Placement, RefractalError
 from refractal_mujoco.mjx import physics
 from refractal_mujoco.mjx.fields import Layout
 from refractal_mujoco.mjx.runtime import find_device, jax, keep_compilations, mjx
+from refractal_mujoco.mjx.support import cautions
 from refractal_mujoco.mjx.table import Table
 
 jnp = jax.numpy
@@ -45,9 +46,7 @@ class Stepper:
                 if len(_compiled) >= _MOST_KEPT:
                     del _compiled[next(iter(_compiled))]
                 _compiled[key] = self._compile(substeps)
-            self._step, notes = _compiled[key]
-        for note in notes:
-            _log.warning("MJX: %s", note)
+            self._step = _compiled[key]
         _keep_to_budget(self._step, placement)
 
     def step(self, live: Mask) -> tuple[Mask, Mask]:
@@ -72,7 +71,7 @@ class Stepper:
         table.unsent.clear()
         return self._physics, patch, table.physics[patch], table.state, live
 
-    def _compile(self, substeps: int) -> tuple[Any, list[str]]:
+    def _compile(self, substeps: int) -> Any:
         table = self._table
         keep_compilations()
         try:
@@ -89,7 +88,9 @@ class Stepper:
         except NotImplementedError as error:
             reason = str(error).rstrip(".")
             raise RefractalError(f"MJX lacks a feature: {reason}; use engine: mujoco") from error
-        return lowered.compile(), [str(each.message) for each in caught]
+        for note in (*cautions(table.bench.model), *(each.message for each in caught)):
+            _log.warning("MJX: %s", note)
+        return lowered.compile()
 
     @contextmanager
     def _settings(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ apiVersion: refractal.dev/v1alpha1
 scenes:
   - id: cube-bowl
     description: A two-finger gripper over a table, with a cube and a bowl.
-    engine: mujoco
+    engine: mujoco  # or mjx, which steps envs_per_process episodes at once and can use a GPU
     # Any MJCF file will do. A policy sees qpos and qvel, and its action is ctrl.
     model: assets/cube_bowl.xml
     adapter_args:
