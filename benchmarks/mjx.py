@@ -82,7 +82,7 @@ def record_waves(plan: refractal.Plan) -> list[Wave]:
 
     with mock.patch.multiple(MjxAdapter, reset_batch=reset_batch, step_batch=step_batch):
         run(plan)
-    return [wave for wave in waves if len(wave[0]) > 1]
+    return [wave for wave in waves if len(wave[0]) == len(wave[1][0])]
 
 
 def bare_loop(world: MujocoAdapter, waves: list[Wave], tuned: bool) -> Callable[[], None]:
