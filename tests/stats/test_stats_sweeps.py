@@ -284,3 +284,10 @@ def test_rates_that_are_not_the_share_of_episodes_are_shown_beside_it(episodes, 
     assert [row[1] for row in tables.rates(uneven).rows] == ["50.0%", "75.0%"]
     assert "old 66.7%, new 66.7%" in tables.rates(uneven).notes[0]
     assert [row[-1] for row in next(tables.scenes(uneven)).rows] == ["66.7%", "66.7%"]
+
+
+def test_an_overall_rate_below_every_tasks_has_a_note(episodes, write_results):
+    rows = episodes({"old": "10-", "new": "11-"}) + episodes({"old": "1-0", "new": "1-1"}, "pour")
+    comparison = compare(write_results(rows))
+    assert comparison.checkpoints[0].rate == pytest.approx(1 / 3)
+    assert "mean of scenarios" in next(tables.tasks(comparison, None)).notes[-1]

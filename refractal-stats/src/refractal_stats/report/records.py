@@ -10,6 +10,7 @@ import polars as pl
 from refractal import Plan, RefractalError, Results
 from refractal_stats.comparison import Comparison
 from refractal_stats.views.tables import ABSENT, Table
+from refractal_stats.wording import exact, rounded
 
 _KIND = ("scenario_set", "perturbation_level", "effect", "target", "event", "status")
 _MOST_VALUES = 7
@@ -46,7 +47,7 @@ def receipts(results: Results) -> Table:
         [
             [
                 each["scenario_set"] or ABSENT,
-                ABSENT if each["perturbation_level"] is None else f"{each['perturbation_level']:g}",
+                ABSENT if each["perturbation_level"] is None else exact(each["perturbation_level"]),
                 " on ".join(filter(None, (each["effect"], each["target"]))),
                 f"{each['event']} at step {each['earliest']}"
                 + f" to {each['latest']}" * (each["latest"] != each["earliest"]),
@@ -67,11 +68,14 @@ def _reading(receipt: dict[str, Any]) -> str:
         return f"changed {receipt['steps_changed']} of {receipt['steps_applied']} steps"
     if receipt["before"] is None or receipt["after"] is None:
         return ABSENT
-    return f"{_values(receipt['before'])} → {_values(receipt['after'])}"
+    before, after = receipt["before"], receipt["after"]
+    return f"{_values(before, after)} → {_values(after, before)}"
 
 
-def _values(values: Sequence[float]) -> str:
-    text = ", ".join(f"{value:.4g}" for value in values[:_MOST_VALUES])
+def _values(values: Sequence[float], others: Sequence[float]) -> str:
+    """A value that changed never looks as it did."""
+    shown = enumerate(values[:_MOST_VALUES])
+    text = ", ".join(rounded(value, *others[i : i + 1], digits=4) for i, value in shown)
     return text if len(values) == 1 else f"[{text}{', …' * (len(values) > _MOST_VALUES)}]"
 
 

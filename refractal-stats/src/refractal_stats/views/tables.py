@@ -30,6 +30,7 @@ _LABELS = {
     "unanswerable": "no pairs",
 }
 _LONGEST_HEADER = 10
+_UNSEEN = 0.0005
 
 
 @attrs.frozen
@@ -122,7 +123,18 @@ def tasks(comparison: "Comparison", most: int | None) -> Iterator[Table]:
             for task in shown
         ]
         notes = _corrected(comparison, [task.comparisons[index] for task in shown])
+        notes += _outside_tasks(comparison, each)
         yield Table(title, ["Task", *_arm_headers(each), *_tested(comparison)], rows, notes)
+
+
+def _outside_tasks(comparison: "Comparison", each: Difference) -> list[str]:
+    """A note for an overall rate that is below, or above, that of every task."""
+    by_task = [_arms(task.checkpoints, each) for task in comparison.tasks]
+    for whole, *parts in zip(_arms(comparison.checkpoints, each), *by_task, strict=True):
+        gaps = [part.rate - (whole.rate or 0) for part in parts if part.rate is not None]
+        if gaps and (min(gaps) > _UNSEEN or max(gaps) < -_UNSEEN):
+            return ["An overall rate is a mean of scenarios, not of these rates."]
+    return []
 
 
 def clearest(each: Difference) -> tuple[bool, float]:
