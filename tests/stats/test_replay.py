@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import shutil
+from pathlib import Path
 
 import av
 import numpy as np
@@ -280,7 +281,7 @@ def test_an_inexact_engine_replays_in_its_recorded_lane(tmp_path, monkeypatch):
 def test_a_report_films_the_baseline_on_the_left(results, tmp_path):
     report = write_report(results, tmp_path / "report.html", videos=1)
     assert (report.videos, report.warnings) == (1, ())
-    encoded = report.path.read_text().partition("data:video/mp4;base64,")[2].partition('"')[0]
+    encoded = Path(report.path).read_text().partition("data:video/mp4;base64,")[2].partition('"')[0]
     with av.open(io.BytesIO(base64.b64decode(encoded))) as file:
         *_, last = file.decode(video=0)
     left, right = shades(np.hsplit(last.to_ndarray(format="rgb24"), 2))
@@ -294,7 +295,7 @@ def test_a_report_films_the_baseline_on_the_left(results, tmp_path):
 def test_a_report_says_why_it_has_no_videos(results, tmp_path, monkeypatch, fault, reason):
     monkeypatch.setenv("CART_FAULT", fault)
     report = write_report(results, tmp_path / "report.html", videos=1)
-    page = report.path.read_text()
+    page = Path(report.path).read_text()
     assert (report.videos, "<video" in page) == (0, False)
     assert reason in report.warnings[0]
     assert reason in page
