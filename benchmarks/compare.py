@@ -120,7 +120,8 @@ def write_results(folder: str, episodes: int) -> None:
         "sweeps": [sweep | {"effect": "scale_actuator", "target": "grip", "argument": "factor"}],
     }
     Path(folder, "manifest.json").write_text(json.dumps(manifest))
-    rows.drop("unit", "ease").write_parquet(Path(folder, "episodes.parquet"))
+    # In row groups of the size that a run gathers.
+    rows.drop("unit", "ease").write_parquet(Path(folder, "episodes.parquet"), row_group_size=50_000)
 
 
 def main() -> None:

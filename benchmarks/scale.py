@@ -42,7 +42,7 @@ def make_plan(folder: Path, episodes: int, seeds: int) -> "Plan":
         document["run"]["seeds"] = seeds
     with editing(catalog / "hardware.yaml") as document:
         document["hardware_profiles"][0] |= {"cpu_cores": WORKERS, "memory_mb": 512 * WORKERS}
-    for command in (["build", catalog], ["plan", catalog, "-o", folder / "plan.json"]):
+    for command in (("build", catalog), ("plan", catalog, "-o", folder / "plan.json")):
         subprocess.run(
             [sys.executable, "-m", "refractal", *command], check=True, stdout=subprocess.DEVNULL
         )
