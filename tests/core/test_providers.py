@@ -62,6 +62,44 @@ def test_a_class_needs_only_the_interface(toy):
     assert toy.rows().filter(checkpoint_id="new")["success"].all()
 
 
+LISTENERS = """
+class One:
+    def __init__(self, path):
+        self.log = path + ".heard"
+
+    def act(self, observation, episode):
+        with open(self.log, "a") as log:
+            print(observation["task_description"], episode.instruction, sep="|", file=log)
+        return [0.25, 0.0]
+
+
+class Many:
+    def __init__(self, path):
+        self.one = One(path)
+
+    def act_batch(self, observations, episodes):
+        texts = observations["task_description"]
+        return [self.one.act({"task_description": t}, e) for t, e in zip(texts, episodes)]
+"""
+
+
+@pytest.mark.parametrize(
+    ("provider", "texts"), [("Wordy", ["set off", "carry on"]), ("Plain", ["go right"])]
+)
+def test_the_policy_gets_the_benchmarks_own_words_if_it_has_any(toy, provider, texts):
+    toy.scene["external"] = {"provider": f"toy_benchmark:{provider}"}
+    del toy.tasks[1]
+    toy.file("listeners.py", LISTENERS)
+    for checkpoint, name in zip(toy.checkpoints, ("One", "Many"), strict=True):
+        checkpoint["server"] = f"listeners:{name}"
+    reword = {"type": "reword_instruction", "at_step": 0, "args": {"text": "do {instruction}"}}
+    toy.sets.append(toy.sets[0] | {"id": "reworded", "perturbations": [reword]})
+    toy.rows()
+    expected = {f"{lead}{text}|{lead}{text}" for text in texts for lead in ("", "do ")}
+    for name in ("old", "new"):
+        assert set((toy.root / f"{name}.json.heard").read_text().splitlines()) == expected
+
+
 def test_a_benchmark_runs_inside_a_notebooks_event_loop(toy):
     async def cell():
         return toy.rows()

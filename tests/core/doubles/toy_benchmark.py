@@ -70,6 +70,14 @@ class Meddling(Perturbable):
         return super().step({"actions": action["actions"] * 0.999})
 
 
+class Wordy(Rails):
+    """The task's name is only an id, and the words change on the way."""
+
+    def make_obs(self, raw_obs, task):
+        words = "set off" if raw_obs < 0.1 else "carry on"
+        return {**super().make_obs(raw_obs, task), "task_description": words}
+
+
 class Curious(Rails):
     def get_tasks(self):
         input("Where are the data? ")

@@ -90,7 +90,10 @@ class Actor:
         asking, batch = self._observer.together(asking)
         if not len(asking):
             return
-        if signals := self._observer.signals:
+        if self._observer.scene_instructs:
+            for lane, text in zip(asking.tolist(), batch["task_description"], strict=True):
+                self._episodes[lane].instruction = text
+        elif signals := self._observer.signals:
             for row in np.flatnonzero(np.isin(asking, list(signals))).tolist():
                 self._episodes[asking[row]].instruction = batch["task_description"][row]
         episodes = Episodes(self._episodes, asking.copy(), lanes.tick - lanes.began[asking])

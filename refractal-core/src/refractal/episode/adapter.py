@@ -92,6 +92,8 @@ class Simulator(ABC):
     engine_version: str | None = None
     # True when equal parameters mean unrelated start states in different tasks.
     starts_belong_to_task: bool = False
+    # True when an observation's own "task_description", if it has one, is what the policy gets.
+    gives_instruction: bool = False
     # The values of `interface.state` and `interface.gripper` that it follows, by field.
     conventions: Mapping[str, Sequence[str]] = {}
     # The most worlds that one thread can hold, if there is a limit.

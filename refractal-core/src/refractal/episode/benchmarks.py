@@ -45,6 +45,8 @@ class BenchmarkAdapter(Adapter):
     """
 
     starts_belong_to_task = True
+    # In many, a task's name is only an id, and the words change with the episode or within it.
+    gives_instruction = True
     transform_observation = True
     # A simulator that draws into whichever OpenGL context is current needs a thread to itself.
     max_envs = 1
@@ -114,7 +116,8 @@ class BenchmarkAdapter(Adapter):
             else:
                 given = self.benchmark.make_obs(self._raw, self._task)
         observation: Observation = {"images": {}, **_copied(given)}
-        observation.pop("task_description", None)
+        if not isinstance(text := given.get("task_description", ""), str):
+            raise RefractalError(f"the benchmark's task_description is {text!r:.60}, not text")
         return observation
 
     def step(self, action: Floats, observe: bool) -> StepReport:

@@ -53,6 +53,7 @@ class Lifted(BatchAdapter):
         self.tolerance = adapters[0].tolerance
         self.engine_version = adapters[0].engine_version
         self.starts_belong_to_task = adapters[0].starts_belong_to_task
+        self.gives_instruction = adapters[0].gives_instruction
         self.conventions = adapters[0].conventions
 
     def provided_tasks(self, ref: Mapping[str, Any]) -> Sequence[ProvidedTask] | None:

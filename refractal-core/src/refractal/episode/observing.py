@@ -21,6 +21,7 @@ class Observer:
     ) -> None:
         self._interface, self._instruction = block.interface, block.task.instruction
         self._worlds, self._lanes, self.signals = worlds, lanes, signals
+        self.scene_instructs = worlds.gives_instruction
         self._adapts = block.interface.cameras is not None or block.interface.image_size is not None
         # One adapter for each lane, where the scene is written for one episode.
         self.views = (
@@ -79,7 +80,8 @@ class Observer:
             return None
 
     def _finish(self, observation: Observation, instruction: str | list[str]) -> Observation:
-        observation["task_description"] = instruction
+        if not (self.scene_instructs and "task_description" in observation):
+            observation["task_description"] = instruction
         if self._adapts:
             observation["images"] = wanted_images(observation.get("images", {}), self._interface)
         return observation
