@@ -162,6 +162,27 @@ def test_missing_digests_are_not_equal_digests(episodes, write_results):
     assert warnings == ("old and new had the same outcome in every pair.",)
 
 
+@pytest.mark.parametrize(
+    ("params", "alike", "warns"),
+    [
+        ('{"init_state_index":N}', ["start"], True),
+        ('{"init_state_index":N}', ["final"], False),
+        ('{"seed":N}', ["start", "final"], True),
+        ('{"seed":N}', ["start"], False),
+        ('{"cube.mass":N}', ["start", "final"], False),
+        ('{"cube.mass":N,"init_state_index":0}', ["start", "final"], False),
+    ],
+)
+def test_one_start_counted_as_many_is_pointed_out(episodes, write_results, params, alike, warns):
+    same = {f"{name}_digest": "same" for name in alike}
+    arms = {"old": "1101E", "new": "10011"}
+    rows = [*episodes(arms, **same), *episodes(arms, seed=1, **same), *episodes(arms, task="push")]
+    rows = [row | {"params": params.replace("N", row["unit_id"][-1])} for row in rows]
+    found = compare(write_results(rows))
+    assert bool(warned(found, "began in the same state")) == warns
+    assert bool(warned(found, "at least 4 on lift. One start")) == warns
+
+
 def test_too_few_scenarios_to_find_anything_are_pointed_out(episodes, write_results):
     assert warned(compare(write_results(episodes({"old": "111", "new": "000"}))), "3 scenarios")
     assert not compare(write_results(episodes({"old": "1111", "new": "0001"}))).warnings

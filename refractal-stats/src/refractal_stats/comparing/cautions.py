@@ -1,6 +1,7 @@
 """What a reader must know before trusting the numbers."""
 
 import itertools
+import json
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,13 +10,14 @@ import polars as pl
 from refractal_stats import places
 from refractal_stats.comparing import provenance
 from refractal_stats.comparison import Comparison
-from refractal_stats.episodes.grid import Grid, known
+from refractal_stats.episodes.grid import Grid, Mask, known
 from refractal_stats.estimates import Extreme, Level
 from refractal_stats.methods import score
 from refractal_stats.wording import count, listing, points, span
 
 _FEWEST_TO_BOOTSTRAP = 20
 _UNITS_AT_ONCE = 5000
+_START_INDEX, _START_SEED = "init_state_index", "seed"
 _BREAKDOWNS = {
     "invalid_action": "a policy gave an action that could not be applied",
     "diverged": "the simulation blew up",
@@ -36,6 +38,7 @@ def about(comparison: Comparison, grid: Grid, *, imported: bool) -> Iterator[str
     yield from _breakdowns(comparison, grid)
     yield from _unmet(comparison)
     yield from provenance.about(comparison, grid)
+    yield from _shared_starts(comparison, grid)
     yield from _idle_seeds(grid)
     yield from _identical_arms(comparison, grid)
     yield from _few_units(comparison)
@@ -133,6 +136,57 @@ def _unmet(comparison: Comparison) -> Iterator[str]:
 def _uneven(level: Level) -> bool:
     counts = {rate.never_met for rate in level.checkpoints if rate.episodes}
     return len(counts) > 1 and not level.refused
+
+
+def _shared_starts(comparison: Comparison, grid: Grid) -> Iterator[str]:
+    """Scenarios whose only difference is meant to pick a start, and did not."""
+    units = _start_pickers(grid)
+    if units.is_empty():
+        return
+    picking = pl.Series(grid.units).is_in(units["unit"].implode()).to_numpy()
+    found = pl.concat(
+        _twins(grid, units, picking, each.baseline, each.candidate)
+        for each in comparison.comparisons
+    )
+    if counts := found.unique().group_by("task_id").len().sort("task_id").rows():
+        where = listing([f"{number:,} on {task}" for task, number in counts])
+        yield (
+            f"Scenarios that differ only in {_START_INDEX} or {_START_SEED} began in the same"
+            f" state: at least {where}. One start then counts as several, and the intervals are"
+            " too narrow. Check that the scene uses that parameter and does not seed itself."
+        )
+
+
+def _start_pickers(grid: Grid) -> pl.DataFrame:
+    """Those with such a parameter, among the few thousand units whose parameters were kept."""
+    rows = []
+    for unit, text in grid.episodes.parameters.items():
+        if f'"{_START_INDEX}"' in text or f'"{_START_SEED}"' in text:
+            params = json.loads(text)
+            rest = {k: v for k, v in params.items() if k not in (_START_INDEX, _START_SEED)}
+            if rest != params:
+                rows.append((unit, json.dumps(rest, sort_keys=True), _START_SEED in params))
+    schema = {"unit": pl.UInt64, "rest": pl.String, "seeded": pl.Boolean}
+    return pl.DataFrame(rows, schema, orient="row")
+
+
+def _twins(grid: Grid, units: pl.DataFrame, among: Mask, first: str, second: str) -> pl.DataFrame:
+    """The tasks and units that share a start with another. One replicate is enough to tell."""
+    slots = among & grid.paired(first, second)
+    seeds = grid.column("seed", first, slots)
+    slots[slots] = (seeds == seeds.min()).fill_null(False).to_numpy() if len(seeds) else False
+    names = ("task_id", "unit", "perturbations", "start", "final")
+    pairs = pl.DataFrame(grid.column(name, first, slots) for name in names)
+    # A seed may also drive what happens later, which then shows in how the episodes end.
+    later = pl.when("seeded").then(pl.struct("final", "other").hash()).alias("later")
+    return (
+        pairs.with_columns(other=grid.column("final", second, slots))
+        .drop_nulls("start")
+        .join(units, on="unit")
+        .with_columns(later)
+        .filter(pl.n_unique("unit").over("task_id", "rest", "perturbations", "start", "later") > 1)
+        .select(pl.col("task_id").cast(pl.String), "unit")
+    )
 
 
 def _idle_seeds(grid: Grid) -> Iterator[str]:
