@@ -3,7 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
-from gym_catalog import by_seed, results_of, write
+from gym_catalog import SHAPE, by_seed, results_of, write
 from gymnasium import spaces
 
 import refractal
@@ -164,3 +164,67 @@ def test_nested_spaces_are_flattened_in_their_own_order(caplog):
     assert caplog.messages == []
     world.reset(Start(params={"seed": 1}))
     assert "some values of seed give the same start in Nested" in caplog.text
+
+
+LATE = """
+import gymnasium
+import numpy as np
+
+
+class Late(gymnasium.Env):
+    action_space = observation_space = gymnasium.spaces.Box(-9, 9, (1,))
+
+    def reset(self, seed=None, options=None):
+        self.left, self.mute = 3 + seed, seed == 1
+        return np.float32([seed]), {}
+
+    def step(self, action):
+        self.left -= 1
+        info = {} if self.left or self.mute else {"is_success": action[0] > 0}
+        return np.float32([0]), 0.0, not self.left, False, info
+
+
+class Policy:
+    def __init__(self, path, push):
+        self.push = push
+
+    def act(self, observation, episode):
+        return [self.push]
+
+
+def last(world):
+    return {"solved": float(world.info["is_success"])}
+"""
+
+
+def late(folder, seeds, **more):
+    external, arms = {"provider": "policy:Late"}, {"old": {"push": -1.0}, "new": {"push": 1.0}}
+    return write(folder, external, LATE, arms, {"seed": {"choices": seeds}}, **more)
+
+
+LAST_STEP = {
+    "scene": {"metrics": [{"extractor": "policy:last", "produces": ["solved"]}]},
+    "task": {
+        "predicate": "refractal.predicates:never",
+        "success": {"all_of": [{"metric": "solved", "at_least": 1}]},
+    },
+}
+
+
+@pytest.mark.parametrize("more", [{}, LAST_STEP])
+def test_success_may_be_given_on_the_last_step_alone(tmp_path, more):
+    found = by_seed(results_of(late(tmp_path, [0], **more)), "success", "steps")
+    assert found == {("old", 0): (False, 3), ("new", 0): (True, 3)}
+
+
+def test_a_budget_that_ends_before_any_verdict_is_refused(tmp_path):
+    with pytest.raises(CatalogError, match="reports no success of its own"):
+        results_of(late(tmp_path, [0], task={"max_steps": 2}))
+
+
+def test_no_verdict_is_an_error_even_beside_episodes_that_go_on(tmp_path):
+    shape = {**SHAPE, "envs_per_process": 3, "sec_per_1k_steps": 1, "startup_sec": 1}
+    refractal.build_catalog(late(tmp_path, [0, 1, 2], scene={"resource_shape": [shape]}))
+    status = refractal.run_plan(refractal.make_plan(tmp_path), jobs=1)
+    found = by_seed(refractal.open_results(status.location), "success")
+    assert [found["new", seed] for seed in range(3)] == [(True,), (None,), (True,)]

@@ -58,6 +58,7 @@ class Environment(Adapter):
         if env.render_mode:
             self.max_envs = 1  # its renderer takes for granted that its OpenGL context is current
         self._shown, self._warned = True, False
+        self._steps_left, self._judged = -1, False
         # The first seed to give each start.
         self._seeds: dict[int, int] = {}
         self._enter(0, None)
@@ -76,6 +77,7 @@ class Environment(Adapter):
         if seed is not None and (type(seed) not in (int, float) or seed < 0 or seed != int(seed)):
             raise RefractalError(f"seed must be a whole number of 0 or more, not {seed!r}")
         self._shown = start.interface.cameras is None or self._camera in start.interface.cameras
+        self._steps_left, self._judged = start.max_steps or -1, False
         self._enter(int(start.rng.integers(2**32) if seed is None else seed), options or None)
         for name in sorted(start.params.keys() - {"seed", *options.read}):
             hint = did_you_mean(name, ["seed", *options.read, *options.sought])
@@ -114,9 +116,13 @@ class Environment(Adapter):
             self._seen, reward, terminated, truncated, self.info = self.env.step(shaped)
         self.episode_return += float(reward)
         success = next((bool(self.info[key]) for key in _SUCCESS_KEYS if key in self.info), None)
-        return StepReport(
-            success=success, terminated=bool(terminated or truncated), diverged=self._diverged()
-        )
+        ended = bool(terminated or truncated)
+        self._steps_left -= 1
+        self._judged = self._judged or success is not None
+        # Some say only on their last step. An episode in which it was never said has no verdict.
+        if success is None and (self._judged or (not ended and self._steps_left)):
+            success = False
+        return StepReport(success=success, terminated=ended, diverged=self._diverged())
 
     def _diverged(self) -> bool:
         return False

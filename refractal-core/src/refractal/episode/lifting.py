@@ -70,20 +70,21 @@ class Lifted(BatchAdapter):
         return dict(stack([self._adapters[lane].observe() for lane in lanes.tolist()]))
 
     def step_batch(self, actions: Floats, live: Mask, observe: Mask) -> BatchReport | None:
-        flags, judged = None, False
+        flags, judged, silent = None, False, False
         for lane in self.lanes.active:
             try:
                 if report := self._adapters[lane].step(actions[lane], observe.item(lane)):
                     flags = np.zeros((3, self.width), bool) if flags is None else flags
                     flags[:, lane] = report.success, report.terminated, report.diverged
                     judged = judged or report.success is not None
+                    # Beside another lane's verdict, no verdict would read as a failure.
+                    silent = silent or (report.success is None and not report.diverged)
             except Exception as error:
                 self.lanes.fail(lane, "step", error)
         if flags is None:
             return None
-        return BatchReport(
-            success=flags[0] if judged else None, terminated=flags[1], diverged=flags[2]
-        )
+        success = flags[0] if judged and not silent else None
+        return BatchReport(success=success, terminated=flags[1], diverged=flags[2])
 
     def state_batch(self, lanes: Indices) -> Floats:
         return np.array([self._adapters[lane].state() for lane in lanes.tolist()], np.float64)
