@@ -100,6 +100,14 @@ def test_the_policy_gets_the_benchmarks_own_words_if_it_has_any(toy, provider, t
         assert set((toy.root / f"{name}.json.heard").read_text().splitlines()) == expected
 
 
+def test_rows_name_the_renderer_unless_the_checkpoint_takes_no_images(toy, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "egl")
+    toy.checkpoints[0]["interface"] = {"cameras": []}
+    rows = toy.rows().select("checkpoint_id", "versions").unique().rows()
+    found = {(name, json.loads(text).get("renderer")) for name, text in rows}
+    assert found == {("old", None), ("new", "egl")}
+
+
 def test_a_benchmark_runs_inside_a_notebooks_event_loop(toy):
     async def cell():
         return toy.rows()

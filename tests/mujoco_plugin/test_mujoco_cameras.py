@@ -200,6 +200,17 @@ def test_opengl_is_needed_only_for_an_image_and_its_absence_is_explained(run, ba
     assert message.count("MUJOCO_GL=egl") == message.count("MUJOCO_GL=osmesa") == 2
 
 
+def test_only_a_scene_with_cameras_names_its_renderer(tmp_path, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "EGL")
+    path = tmp_path / "eye.xml"
+    path.write_text(
+        '<mujoco><worldbody><camera name="eye"/><body><joint name="j"/><geom size="1"/></body>'
+        '</worldbody><actuator><motor joint="j"/></actuator></mujoco>'
+    )
+    assert MujocoAdapter(path, cameras=["eye"]).drawn_by == "egl"
+    assert MujocoAdapter(path, cameras=[]).drawn_by is None
+
+
 def test_an_interface_cannot_add_a_camera(tmp_path):
     (tmp_path / "world.xml").write_text(WORLD)
     adapter = MujocoAdapter(tmp_path / "world.xml", cameras=["top"])

@@ -1,5 +1,6 @@
 """LIBERO as a provider. `external.ref` is `{suite: NAME}`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -61,6 +62,10 @@ class LiberoAdapter(LiberoPrimitives, Adapter):
     @property
     def rendered_cameras(self) -> Sequence[str]:
         return self._scene_cameras
+
+    @property
+    def drawn_by(self) -> str | None:
+        return os.environ.get("MUJOCO_GL", "default") if self._scene_cameras else None
 
     def provided_tasks(self, ref: Mapping[str, Any]) -> Sequence[ProvidedTask]:
         if set(ref) != {"suite"}:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refractal import ActionSpec, Adapter, RefractalError, Start, StepReport, did_you_mean
-from refractal_mujoco.cameras import Cameras
+from refractal_mujoco.cameras import Cameras, opengl_backend
 from refractal_mujoco.files import referenced_files
 from refractal_mujoco.health import has_diverged, quieten_warnings
 from refractal_mujoco.names import index_of, label, names_of
@@ -77,6 +77,10 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
     @property
     def rendered_cameras(self) -> Sequence[str]:
         return self._scene_cameras
+
+    @property
+    def drawn_by(self) -> str | None:
+        return opengl_backend() if self._scene_cameras else None
 
     def customize(self, params: dict[str, Any], rng: np.random.Generator) -> None:
         """For subclasses: edit the restored `model` and `data`, in every reset.

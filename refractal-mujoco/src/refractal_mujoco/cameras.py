@@ -1,6 +1,7 @@
 """Images from a model's cameras. OpenGL is not touched until the first one is asked for."""
 
 import copy
+import os
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,10 @@ from refractal import RefractalError
 _COSTLY = [int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]
 # Once MuJoCo has failed to load OpenGL, a second try aborts the process.
 _load_failures: list[Exception] = []
+
+
+def opengl_backend() -> str:
+    return os.environ.get("MUJOCO_GL", "").strip().lower() or "default"
 
 
 class Cameras:

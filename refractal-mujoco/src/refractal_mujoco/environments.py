@@ -10,6 +10,7 @@ import mujoco
 import numpy as np
 
 from refractal import Adapter, GlobalRandom, RefractalError, Start, StepReport, did_you_mean
+from refractal_mujoco.cameras import opengl_backend
 from refractal_mujoco.health import has_diverged, quieten_warnings
 from refractal_mujoco.primitives import MujocoPrimitives
 from refractal_mujoco.snapshot import Snapshot
@@ -164,6 +165,10 @@ class MujocoEnvironment(MujocoPrimitives, Environment):
     @property
     def step_sec(self) -> float | None:
         return getattr(self.env.unwrapped, "dt", None)
+
+    @property
+    def drawn_by(self) -> str | None:
+        return opengl_backend() if self._camera or image_names(self.env.observation_space) else None
 
     @property
     def rendered_cameras(self) -> list[str]:

@@ -99,6 +99,11 @@ class Simulator(ABC):
     # The most worlds that one thread can hold, if there is a limit.
     max_envs: int | None = None
 
+    @property
+    def drawn_by(self) -> str | None:
+        """The renderer of its images, if it makes any and the machine decides which."""
+        return None
+
     def provided_tasks(self, ref: Mapping[str, Any]) -> Sequence[ProvidedTask] | None:
         """The tasks of an external scene, if it has a list that instructions must match."""
         return None

@@ -79,6 +79,10 @@ class BenchmarkAdapter(Adapter):
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *dir(self.benchmark)} - {"render"})
 
+    @property
+    def drawn_by(self) -> str | None:
+        return os.environ.get("MUJOCO_GL") or None
+
     def provided_tasks(self, ref: Mapping[str, Any]) -> Sequence[ProvidedTask]:
         return [provided for provided, _ in self._tasks]
 

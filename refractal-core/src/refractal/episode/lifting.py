@@ -56,6 +56,10 @@ class Lifted(BatchAdapter):
         self.gives_instruction = adapters[0].gives_instruction
         self.conventions = adapters[0].conventions
 
+    @property
+    def drawn_by(self) -> str | None:
+        return next(filter(None, (adapter.drawn_by for adapter in self._adapters)), None)
+
     def provided_tasks(self, ref: Mapping[str, Any]) -> Sequence[ProvidedTask] | None:
         return self._adapters[0].provided_tasks(ref)
 

@@ -1,12 +1,15 @@
 """Playing one checkpoint's share of a task on one simulator, with the retries that it is due."""
 
 import itertools
+import json
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import attrs
 
+from refractal.catalog.hashing import canonical
 from refractal.episode.adapter import BatchAdapter
 from refractal.episode.loop import run_episodes
 from refractal.episode.policy import Hosted
@@ -101,12 +104,21 @@ class Stage:
         row = row_of(outcome, block.task, worlds)
         if isinstance(block.policy, Hosted):
             row |= block.policy.provenance
-        self._add(row)
+        self._add(row, None if block.interface.cameras == () else worlds.drawn_by)
         self._host.link.tell("ended", row["episode_id"])
 
-    def _add(self, row: Row) -> None:
-        row |= {"worker_id": self._shift.worker.id, "versions": self._host.settings.versions}
+    def _add(self, row: Row, renderer: str | None = None) -> None:
+        versions = _with_renderer(self._host.settings.versions, renderer)
+        row |= {"worker_id": self._shift.worker.id, "versions": versions}
         self._shift.recorder.add(row)
+
+
+@cache
+def _with_renderer(versions: str, renderer: str | None) -> str:
+    """Only the worker knows it, and two renderers draw one scene differently."""
+    if renderer is None:
+        return versions
+    return canonical(json.loads(versions or "{}") | {"renderer": renderer})
 
 
 class _Refusals:

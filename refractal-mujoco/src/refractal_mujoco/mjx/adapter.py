@@ -49,6 +49,10 @@ class MjxAdapter(BatchAdapter):
         self._renders = False
         self._errors: dict[int, Exception] = {}
 
+    @property
+    def drawn_by(self) -> str | None:
+        return self._host.drawn_by
+
     @classmethod
     def batch_of(cls, adapter: type) -> type["MjxAdapter"]:
         """The batched form of a subclass of `MujocoAdapter` that only customizes its resets."""
