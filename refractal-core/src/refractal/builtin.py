@@ -6,6 +6,7 @@ from refractal.hookspecs import hookimpl
 _COMMANDS = {
     "init": "Write a catalog that runs.",
     "build": "Probe a catalog's scenes and write its lock.",
+    "check": "Test that a catalog's adapters keep their promises.",
     "plan": "Expand a catalog into episodes and workers.",
     "run": "Run a plan, or resume it.",
     "eval": "Build, plan, run and compare a catalog.",

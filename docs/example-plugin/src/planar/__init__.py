@@ -1,0 +1,1 @@
+"""An example Refractal plugin."""

@@ -1,0 +1,153 @@
+"""Running the adapter rules, and saying what each found."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any, Literal
+
+import attrs
+import numpy as np
+
+from refractal.episode.adapter import Adapter, BatchAdapter, Start
+from refractal.episode.lifting import Lifted
+from refractal.errors import RefractalError, describe, did_you_mean
+from refractal.testing import episodes, primitives, sequences
+from refractal.testing.lab import Broken, Inapplicable, Lab, Opener, Subject
+
+BUDGET = 20
+_CALLS_SHOWN = 24
+
+# A rule relies on those before it, so the first that is broken is the one to look at.
+RULES: dict[str, Callable[[Lab], None]] = {
+    rule.__name__: rule
+    for rule in (
+        episodes.repeatable,
+        episodes.own_randomness,
+        episodes.observations_keep_their_form,
+        episodes.nothing_is_aliased,
+        primitives.unknown_names_raise,
+        primitives.capabilities_are_true,
+        primitives.writes_act,
+        primitives.writes_act_after_a_reset,
+        episodes.reset_forgets,
+        episodes.nothing_accumulates,
+        episodes.first_frame_is_fresh,
+        episodes.looking_changes_nothing,
+        episodes.parameters_apply,
+        primitives.scalings_multiply,
+        primitives.a_zero_limit_is_a_limit,
+        primitives.writes_read_back,
+        primitives.writes_touch_only_their_target,
+        primitives.displacements_show_at_once,
+        primitives.alternatives_keep_their_type,
+        primitives.the_observation_is_finished,
+        episodes.divergence_is_reported,
+        episodes.lanes_are_independent,
+        episodes.subclass_is_inert,
+        sequences.any_order_works,
+    )
+}
+
+
+@attrs.frozen(kw_only=True)
+class Verdict:
+    """`detail` is what was seen, or why the rule was skipped. `calls` led to a failure."""
+
+    rule: str
+    status: Literal["passed", "failed", "skipped"]
+    promise: str
+    usual_cause: str
+    detail: str = ""
+    calls: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        if self.status != "failed":
+            return f"{self.rule}: {self.status}{f', as {self.detail}' if self.detail else ''}"
+        cut = ["..."] * (len(self.calls) > _CALLS_SHOWN)
+        calls = "".join(f"\n    {call}" for call in (*cut, *self.calls[-_CALLS_SHOWN:]))
+        return (
+            f"{self.rule}: failed\n  Rule: {self.promise}\n  Seen: {self.detail}\n"
+            f"  Usual cause: {self.usual_cause}\n  Calls:{calls}"
+        )
+
+
+def check_subject(
+    subject: Subject, budget: int, seed: int, skip: Collection[str]
+) -> Iterator[Verdict]:
+    for name in set(skip) - RULES.keys():
+        raise RefractalError(f"there is no rule {name}{did_you_mean(name, RULES)}")
+    with closing(Lab(subject, max(budget, 1), seed)) as lab:
+        try:
+            _ = lab.plain, lab.writes
+        except Exception as error:
+            cause = describe(error)
+            raise RefractalError(f"not even a plain episode can be played: {cause}") from error
+        for name, rule in RULES.items():
+            lab.calls.clear()
+            yield _judge(name, rule, lab, name in skip)
+
+
+def _judge(name: str, rule: Callable[[Lab], None], lab: Lab, is_waived: bool) -> Verdict:
+    promise, cause = (" ".join(p.split()) for p in (inspect.getdoc(rule) or "").split("\n\n"))
+    passed = Verdict(rule=name, status="passed", promise=promise, usual_cause=cause)
+    try:
+        if is_waived:
+            raise Inapplicable("you asked for that")
+        rule(lab)
+    except Inapplicable as reason:
+        return attrs.evolve(passed, status="skipped", detail=str(reason))
+    except Exception as error:
+        seen = str(error) if isinstance(error, Broken) else f"it raised {describe(error)}"
+        # The episode that went wrong, and the one before it; a shrunk sequence needs them all.
+        resets = [i for i, call in enumerate(lab.calls) if call.startswith("reset(")]
+        is_whole = len(resets) < 3 or rule in (sequences.any_order_works, episodes.lanes_are_independent)
+        calls = tuple(lab.calls[0 if is_whole else resets[-2] :])
+        lab.close()  # so that the damage is not blamed on the next rule
+        return attrs.evolve(passed, status="failed", detail=seen, calls=calls)
+    return passed
+
+
+def opener_of(factory: Callable[..., Adapter | BatchAdapter]) -> Opener:
+    """A factory of a `BatchAdapter` takes `placement`."""
+    if "placement" in inspect.signature(factory).parameters:
+        return lambda placement: _batch([factory(placement=placement)])
+    return lambda placement: _batch([factory() for _ in range(placement.width)])
+
+
+def _batch(made: list[Any]) -> BatchAdapter:
+    if not isinstance(made[0], Adapter | BatchAdapter):
+        raise RefractalError(f"the factory returned {made[0]!r:.60}, which is no adapter")
+    if isinstance(made[0], BatchAdapter) and len(made) > 1:
+        raise RefractalError("the factory of a BatchAdapter must take the argument placement")
+    return made[0] if isinstance(made[0], BatchAdapter) else Lifted(made)
+
+
+def starts_of(scenarios: Sequence[Mapping[str, Any] | Start], seed: int) -> list[Start]:
+    """At least three, which differ in their random streams if in nothing else."""
+    given = list(scenarios or [{}])
+    return [
+        attrs.evolve(
+            each if isinstance(each, Start) else Start(params=each),
+            seed=number,
+            rng=np.random.default_rng([seed, number]),
+        )
+        for number, each in enumerate(given if len(given) > 2 else (given * 3)[:3])
+    ]
+
+
+def check_adapter(
+    factory: Callable[..., Adapter | BatchAdapter],
+    scenarios: Sequence[Mapping[str, Any] | Start] = (),
+    *,
+    original: Callable[..., Adapter | BatchAdapter] | None = None,
+    budget: int = BUDGET,
+    seed: int = 0,
+    skip: Collection[str] = (),
+) -> list[Verdict]:
+    """Every rule's verdict on the adapters that `factory` makes, from these scenarios' starts."""
+    subject = Subject(
+        open=opener_of(factory),
+        starts=starts_of(scenarios, seed),
+        original=original and opener_of(original),
+    )
+    return list(check_subject(subject, budget, seed, skip))

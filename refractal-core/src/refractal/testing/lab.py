@@ -1,0 +1,184 @@
+"""What the rules share: the adapter under test, a diary of the calls made, and a plain episode."""
+
+import random
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import attrs
+import numpy as np
+
+from refractal.episode.adapter import BatchAdapter, Floats, Placement, Start
+from refractal.errors import RefractalError
+from refractal.testing.rig import Frame, Rig, gap, global_seed, unlike
+from refractal.testing.writes import KINDS, Kind
+
+STEPS = 4
+Opener = Callable[[Placement], BatchAdapter]
+Write = tuple[Kind, str]
+
+
+class Broken(Exception):
+    """A rule was broken; the argument says what was seen."""
+
+
+class Inapplicable(Exception):
+    """A rule does not apply; the argument says why."""
+
+
+@attrs.frozen(kw_only=True)
+class Subject:
+    """`original` opens the class that a subclass replaces, and `scene` goes to the probe."""
+
+    open: Opener
+    starts: Sequence[Start]
+    original: Opener | None = None
+    scene: Any = None
+
+
+class Lab:
+    """Only one adapter is open at a time, as some simulators allow no more.
+
+    `calls` has those made since `begin`, in words.
+    """
+
+    def __init__(self, subject: Subject, budget: int, seed: int) -> None:
+        self.subject, self.budget, self.seed = subject, budget, seed
+        self.calls: list[str] = []
+        self.findings: dict[object, Any] = {}
+        self._rig: Rig | None = None
+
+    @property
+    def rig(self) -> Rig:
+        return self._rig or self.fresh()
+
+    def fresh(self, width: int = 1, opener: Opener | None = None) -> Rig:
+        self.close()
+        self.calls.append("open" if width == 1 else f"open {width} lanes")
+        with global_seed(0):
+            self._rig = Rig((opener or self.subject.open)(Placement(width=width)))
+        return self._rig
+
+    def close(self) -> None:
+        rig, self._rig = self._rig, None
+        if rig:
+            rig.worlds.close()
+
+    @property
+    def tolerance(self) -> float:
+        return self.rig.worlds.tolerance
+
+    def reset(self, start: Start | int = 0, lane: int = 0, ambient: int = 0) -> None:
+        """A number picks one of the subject's starts. `ambient` seeds the global generators."""
+        starts = self.subject.starts
+        start = starts[start % len(starts)] if isinstance(start, int) else start
+        self.calls.append(f"reset({dict(start.params)}, seed={start.seed}){_in(lane)}")
+        with global_seed(ambient):
+            self.rig.reset(start, lane)
+
+    def action(self, number: int) -> Floats:
+        """Near the ends of its range, where a limit shows."""
+        spec, rng = self.rig.worlds.action_spec, np.random.default_rng([self.seed, number])
+        low = np.nan_to_num(spec.low or [-1.0] * spec.size, neginf=-1)
+        high = np.nan_to_num(spec.high or [1.0] * spec.size, posinf=1)
+        side = rng.uniform(0.6, 0.9, spec.size) * np.random.default_rng(self.seed).choice(
+            [-1, 1], spec.size
+        )
+        return np.asarray((high + low) / 2 + (-1) ** number * side * (high - low) / 2)
+
+    def step(self, number: int = 0, observe: bool = True, lane: int = 0, ambient: int = 0) -> None:
+        action = self.action(number)
+        hint = "" if observe else ", observe=False"
+        self.calls.append(f"step({action.round(2).tolist()}{hint}){_in(lane)}")
+        with global_seed(ambient):
+            self.rig.step({lane: action}, observe)
+
+    def write(self, kind: Kind, target: str, lane: int = 0) -> Floats | None:
+        """What should now read back; None if the adapter refuses, as it may past a joint's end."""
+        self.calls.append(f"{kind.setter}({target!r}, ...){_in(lane)}")
+        try:
+            call, wanted = kind.write(self.rig.world(lane), target)
+        except RefractalError as refusal:
+            self.calls[-1] += f", refused: {refusal}"
+            return None
+        self.calls[-1] = call + _in(lane)
+        return wanted
+
+    def play(
+        self, start: Start | int = 0, writes: Sequence[Write] = (), ambient: int = 0
+    ) -> list[Frame]:
+        """The frames of a short episode: after the reset and the writes, and after each step."""
+        self.reset(start, ambient=ambient)
+        for kind, target in writes:
+            self.write(kind, target)
+        frames = [self.rig.frame()]
+        for number in range(STEPS):
+            self.step(number * 2 // STEPS, ambient=ambient)
+            if self.rig.over:
+                break
+            frames.append(self.rig.frame())
+        return frames
+
+    @cached_property
+    def plain(self) -> list[Frame]:
+        """The first episode of a new adapter."""
+        self.fresh()
+        return self.play()
+
+    @cached_property
+    def capabilities(self) -> dict[str, Any]:
+        self.reset()
+        holders = (self.rig.world(), self.rig.worlds)
+        probe = next(
+            (h.scene_capabilities for h in holders if hasattr(h, "scene_capabilities")), None
+        )
+        return dict(probe(self.subject.scene)) if probe else {}
+
+    def targets(self, kind: Kind) -> list[str]:
+        """All that are declared able, with those first that can also be moved."""
+        if not kind.offered_by(self.rig.world()):
+            return []
+        if kind.in_images and not self.plain[0].observation.get("images"):
+            return []
+        found = kind.targets(self.capabilities)
+        random.Random(self.seed).shuffle(found)
+        facts = self.capabilities.get(kind.section, {})
+        return sorted(found, key=lambda name: not facts[name].get("movable", True))
+
+    @cached_property
+    def writes(self) -> list[Write]:
+        """A sample of each kind, which grows with the budget."""
+        most = max(self.budget // 4, 1)
+        return [(kind, target) for kind in KINDS for target in self.targets(kind)[:most]]
+
+    def need_writes(self, *kinds: Kind) -> list[Write]:
+        if found := [each for each in self.writes if each[0] in (kinds or KINDS)]:
+            return found
+        what = " or ".join(kind.setter for kind in kinds) or "a world primitive"
+        raise Inapplicable(f"scene_capabilities names nothing for {what}")
+
+    def readings(self) -> dict[str, Floats]:
+        """Of the sampled values that only a write should change."""
+        world = self.rig.world()
+        return {
+            f"{k.getter}({name!r})": k.read(world, name) for k, name in self.writes if k.lasting
+        }
+
+    def departure(self, ours: list[Frame], theirs: list[Frame], seen: bool = False) -> str | None:
+        """How two episodes differ beyond the tolerance: in state, or with `seen` in observation."""
+        for step, (first, second) in enumerate(zip(ours, theirs, strict=False)):
+            when = f"after {step} steps" if step else "before the first step"
+            if seen and (field := unlike(first.observation, second.observation, self.tolerance)):
+                return f"{field} differs {when}"
+            if not seen and (size := gap(first.state, second.state)) > self.tolerance:
+                return f"the state differs by {size:.3g} {when}"
+        return None if len(ours) == len(theirs) else "one of them ends sooner"
+
+    def expect_plain(self, frames: list[Frame], what: str, *views: bool) -> None:
+        for seen in views or (False, True):
+            if found := self.departure(frames, self.plain, seen):
+                raise Broken(f"{what}, {found}")
+
+
+def _in(lane: int) -> str:
+    return f" in lane {lane}" if lane else ""

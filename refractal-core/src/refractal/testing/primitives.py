@@ -1,0 +1,231 @@
+"""Rules for the primitives. Each docstring is the promise and the usual cause."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from refractal.episode.fields import digest_observation
+from refractal.testing.episodes import UNKNOWN
+from refractal.testing.lab import Broken, Inapplicable, Lab, Write
+from refractal.testing.rig import gap, unlike
+from refractal.testing.writes import FORCE, FRICTION, KINDS, LIMIT, MASS, POSE, Kind, agrees, shown
+
+
+def capabilities_are_true(lab: Lab) -> None:
+    """What `scene_capabilities` declares is so, and each setter has its getter.
+
+    The capabilities were written by hand, and the model has moved on.
+    """
+    world = lab.rig.world()
+    for kind in KINDS:
+        if hasattr(world, kind.setter) and not hasattr(world, kind.getter):
+            raise Broken(f"it has {kind.setter} but no {kind.getter}, so no write can be proved")
+    if not lab.capabilities:
+        raise Inapplicable("it has no scene_capabilities")
+    lab.reset()
+    for name, facts in lab.capabilities.get("actuators", {}).items():
+        limit = world.get_actuator_limit(name) if LIMIT.offered_by(world) else None
+        if LIMIT.offered_by(world) and facts.get("force_limited", True) != (limit is not None):
+            raise Broken(f"{name} has force_limited {limit is None}, and the limit {limit}")
+    for kind, target in lab.writes:
+        lab.reset()
+        if lab.write(kind, target) is None:
+            raise Broken(f"{target} is declared fit for {kind.setter}, which refuses it")
+
+
+def unknown_names_raise(lab: Lab) -> None:
+    """A primitive raises for a name that the scene does not have.
+
+    A lookup returns -1 or None, which then addresses the last thing or nothing.
+    """
+    lab.reset()
+    world = lab.rig.world()
+    values = {LIMIT: 0.5, FORCE: [1.0] * 6, POSE: [0.0] * 3, MASS: 1.0, FRICTION: [0.5]}
+    calls: list[tuple[Any, ...]] = [("resolve", UNKNOWN), *((k.getter, UNKNOWN) for k in KINDS)]
+    calls += ((kind.setter, UNKNOWN, value) for kind, value in values.items())
+    calls += [("alternative", "state", UNKNOWN), ("alternative", UNKNOWN, UNKNOWN)]
+    if not (calls := [call for call in calls if hasattr(world, call[0])]):
+        raise Inapplicable("it has no primitives")
+    for name, *arguments in calls:
+        try:
+            answer = getattr(world, name)(*arguments)
+        except Exception:
+            continue
+        raise Broken(f"{name}{tuple(arguments)} returned {answer!r:.60}")
+
+
+def _read_back(lab: Lab, kind: Kind, target: str, wanted: Any, when: str = "") -> None:
+    if wanted is not None and not agrees(found := kind.read(lab.rig.world(), target), wanted):
+        raise Broken(f"{kind.getter}({target!r}) gives {shown(found)}{when}, not {shown(wanted)}")
+
+
+def scalings_multiply(lab: Lab) -> None:
+    """`scale_actuator` multiplies the present limit.
+
+    It scales the model's declared limit, so a second scaling undoes the first.
+    """
+    for kind, target in lab.need_writes(LIMIT):
+        lab.reset()
+        for _ in range(2):
+            _read_back(lab, kind, target, lab.write(kind, target))
+
+
+def a_zero_limit_is_a_limit(lab: Lab) -> None:
+    """An actuator that is scaled to nothing still has a limit, of 0.
+
+    Whether there is a limit is inferred from its range. Use the engine's own flag.
+    """
+    for kind, target in lab.need_writes(LIMIT):
+        lab.reset()
+        lab.calls.append(f"scale_actuator({target!r}, 0.0)")
+        lab.rig.world().scale_actuator(target, 0.0)
+        _read_back(lab, kind, target, np.zeros(1))
+
+
+def writes_read_back(lab: Lab) -> None:
+    """A write replaces the value at once, and but for a pose stays through later steps.
+
+    The getter reads a field that only a step updates, the setter adds, or the engine clears it.
+    """
+    for kind, target in lab.need_writes():
+        lab.reset()
+        for _ in range(2):
+            _read_back(lab, kind, target, wanted := lab.write(kind, target))
+        lab.step()
+        if kind.lasting and not lab.rig.over:
+            _read_back(lab, kind, target, wanted, " after a step")
+
+
+def writes_touch_only_their_target(lab: Lab) -> None:
+    """A write changes its target and nothing else.
+
+    Targets share an array or a default, or the write resets or steps the simulator.
+    """
+    for kind, target in lab.need_writes():
+        lab.reset()
+        lab.step()
+        before, state = lab.readings(), lab.rig.state()
+        lab.write(kind, target)
+        for name, value in lab.readings().items():
+            if name != f"{kind.getter}({target!r})" and not agrees(value, before[name]):
+                raise Broken(f"{name} went from {shown(before[name])} to {shown(value)}")
+        if kind.lasting and (size := gap(lab.rig.state(), state)):
+            raise Broken(f"the state moved by {size:.3g} with no step")
+
+
+def _acts(lab: Lab, write: Write, prepare: Callable[[], object]) -> bool:
+    kind, target = write
+    # Mass and friction show only in a body that is driven.
+    push = [(FORCE, target)] if kind in (MASS, FRICTION) and target in lab.targets(FORCE) else []
+    prepare()
+    without = lab.play(writes=push)
+    prepare()
+    frames = lab.play(writes=[*push, write])
+    return lab.departure(frames[1:], without[1:], seen=kind.in_images) is not None
+
+
+def _inert_kinds(lab: Lab) -> dict[Kind, bool]:
+    """The kinds whose writes did nothing to any target, and whether they do in a first episode."""
+    if _inert_kinds not in lab.findings:
+        found = {}
+        for kind in dict.fromkeys(kind for kind, _ in lab.need_writes()):
+            writes = [(kind, target) for target in lab.targets(kind)[: 6 + lab.budget]]
+            lab.calls.clear()
+            if not any(_acts(lab, write, lab.calls.clear) for write in writes):
+                calls = lab.calls[:]
+                found[kind] = any(_acts(lab, write, lab.fresh) for write in writes[:3]), calls
+        lab.findings[_inert_kinds] = found
+    lab.calls[:] = next((calls for _, calls in lab.findings[_inert_kinds].values()), [])
+    return {kind: at_first for kind, (at_first, _) in lab.findings[_inert_kinds].items()}
+
+
+def writes_act(lab: Lab) -> None:
+    """Each kind of write changes what the physics, or a camera, then does.
+
+    The setter stores the value where only the getter looks.
+    """
+    if inert := [kind.setter for kind, at_first in _inert_kinds(lab).items() if not at_first]:
+        raise Broken(f"episodes are the same with and without {' or '.join(inert)}, on any target")
+
+
+def writes_act_after_a_reset(lab: Lab) -> None:
+    """Writes act in every episode, and not only in the first.
+
+    A handle is kept across resets, and addresses a model that has been replaced.
+    """
+    if inert := [kind.setter for kind, at_first in _inert_kinds(lab).items() if at_first]:
+        raise Broken(f"{' and '.join(inert)} acts in an adapter's first episode, and in no other")
+
+
+def displacements_show_at_once(lab: Lab) -> None:
+    """The observation after `set_body_pose` shows the new pose.
+
+    It is cached from the last step, or the renderer reads poses that only a step updates.
+    """
+    if not (_promises(lab) and lab.plain[0].observation.get("images")):
+        raise Inapplicable("it has no cameras, or does not declare transform_observation")
+    for write in lab.need_writes(POSE):
+        # With a frame taken before the write, which a cache would then return again.
+        lab.reset()
+        before = lab.rig.frame().observation
+        lab.write(*write)
+        after = lab.rig.frame().observation
+        lab.step()
+        if lab.rig.over:
+            continue
+        stepped, usual = lab.rig.frame().observation, lab.plain[1].observation
+        same = {"states": np.zeros(0)}
+        is_visible = unlike(stepped | same, usual | same, lab.tolerance)
+        if is_visible and not unlike(after | same, before | same, 0):
+            raise Broken(f"the images show {write[1]}'s new place only after a step")
+
+
+def _promises(lab: Lab) -> bool:
+    return bool(getattr(lab.rig.world(), "transform_observation", False))
+
+
+def _alternatives(lab: Lab) -> dict[str, list[str]]:
+    declared = lab.capabilities.get("alternatives", {})
+    if not any(declared.values()):
+        raise Inapplicable("scene_capabilities names no alternatives")
+    lab.reset()
+    lab.step()
+    return dict(declared)
+
+
+def alternatives_keep_their_type(lab: Lab) -> None:
+    """An alternative has the type of the field that it replaces, and building it changes nothing.
+
+    It is built by other code than the real field, which casts differently.
+    """
+    names, frame = _alternatives(lab).get("state", []), lab.rig.frame()
+    for name in names:
+        lab.calls.append(f"alternative('state', {name!r})")
+        kind = np.asarray(lab.rig.world().alternative("state", name)).dtype
+        if kind != frame.observation["states"].dtype:
+            raise Broken(f"{name} is {kind}, and states is {frame.observation['states'].dtype}")
+    now = lab.rig.frame()
+    if gap(now.state, frame.state) or unlike(now.observation, frame.observation, 0):
+        raise Broken("asking for them changed the world or its observation")
+
+
+def the_observation_is_finished(lab: Lab) -> None:
+    """`observe` and `alternative` come after all of the adapter's own transforms.
+
+    An alternative is taken before a crop, flip or scaling, or the variant in use is not listed.
+    """
+    if callable(getattr(lab.rig.world(), "transform_observation", None)):
+        raise Broken("transform_observation is a method, which nothing calls; set it to True")
+    declared, world, observation = _alternatives(lab), lab.rig.world(), lab.rig.frame().observation
+
+    def matches(kind: str, name: str, value: Any) -> bool:
+        built = world.alternative(kind, name)
+        return digest_observation({"": built}) == digest_observation({"": value})
+
+    names = declared.get("state", [])
+    if names and not any(matches("state", name, observation["states"]) for name in names):
+        raise Broken(f"none of the state alternatives {names} gives the bytes of `states`")
+    for camera, image in observation.get("images", {}).items():
+        if camera in declared.get("camera", ()) and not matches("camera", camera, image):
+            raise Broken(f"alternative('camera', {camera!r}) is not that camera's image")

@@ -1,0 +1,269 @@
+"""Classes for a test file to inherit. pytest collects a subclass whose name starts with Test."""
+
+import copy
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, ClassVar
+from unittest import SkipTest
+
+import numpy as np
+
+from refractal.build.builder import build_catalog
+from refractal.catalog.hashing import canonical_row
+from refractal.episode.adapter import Observation, Placement, Start
+from refractal.episode.effect import Effect, EffectContext, SignalEffect, WorldEffect
+from refractal.episode.fields import digest_observation
+from refractal.episode.lifting import stack
+from refractal.episode.policy import Episode, Episodes
+from refractal.plan.planner import make_plan
+from refractal.results.folder import open_results
+from refractal.run.runner import run_plan
+from refractal.testing.checking import BUDGET, RULES, Verdict, check_adapter, opener_of, starts_of
+from refractal.testing.rig import Rig, global_seed
+from refractal.testing.writes import agrees
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+class AdapterSuite:
+    """Define `make_adapter(self)`, or for a `BatchAdapter` `make_adapter(self, placement)`.
+
+    `scenarios` are parameters to start from; give two values of each. For a benchmark's subclass,
+    `make_original` makes the class that it replaces.
+    """
+
+    make_adapter: Callable[..., Any]
+    make_original: Callable[..., Any] | None = None
+    scenarios: ClassVar[Sequence[Mapping[str, Any] | Start]] = ()
+    budget: ClassVar[int] = BUDGET
+    skip: ClassVar[Sequence[str]] = ()
+    _verdicts: ClassVar[dict[type, dict[str, Verdict]]] = {}
+
+    def _keeps(self, rule: str) -> None:
+        if type(self) not in self._verdicts:
+            found = check_adapter(
+                self.make_adapter,
+                self.scenarios,
+                original=self.make_original,
+                budget=self.budget,
+                skip=self.skip,
+            )
+            self._verdicts[type(self)] = {each.rule: each for each in found}
+        if (verdict := self._verdicts[type(self)][rule]).status == "skipped":
+            raise SkipTest(verdict.detail)
+        _require(verdict.status == "passed", str(verdict))
+
+
+def _test_of(rule: str) -> Callable[[AdapterSuite], None]:
+    return lambda self: self._keeps(rule)
+
+
+for _rule in RULES:
+    setattr(AdapterSuite, f"test_{_rule}", _test_of(_rule))
+
+
+class GeneratorSuite:
+    """Define `generate(self, params, seed)`, and `params` as a catalog would give them."""
+
+    generate: Callable[..., Any]
+    params: ClassVar[Mapping[str, Any]]
+
+    def _rows(self, params: Mapping[str, Any], ambient: int = 0) -> list[str]:
+        with global_seed(ambient):
+            return [canonical_row(row) for row in self.generate(copy.deepcopy(params), 1)]
+
+    def test_it_gives_distinct_rows_of_json_data(self) -> None:
+        rows = self._rows(self.params)
+        _require(rows and len(set(rows)) == len(rows), "it gave no row, or one twice")
+
+    def test_the_seed_is_its_only_randomness(self) -> None:
+        same = self._rows(self.params) == self._rows(self.params, ambient=1)
+        _require(same, "one seed gave two results; draw only from a generator made from it")
+
+    def test_the_order_of_keys_changes_nothing(self) -> None:
+        same = set(self._rows(self.params)) == set(
+            self._rows(dict(reversed([*self.params.items()])))
+        )
+        _require(same, "reordering the parameters changed the rows; sort them first")
+
+
+class PolicySuite:
+    """Define `make_policy(self)`, `action_size`, and some `observations` to show it in turn."""
+
+    make_policy: Callable[..., Any]
+    action_size: ClassVar[int]
+    observations: ClassVar[Sequence[Observation]]
+    # For a network, whose last bits depend on the batch.
+    tolerance: ClassVar[float] = 1e-6
+
+    def _play(
+        self, policy: Any, seeds: Sequence[int], batched: bool = False, ambient: int = 0
+    ) -> Any:
+        """The actions of the last of these episodes, which are played side by side."""
+        episodes = [Episode(rng=np.random.default_rng(seed), seed=seed) for seed in seeds]
+        batched, actions = batched or not hasattr(policy, "act"), []
+        with global_seed(ambient):
+            for step in range(len(self.observations)):
+                # Each episode starts at another observation, so that a mix-up shows.
+                shown = [
+                    self.observations[(step + seed) % len(self.observations)] for seed in seeds
+                ]
+                shown = [{"task_description": "", **copy.deepcopy(each)} for each in shown]
+                for episode, each in zip(episodes, shown, strict=True):
+                    episode.instruction = each["task_description"]
+                batch = Episodes(episodes, np.arange(len(seeds)), np.full(len(seeds), step))
+                if batched:
+                    answers = policy.act_batch(stack(shown), batch)
+                    _require(
+                        len(answers) == len(seeds), "act_batch must give a row for each episode"
+                    )
+                else:
+                    answers = [
+                        np.array(policy.act(*pair)) for pair in zip(shown, batch, strict=True)
+                    ]
+                actions.append(np.atleast_2d(np.array(answers[-1], float)))
+        return np.concatenate(actions)
+
+    def _same(self, actions: Any, message: str) -> None:
+        alone = self._play(self.make_policy(), [0])
+        _require(
+            actions.shape == alone.shape and np.allclose(actions, alone, 0, self.tolerance), message
+        )
+
+    def test_actions_are_finite_and_of_the_right_size(self) -> None:
+        actions = self._play(self.make_policy(), [0])
+        _require(
+            actions.shape[1:] == (self.action_size,), f"they have the shape {actions.shape[1:]}"
+        )
+        _require(np.isfinite(actions).all(), "one is not finite")
+
+    def test_the_episodes_stream_is_its_only_randomness(self) -> None:
+        self._same(self._play(self.make_policy(), [0], ambient=1), "draw only from episode.rng")
+
+    def test_an_episode_leaves_nothing_for_the_next(self) -> None:
+        self._play(policy := self.make_policy(), [1])
+        self._same(self._play(policy, [0]), "keep an episode's state in episode.memory")
+
+    def test_episodes_side_by_side_do_not_mix(self) -> None:
+        for batched in {False, hasattr(policy := self.make_policy(), "act_batch")}:
+            self._same(
+                self._play(policy, [2, 1, 0], batched), "an episode depends on its neighbours"
+            )
+
+
+class EffectSuite:
+    """Define `make_effect(self)` and `make_adapter(self)`.
+
+    An observation or action effect also needs some `values` of its field to be shown in turn.
+    """
+
+    make_effect: Callable[..., Effect]
+    make_adapter: Callable[..., Any]
+    scenario: ClassVar[Mapping[str, Any] | Start] = {}
+    values: ClassVar[Sequence[Any]] = ()
+
+    def _apply(self, ambient: int = 0) -> tuple[list[Any], list[Any], list[Any]]:
+        """Readings before, after, and as they should be after."""
+        worlds, effect = opener_of(self.make_adapter)(Placement()), self.make_effect()
+        with closing(worlds), global_seed(ambient):
+            (rig := Rig(worlds)).reset(starts_of([self.scenario], 0)[0])
+            for name in effect.primitives:
+                _require(hasattr(rig.world(), name), f"the adapter lacks {name}")
+            rng = np.random.default_rng(0)
+            context = EffectContext(world=rig.world(), rng=rng, step_rng=lambda: rng, shared={})
+            if isinstance(effect, WorldEffect):
+                return _write(effect, context)
+            assert isinstance(effect, SignalEffect)
+            _require(self.values, "give it `values`")
+            after = [_transform(effect, value, context) for value in self.values]
+            return [*self.values], after, after
+
+    def test_it_changes_something_and_keeps_its_form(self) -> None:
+        before, after, _ = self._apply()
+        pairs = [*zip(before, after, strict=True)]
+        _require(any(_digest(old) != _digest(new) for old, new in pairs), "it changed nothing")
+        for old, new in (
+            (np.asarray(o), np.asarray(n)) for o, n in pairs if not isinstance(o, str)
+        ):
+            _require((old.dtype, old.shape) == (new.dtype, new.shape), "it changed a type or shape")
+
+    def test_it_reads_as_it_says_and_an_end_takes_it_back(self) -> None:
+        for found, wanted in zip(*self._apply()[1:], strict=True):
+            _require(found is wanted or agrees(found, wanted), f"it reads {found}, not {wanted}")
+
+    def test_the_contexts_streams_are_its_only_randomness(self) -> None:
+        first, second = ([*map(_digest, self._apply(ambient)[1])] for ambient in (0, 1))
+        _require(first == second, "draw only from context.rng or context.step_rng()")
+
+
+def _digest(value: Any) -> str:
+    return digest_observation({"": value})
+
+
+def _write(effect: WorldEffect, context: EffectContext) -> tuple[list[Any], list[Any], list[Any]]:
+    def read() -> Any:
+        return np.array(effect.read(context.world), float)
+
+    first, promised = read(), effect.start(context)
+    after = [read()]
+    wanted = [after[0] if promised is None else np.array(promised, float)]
+    if effect.lasting is None:
+        effect.end(context)
+        after, wanted = [*after, read()], [*wanted, first]
+    return [first] * len(after), after, wanted
+
+
+def _transform(effect: SignalEffect, value: Any, context: EffectContext) -> Any:
+    if effect.every_frame:
+        effect.see(copy.deepcopy(value), True)
+    new = effect.transform(copy.deepcopy(value), context)
+    return value if new is None else new
+
+
+class BackendSuite:
+    """Define `backend`, its name, and `write_catalog(self, folder)`, which writes a small one."""
+
+    backend: ClassVar[str]
+    write_catalog: Callable[..., object]
+    options: ClassVar[Mapping[str, Any]] = {}
+
+    def _rows(self, prepare: Callable[..., object]) -> list[Any]:
+        """Those of the local backend, and those of this one after `prepare(plan, results)`."""
+        with tempfile.TemporaryDirectory() as scratch:
+            (folder := Path(scratch, "catalog")).mkdir()
+            self.write_catalog(folder)
+            build_catalog(folder)
+            plan, here, there = make_plan(folder), Path(scratch, "here"), Path(scratch, "there")
+            run_plan(plan, here, jobs=1)
+            prepare(plan, there)
+            run_plan(plan, there, backend=self.backend, **self.options)
+            frames = (open_results(place).episodes().sort("episode_id") for place in (here, there))
+            return [each.drop("worker_id", "started_at", "duration_sec").rows() for each in frames]
+
+    def test_it_gives_the_local_rows(self) -> None:
+        local, ours = self._rows(lambda plan, results: None)
+        _require(ours == local, f"{len(ours)} rows of {len(local)} came, or they differ")
+
+    def test_it_finishes_a_run_that_another_backend_began(self) -> None:
+        local, ours = self._rows(lambda plan, place: run_plan(plan, place, workers=["0"], jobs=1))
+        _require(ours == local, f"{len(ours)} rows of {len(local)} came, or they differ")
+
+    def test_it_resumes_after_a_stop(self) -> None:
+        def stop_early(plan: Any, results: Path) -> None:
+            stop = threading.Event()
+            run_plan(
+                *(plan, results),
+                backend=self.backend,
+                stop=stop,
+                on_progress=lambda status: stop.set() if status.total.done else None,
+                **self.options,
+            )
+
+        local, ours = self._rows(stop_early)
+        _require(ours == local, f"{len(ours)} rows of {len(local)} came, or they differ")

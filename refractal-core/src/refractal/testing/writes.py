@@ -1,0 +1,102 @@
+"""The kinds of thing that primitives write, and how the kit writes and reads each."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from refractal.episode.adapter import Floats
+from refractal.errors import RefractalError
+
+# Small, and along each axis in turn, since a body on rails may refuse some directions.
+_SHIFTS = [sign * 0.03 * axis for sign in (1, -1) for axis in np.eye(3)]
+
+
+@attrs.frozen
+class Kind:
+    """`changed` gives a clearly different value. A `lasting` one stays until the next write."""
+
+    getter: str
+    setter: str
+    section: str
+    facts: tuple[str, ...]
+    changed: Callable[[Any, str, Floats], list[Floats]]
+    lasting: bool = True
+    in_images: bool = False
+
+    def offered_by(self, world: Any) -> bool:
+        return hasattr(world, self.getter) and hasattr(world, self.setter)
+
+    def targets(self, capabilities: Mapping[str, Any]) -> list[str]:
+        section = capabilities.get(self.section, {})
+        return [n for n, facts in section.items() if all(facts.get(f, True) for f in self.facts)]
+
+    def read(self, world: Any, target: str) -> Floats:
+        value = getattr(world, self.getter)(target)
+        return np.array([] if value is None else value, float).reshape(-1)
+
+    def write(self, world: Any, target: str) -> tuple[str, Floats]:
+        """The call that was made, and what should now read back."""
+        now = self.read(world, target)
+        *first, last = self.changed(world, target, now)
+        for value in first:
+            try:
+                return self._set(world, target, value)
+            except RefractalError:
+                continue
+        return self._set(world, target, last)
+
+    def _set(self, world: Any, target: str, value: Floats) -> tuple[str, Floats]:
+        argument: Any = value.tolist()
+        if self is LIMIT:
+            argument = _WEAKER
+        elif self in (MASS, LIGHT):
+            (argument,) = argument
+        getattr(world, self.setter)(target, argument)
+        return f"{self.setter}({target!r}, {np.round(argument, 4).tolist()})", value
+
+
+def _pushed(world: Any, target: str, now: Floats) -> list[Floats]:
+    """Sideways and down, at several g, so that a resting body slides."""
+    mass = world.get_body_mass(target) if hasattr(world, "get_body_mass") else 0
+    return [now / 2 + (mass or 0.3) * np.array([30.0, 20.0, -10.0, 0, 0, 0])]
+
+
+def _shifted(_world: Any, _target: str, now: Floats) -> list[Floats]:
+    return [np.concatenate([now[:3] + shift, now[3:]]) for shift in _SHIFTS]
+
+
+def _scaled(factor: float) -> Callable[[Any, str, Floats], list[Floats]]:
+    return lambda _world, _target, now: [now * factor]
+
+
+_WEAKER = 2**-7
+LIMIT = Kind(
+    "get_actuator_limit", "scale_actuator", "actuators", ("force_limited",), _scaled(_WEAKER)
+)
+FORCE = Kind("get_applied_wrench", "apply_force", "bodies", ("dynamic",), _pushed)
+POSE = Kind("get_body_pose", "set_body_pose", "bodies", ("movable",), _shifted, lasting=False)
+MASS = Kind("get_body_mass", "set_body_mass", "bodies", ("dynamic", "has_mass"), _scaled(4))
+FRICTION = Kind("get_friction", "set_friction", "bodies", ("friction",), _scaled(0.125))
+CAMERA = Kind(
+    "get_camera_pose",
+    "set_camera_pose",
+    "cameras",
+    ("rendered", "movable"),
+    _shifted,
+    in_images=True,
+)
+LIGHT = Kind(
+    "get_light_intensity", "set_light_intensity", "lights", ("lit",), _scaled(0.25), in_images=True
+)
+KINDS = (LIMIT, FORCE, POSE, MASS, FRICTION, CAMERA, LIGHT)
+
+
+def agrees(found: Floats, wanted: Floats) -> bool:
+    """To single precision, in which some engines keep these."""
+    return found.shape == wanted.shape and np.allclose(found, wanted, 1e-5, 1e-7)
+
+
+def shown(values: Floats) -> str:
+    return str([float(f"{value:.6g}") for value in values]) if len(values) else "None"

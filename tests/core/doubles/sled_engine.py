@@ -1,0 +1,345 @@
+"""A test double with every primitive, and copies of it that are each wrong in one realistic way."""
+
+import itertools
+from types import SimpleNamespace
+
+import numpy as np
+
+from refractal import ActionSpec, Adapter, BatchAdapter, BatchReport, StepReport
+
+BODIES = ("sled", "crate")
+SCENARIOS = [{"x": 0.0, "load": 1.0}, {"x": 0.4, "load": 2.0}]
+
+
+class Sled(Adapter):
+    """Two bodies on a line. The motor drives the sled, and the winch, with no limit, the crate."""
+
+    action_spec = ActionSpec(2, low=(-3.0, -1.0), high=(3.0, 1.0))
+    transform_observation = True
+
+    def reset(self, start):
+        params = self.checked(dict(start.params))
+        self.sim = SimpleNamespace(
+            x={"sled": params["x"] + self.jitter(start), "crate": 1.0},
+            v=dict.fromkeys(BODIES, 0.0),
+            mass={"sled": params["load"], "crate": 1.0},
+            drag=dict.fromkeys(BODIES, 0.5),
+            wrench={body: [0.0] * 6 for body in BODIES},
+            limit={"motor": 2.0, "winch": 0.0},
+            limited={"motor": True, "winch": False},
+        )
+
+    def checked(self, params):
+        if params.keys() != {"x", "load"}:
+            raise KeyError(params)
+        return params
+
+    def jitter(self, start):
+        return start.rng.normal(0, 0.01)
+
+    @property
+    def model(self):
+        """What the primitives address."""
+        return self.sim
+
+    def step(self, action, observe):
+        sim = self.sim
+        drive = np.clip(action[0], -sim.limit["motor"], sim.limit["motor"]), action[1]
+        for body, force in zip(BODIES, drive, strict=True):
+            total = force + sim.wrench[body][0] - sim.drag[body] * sim.v[body]
+            sim.v[body] += 0.1 * total / sim.mass[body]
+            sim.x[body] += 0.1 * sim.v[body]
+        return self.health()
+
+    def health(self):
+        return StepReport(diverged=bool(np.abs(self.state()).max() > 1e10))
+
+    def state(self):
+        return np.array([*self.sim.x.values(), *self.sim.v.values()])
+
+    def observe(self):
+        return {"states": self.states("metres"), "images": {"top": self.image()}}
+
+    def states(self, unit):
+        return self.state() * {"metres": 1.0, "feet": 3.28}[unit]
+
+    def image(self):
+        shades = [int(1000 * x) % 256 for x in self.sim.x.values()]
+        return np.array([[[shade] * 3 for shade in shades]], np.uint8)
+
+    def alternative(self, kind, name):
+        return {"state": self.states}[kind](name)
+
+    def scene_capabilities(self, scene):
+        return {
+            "actuators": {name: {"force_limited": on} for name, on in self.sim.limited.items()},
+            "bodies": {name: {} for name in BODIES},
+            "alternatives": {"state": ["metres", "feet"]},
+        }
+
+    def put(self, table, name, value):
+        if name not in table:
+            raise KeyError(name)
+        table[name] = value
+
+    def get_actuator_limit(self, name):
+        return self.model.limit[name] if self.model.limited[name] else None
+
+    def scale_actuator(self, name, factor):
+        self.model.limit[name] *= factor
+
+    def get_body_pose(self, name):
+        return [self.sim.x[name], 0.0, 0.0]
+
+    def set_body_pose(self, name, pose):
+        self.put(self.sim.x, name, pose[0])
+
+    def get_applied_wrench(self, name):
+        return self.model.wrench[name]
+
+    def apply_force(self, name, wrench):
+        self.put(self.model.wrench, name, list(wrench))
+
+    def get_body_mass(self, name):
+        return self.model.mass[name]
+
+    def set_body_mass(self, name, mass):
+        self.put(self.model.mass, name, mass)
+
+    def get_friction(self, name):
+        return [self.model.drag[name]]
+
+    def set_friction(self, name, friction):
+        self.put(self.model.drag, name, friction[0])
+
+
+class Sleds(BatchAdapter):
+    action_spec = Sled.action_spec
+
+    def __init__(self, placement):
+        self.width = placement.width
+        self.sleds = [Sled() for _ in range(self.width)]
+
+    def reset_batch(self, lanes, starts):
+        for lane, start in zip(lanes, starts, strict=True):
+            self.sleds[lane].reset(start)
+
+    def observe_batch(self, lanes):
+        images = np.array([self.sleds[lane].image() for lane in lanes])
+        return {"states": self.state_batch(lanes), "images": {"top": images}}
+
+    def step_batch(self, actions, live, observe):
+        each = zip(self.sleds, actions, live, strict=True)
+        return BatchReport(
+            diverged=np.array([on and s.step(a, True).diverged for s, a, on in each])
+        )
+
+    def state_batch(self, lanes):
+        return np.array([self.sleds[lane].state() for lane in lanes])
+
+    def lane(self, index):
+        return self.sleds[index]
+
+
+# The rule that must be the first to fail, for each broken adapter.
+BROKEN = {}
+
+
+def breaks(rule):
+    return lambda cls: BROKEN.update({cls: rule}) or cls
+
+
+@breaks("writes_act_after_a_reset")
+class CachesItsModel(Sled):
+    @property
+    def model(self):
+        return self.__dict__.setdefault("first", self.sim)
+
+
+@breaks("a_zero_limit_is_a_limit")
+class InfersTheLimitFromItsRange(Sled):
+    def get_actuator_limit(self, name):
+        return self.sim.limit[name] or None
+
+
+@breaks("scalings_multiply")
+class ScalesTheDeclaredLimit(Sled):
+    def scale_actuator(self, name, factor):
+        self.sim.limit[name] = {"motor": 2.0, "winch": 0.0}[name] * factor
+
+
+@breaks("the_observation_is_finished")
+class HooksBeforeItsTransforms(Sled):
+    def observe(self):
+        raw = super().observe()
+        return raw | {"states": (raw["states"] - 0.5) / 2}
+
+
+@breaks("alternatives_keep_their_type")
+class BuildsAlternativesInSinglePrecision(Sled):
+    def alternative(self, kind, name):
+        return super().alternative(kind, name).astype(np.float32)
+
+
+@breaks("reset_forgets")
+class KeepsItsVelocity(Sled):
+    def reset(self, start):
+        earlier = getattr(self, "sim", None)
+        super().reset(start)
+        if earlier:
+            self.sim.v = earlier.v
+
+
+@breaks("reset_forgets")
+class KeepsAScaledLimit(Sled):
+    def reset(self, start):
+        earlier = getattr(self, "sim", None)
+        super().reset(start)
+        if earlier:
+            self.sim.limit = earlier.limit
+
+
+@breaks("nothing_accumulates")
+class SlowsDownAsObjectsPileUp(Sled):
+    resets = 0
+
+    def reset(self, start):
+        super().reset(start)
+        self.resets += 1
+        self.sim.drag["crate"] += self.resets // 90
+
+
+@breaks("parameters_apply")
+class IgnoresAParameter(Sled):
+    def checked(self, params):
+        return super().checked(params) | {"load": 1.0}
+
+
+@breaks("parameters_apply")
+class AcceptsAnyParameter(Sled):
+    def checked(self, params):
+        return params
+
+
+@breaks("first_frame_is_fresh")
+class ShowsTheLastEpisodesFrame(Sled):
+    shown = None
+
+    def step(self, action, observe):
+        report = super().step(action, observe)
+        self.shown = super().image()
+        return report
+
+    def image(self):
+        return super().image() if self.shown is None else self.shown.copy()
+
+
+@breaks("displacements_show_at_once")
+class RendersOnlyWhenItSteps(ShowsTheLastEpisodesFrame):
+    def reset(self, start):
+        super().reset(start)
+        self.shown = Sled.image(self)
+
+
+@breaks("own_randomness")
+class UsesTheGlobalGenerator(Sled):
+    def jitter(self, start):
+        return np.random.normal(0, 0.01)
+
+
+@breaks("repeatable")
+class ClaimsToBeExact(Sled):
+    noise = itertools.count()
+
+    def jitter(self, start):
+        return 1e-9 * next(self.noise)
+
+
+@breaks("lanes_are_independent")
+class SharesOneModelAmongLanes(Sleds):
+    def reset_batch(self, lanes, starts):
+        super().reset_batch(lanes, starts)
+        for sled in self.sleds:
+            if hasattr(sled, "sim"):
+                sled.sim.limit = self.sleds[lanes[0]].sim.limit
+
+
+@breaks("lanes_are_independent")
+class KeepsItsWorldOnTheClass(Sled):
+    shared = SimpleNamespace()
+    sim = property(lambda self: self.shared.sim, lambda self, sim: setattr(self.shared, "sim", sim))
+
+
+@breaks("writes_act")
+class EchoesItsSetter(Sled):
+    def reset(self, start):
+        super().reset(start)
+        self.noted = dict(self.sim.drag)
+
+    def get_friction(self, name):
+        return [self.noted[name]]
+
+    def set_friction(self, name, friction):
+        self.put(self.noted, name, friction[0])
+
+
+@breaks("writes_read_back")
+class LetsTheEngineClearItsForces(Sled):
+    def step(self, action, observe):
+        report = super().step(action, observe)
+        self.sim.wrench = {body: [0.0] * 6 for body in BODIES}
+        return report
+
+
+@breaks("writes_touch_only_their_target")
+class ScalesEveryMass(Sled):
+    def set_body_mass(self, name, mass):
+        factor = mass / self.sim.mass[name]
+        self.sim.mass = {body: old * factor for body, old in self.sim.mass.items()}
+
+
+@breaks("unknown_names_raise")
+class TakesAnUnknownNameForTheLast(Sled):
+    def get_body_pose(self, name):
+        return super().get_body_pose(name if name in BODIES else BODIES[-1])
+
+
+@breaks("capabilities_are_true")
+class DeclaresEveryActuatorLimited(Sled):
+    def scene_capabilities(self, scene):
+        return super().scene_capabilities(scene) | {"actuators": {"motor": {}, "winch": {}}}
+
+
+@breaks("nothing_is_aliased")
+class ReusesItsImageBuffer(Sled):
+    def image(self):
+        buffer = self.__dict__.setdefault("buffer", np.zeros((1, 2, 3), np.uint8))
+        buffer[:] = super().image()
+        return buffer
+
+
+@breaks("observations_keep_their_form")
+class CastsOnlyAfterAStep(Sled):
+    def states(self, unit):
+        return super().states(unit).astype("f4" if self.sim.v["sled"] else "f8")
+
+
+@breaks("looking_changes_nothing")
+class SettlesBeforeItRenders(Sled):
+    def step(self, action, observe):
+        self.sim.v["crate"] *= 0.9 if observe else 1
+        return super().step(action, observe)
+
+
+@breaks("divergence_is_reported")
+class RestartsItselfQuietly(Sled):
+    def health(self):
+        if super().health().diverged:
+            self.sim.x, self.sim.v = dict.fromkeys(BODIES, 0.0), dict.fromkeys(BODIES, 0.0)
+
+
+@breaks("any_order_works")
+class LosesPushesWhenAMassIsWritten(Sled):
+    def set_body_mass(self, name, mass):
+        super().set_body_mass(name, mass)
+        self.sim.wrench = {body: [0.0] * 6 for body in BODIES}

@@ -1,0 +1,203 @@
+"""The conformance kit, on adapters and other parts that are broken on purpose."""
+
+import json
+import random
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from toy_catalog import cli
+
+from refractal import ObservationEffect, generators
+from refractal.effects.signals import NoiseObservation
+from refractal.effects.world import ScaleMass
+from refractal.testing import AdapterSuite, EffectSuite, GeneratorSuite, PolicySuite, check_adapter
+from refractal.testing.checking import RULES
+
+SOURCE = Path(__file__).parent / "doubles" / "sled_engine.py"
+sleds = SimpleNamespace(**runpy.run_path(SOURCE))
+
+
+def failures(adapter, **options):
+    verdicts = check_adapter(adapter, sleds.SCENARIOS, **options)
+    return [verdict for verdict in verdicts if verdict.status == "failed"]
+
+
+@pytest.mark.parametrize("adapter", [sleds.Sled, sleds.Sleds])
+def test_a_sound_adapter_passes_on_every_seed(adapter):
+    for seed in range(10):
+        verdicts = check_adapter(adapter, sleds.SCENARIOS, seed=seed, budget=20 if seed < 2 else 3)
+        assert [str(each) for each in verdicts if each.status != "passed"] == [
+            "subclass_is_inert: skipped, as it replaces no other class"
+        ]
+
+
+@pytest.mark.parametrize(("adapter", "rule"), sleds.BROKEN.items())
+def test_a_broken_adapter_is_caught_by_the_right_rule_on_every_seed(adapter, rule):
+    later = list(RULES)[list(RULES).index(rule) + 1 :]
+    for seed in range(10):
+        assert [each.rule for each in failures(adapter, seed=seed, skip=later)] == [rule]
+
+
+def test_a_subclass_that_is_not_inert_is_caught():
+    class Damped(sleds.Sled):
+        def step(self, action, observe):
+            return super().step(0.999 * action, observe)
+
+    (failure,) = failures(Damped, original=sleds.Sled, budget=1)
+    assert failure.rule == "subclass_is_inert"
+
+
+def test_every_rule_catches_something():
+    assert {*sleds.BROKEN.values(), "subclass_is_inert"} == set(RULES)
+
+
+def test_a_declared_tolerance_is_honoured():
+    class Honest(sleds.ClaimsToBeExact):
+        tolerance = 1e-4
+
+        def image(self):
+            return np.zeros((1, 2, 3), np.uint8)
+
+    assert failures(Honest, budget=2) == []
+
+
+def test_a_failing_sequence_is_shrunk_and_explained():
+    (failure,) = failures(sleds.LosesPushesWhenAMassIsWritten)
+    calls = [call.partition("(")[0] for call in failure.calls]
+    assert calls == ["open", "reset", "apply_force", "set_body_mass"]
+    for words in ("Rule: In any order", "Seen: get_applied_wrench", "Usual cause: One primitive"):
+        assert words in str(failure)
+
+
+def test_a_suite_fails_the_test_of_the_rule_that_is_broken():
+    class Suite(AdapterSuite):
+        scenarios, budget = sleds.SCENARIOS, 1
+
+        def make_adapter(self):
+            return sleds.ScalesTheDeclaredLimit()
+
+    Suite().test_repeatable()
+    with pytest.raises(AssertionError, match="scales the model's declared limit"):
+        Suite().test_scalings_multiply()
+
+
+@pytest.mark.parametrize(("adapter", "code"), [("Sled", 0), ("IgnoresAParameter", 1)])
+def test_check_runs_the_rules_on_a_catalog(toy, adapter, code):
+    toy.file(
+        "sleds.py", SOURCE.read_text() + f"\nclass Mine({adapter}):\n    __init__ = lambda *_: None"
+    )
+    toy.scene["adapter"] = "sleds:Mine"
+    toy.sets[0]["params"] = {"x": {"choices": [0, 0.5]}, "load": {"choices": [1, 2]}}
+    result = cli("check", toy.write(), "--budget", 2, "--json")
+    answer = json.loads(result.stdout)
+    assert (result.exit_code, answer["passed"]) == (code, not code)
+    failed = [
+        (each["scene"], each["rule"]) for each in answer["rules"] if each["status"] == "failed"
+    ]
+    assert failed == [("rail", "parameters_apply")] * code
+    assert cli("check", toy.root, "--budget", 1, "--skip", "parameters_apply").exit_code == 0
+    assert "did you mean repeatable?" in cli("check", toy.root, "--skip", "repeatible").stderr
+
+
+def broken_tests(suite, **members):
+    instance, found = type("Suite", (suite,), members)(), []
+    for name in (name for name in vars(suite) if name.startswith("test_")):
+        try:
+            getattr(instance, name)()
+        except AssertionError:
+            found.append(name)
+    return found
+
+
+def in_key_order(params, seed):
+    rng = random.Random(seed)
+    return [{name: rng.random() for name in params}]
+
+
+@pytest.mark.parametrize(
+    ("generator", "broken"),
+    [
+        (generators.latin_hypercube, []),
+        (lambda params, seed: [{"x": random.random()}], ["test_the_seed_is_its_only_randomness"]),
+        (in_key_order, ["test_the_order_of_keys_changes_nothing"]),
+        (lambda params, seed: [{"x": 1}, {"x": 1.0}], ["test_it_gives_distinct_rows_of_json_data"]),
+    ],
+)
+def test_the_generator_suite(generator, broken):
+    params = {"x": {"range": [0, 1], "samples": 4}, "y": {"range": [0, 1]}}
+    assert broken_tests(GeneratorSuite, generate=staticmethod(generator), params=params) == broken
+
+
+class Smooth:
+    def act(self, observation, episode):
+        memory = self.memory_of(episode)
+        memory["mean"] = (memory.get("mean", 0) + observation["states"]) / 2
+        return memory["mean"] + self.noise(episode)
+
+    def memory_of(self, episode):
+        return episode.memory
+
+    def noise(self, episode):
+        return episode.rng.normal()
+
+
+@pytest.mark.parametrize(
+    ("members", "broken"),
+    [
+        ({}, None),
+        ({"memory_of": lambda self, _: vars(self)}, "test_an_episode_leaves_nothing_for_the_next"),
+        (
+            {"noise": lambda *_: np.random.normal()},
+            "test_the_episodes_stream_is_its_only_randomness",
+        ),
+        ({"noise": lambda *_: np.nan}, "test_actions_are_finite_and_of_the_right_size"),
+        (
+            {"act_batch": lambda self, shown, _: shown["states"] - shown["states"].mean(axis=0)},
+            "test_episodes_side_by_side_do_not_mix",
+        ),
+    ],
+)
+def test_the_policy_suite(members, broken):
+    found = broken_tests(
+        PolicySuite,
+        make_policy=staticmethod(type("Policy", (Smooth,), members)),
+        action_size=2,
+        observations=[{"states": np.array([step, 1.0])} for step in range(3)],
+    )
+    assert next(iter(found), None) == broken
+
+
+class Lingering(ScaleMass):
+    def end(self, context):
+        pass
+
+
+def signal_effect(transform):
+    return type("Effect", (ObservationEffect,), {"transform": lambda _, x, __: transform(x)})(
+        "states"
+    )
+
+
+@pytest.mark.parametrize(
+    ("effect", "broken"),
+    [
+        (ScaleMass("sled", 2), ""),
+        (NoiseObservation("states", 0.1), ""),
+        (ScaleMass("sled", 1), "changes_something"),
+        (Lingering("sled", 2), "an_end_takes_it_back"),
+        (signal_effect(lambda x: x.astype("f4")), "keeps_its_form"),
+        (signal_effect(lambda x: x + np.random.normal()), "only_randomness"),
+    ],
+)
+def test_the_effect_suite(effect, broken):
+    found = broken_tests(
+        EffectSuite,
+        make_effect=lambda self: effect,
+        make_adapter=lambda self: sleds.Sled(),
+        scenario=sleds.SCENARIOS[0],
+        values=[np.ones(4)],
+    )
+    assert [broken in name for name in found] == [True] * bool(broken)
