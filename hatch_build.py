@@ -18,6 +18,8 @@ MEMBERS = {
     "refractal-mujoco": "",
     "refractal-stats": "",
 }
+# For `refractal check`; core has it only as an extra.
+OTHERS = ["hypothesis>=6.112"]
 
 
 class LocatedMembers(MetadataHookInterface):
@@ -31,7 +33,7 @@ class LocatedMembers(MetadataHookInterface):
             if source
             else f"{member} @ {(root / member).as_uri()}/.{marker}"
             for member, marker in MEMBERS.items()
-        ]
+        ] + OTHERS
 
 
 class PinnedMembers(BuildHookInterface):
@@ -40,7 +42,7 @@ class PinnedMembers(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         version = self.metadata.version
         pins = [f"{member}=={version}{marker}" for member, marker in MEMBERS.items()]
-        self.metadata.core.dependencies[:] = pins
+        self.metadata.core.dependencies[:] = pins + OTHERS
 
 
 def _cloned_by_pip_from(root: Path) -> str | None:

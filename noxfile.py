@@ -101,5 +101,5 @@ def libero_bench(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Time planning, running, serving and comparing, or those that are named."""
     sync(session, *(["--extra=mjx"] if "mjx" in session.posargs else []))
-    for name in session.posargs or ("planning", "running", "serving", "compare"):
+    for name in session.posargs or ("planning", "running", "serving", "compare", "scale"):
         session.run("python", f"benchmarks/{name}.py")

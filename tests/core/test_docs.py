@@ -8,8 +8,9 @@ import click
 import pytest
 
 import refractal
-from refractal import hookspecs
+from refractal import hookspecs, testing
 from refractal.results.rows import COLUMNS, RECEIPT
+from refractal.testing.checking import RULES
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -50,6 +51,10 @@ def test_every_column_is_documented():
 @pytest.mark.parametrize("package", ["refractal", "refractal_mujoco", "refractal_stats"])
 def test_every_public_name_is_documented(package):
     assert missing(importlib.import_module(package).__all__, page("python.md")) == []
+
+
+def test_the_conformance_kit_is_documented():
+    assert missing([*RULES, *testing.__all__], page("conformance.md")) == []
 
 
 def test_the_readme_lists_every_page():

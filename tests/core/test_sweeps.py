@@ -132,3 +132,16 @@ def test_refusals_in_some_scenarios_leave_the_same_rows_at_any_width(toy, tmp_pa
     assert narrow["error_kind"].to_list().count("refused") == 24
     toy.shape["envs_per_process"] = 10
     assert same_rows(toy.rows(), narrow)
+
+
+@pytest.mark.parametrize(("turn", "neutral"), [(0, 0), (0.1, None)])
+def test_a_sweep_starts_from_no_effect_only_if_the_other_arguments_do_nothing(toy, turn, neutral):
+    toy.scene["adapter_args"] = {"cameras": ["front"]}
+    move = {
+        "type": "move_camera",
+        "target": "front",
+        "at_step": 0,
+        "args": {"rotate": [0, 0, turn]},
+    }
+    toy.sets[0]["perturbations"] = [move | {"sweep": {"delta": [[0.1, 0, 0]]}}]
+    assert toy.plan().experiment.scenario_sets[0].neutral_level == neutral

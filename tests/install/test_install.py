@@ -102,7 +102,7 @@ def wheels(checkout, tmp_path_factory):
 @pytest.fixture(scope="module")
 def third_party(tmp_path_factory):
     """Every other project's wheel that an install needs, in one folder for each name."""
-    wanted = set()
+    wanted = {"hypothesis", "pymunk", "pytest"}
     for member in MEMBERS:
         project = read_toml(ROOT / member / "pyproject.toml")
         wanted.update(project["build-system"]["requires"], project["project"]["dependencies"])
@@ -234,6 +234,27 @@ def test_core_alone_makes_the_same_plan_and_says_why_it_cannot_run_it(machine, i
     refusal = machine.refractal("run", "plan.json", code=2).stderr
     assert "engine mujoco" in refusal
     assert "plugin" in refusal
+    assert_only_others_were_asked_for(index)
+
+
+@install
+def test_the_example_plugin_is_a_first_class_citizen(machine, index, wheels, checkout):
+    example = checkout / "docs/example-plugin"
+    machine.uv_pip_install(*wheels.values(), "pytest")
+    shutil.copytree(example / "src/planar/starter", machine.folder / "pushing")
+    refusal = machine.refractal("plan", "pushing", code=2).stderr
+    assert [name for name in ("engine planar", "add_load", "diagonal") if name not in refusal] == []
+
+    machine.uv_pip_install(example)
+    assert " 0 failed" in machine.refractal("check", "pushing").stdout
+    assert "33 passed" in machine.run(machine.bin / "pytest", "-c", os.devnull, example).stdout
+    verdict = "firm is better than gentle"
+    assert verdict in machine.refractal("eval", "pushing", "--backend", "shortest-first").stdout
+
+    python = ("--python", machine.bin / "python")
+    machine.run(*UV, "pip", "uninstall", *python, "refractal-planar-example", "pymunk")
+    assert "planar" not in machine.refractal("plugins").stdout
+    assert verdict in machine.refractal("compare", "pushing/results").stdout
     assert_only_others_were_asked_for(index)
 
 

@@ -8,6 +8,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from refractal import CatalogError, Episode, Start, build_catalog, make_plan, open_results, run_plan
+from refractal.testing import check_catalog
 from refractal_mujoco import MujocoAdapter, templates
 
 
@@ -119,3 +120,11 @@ def test_bytecode_is_not_copied(tmp_path, monkeypatch):
     monkeypatch.setattr(templates, "STARTER", tmp_path / "source")
     templates.write_starter(tmp_path / "copy")
     assert [path.name for path in (tmp_path / "copy").iterdir()] == ["scoring.py"]
+
+
+def test_the_adapter_keeps_every_rule_of_the_conformance_kit(tmp_path):
+    templates.write_starter(tmp_path)
+    verdicts = [verdict for _, verdict in check_catalog(tmp_path, budget=8)]
+    assert [str(each) for each in verdicts if each.status == "failed"] == []
+    skipped = [each.rule for each in verdicts if each.status == "skipped"]
+    assert skipped == ["displacements_show_at_once", "subclass_is_inert"]

@@ -39,7 +39,10 @@ def neutral_level(scenario_set: ScenarioSet, plugins: Plugins) -> float | None:
     """The level of a set's sweep at which the effect does nothing."""
     for perturbation in scenario_set.perturbations:
         for argument in perturbation.sweep:
-            return load_effects([perturbation], plugins)[perturbation.type].neutral.get(argument)
+            neutral = load_effects([perturbation], plugins)[perturbation.type].neutral
+            fixed = neutral.keys() & perturbation.args.keys()
+            if all(level_of(perturbation.args[name]) == neutral[name] for name in fixed):
+                return neutral.get(argument)
     return None
 
 

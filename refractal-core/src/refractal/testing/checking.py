@@ -100,7 +100,10 @@ def _judge(name: str, rule: Callable[[Lab], None], lab: Lab, is_waived: bool) ->
         seen = str(error) if isinstance(error, Broken) else f"it raised {describe(error)}"
         # The episode that went wrong, and the one before it; a shrunk sequence needs them all.
         resets = [i for i, call in enumerate(lab.calls) if call.startswith("reset(")]
-        is_whole = len(resets) < 3 or rule in (sequences.any_order_works, episodes.lanes_are_independent)
+        is_whole = len(resets) < 3 or rule in (
+            sequences.any_order_works,
+            episodes.lanes_are_independent,
+        )
         calls = tuple(lab.calls[0 if is_whole else resets[-2] :])
         lab.close()  # so that the damage is not blamed on the next rule
         return attrs.evolve(passed, status="failed", detail=seen, calls=calls)
