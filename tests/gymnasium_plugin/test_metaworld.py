@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 import refractal
 import refractal_stats
 from refractal import Interface, Start
+from refractal.testing import check_catalog
 from refractal_mujoco.environments import wrap_environment
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -104,3 +105,9 @@ def test_a_displacement_is_in_the_next_observation_and_image():
     assert world.observe()["states"].tobytes() == before["states"].tobytes()
     assert (world.observe()["images"], world.step(np.zeros(4), True).diverged) == ({}, False)
     world.close()
+
+
+def test_it_keeps_every_rule_of_the_conformance_kit(tmp_path):
+    verdicts = {each.rule: each for _, each in check_catalog(catalog(tmp_path), budget=2)}
+    assert [str(each) for each in verdicts.values() if each.status == "failed"] == []
+    assert verdicts["writes_act"].status == verdicts["any_order_works"].status == "passed"

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from yard import HERE, WIDTH
 
 import refractal
+from refractal.testing import check_catalog
 
 POLICY = """
 import numpy as np
@@ -143,3 +144,10 @@ def test_help_plan_and_compare_import_no_jax(folder):
         imported = command(*arguments, flags=["-X", "importtime"]).stderr
         assert "refractal." in imported
         assert "jax" not in imported
+
+
+def test_it_keeps_every_rule_of_the_conformance_kit(tmp_path):
+    write_catalog(tmp_path)
+    verdicts = {each.rule: each for _, each in check_catalog(tmp_path, budget=4)}
+    assert [str(each) for each in verdicts.values() if each.status == "failed"] == []
+    assert verdicts["lanes_are_independent"].status == verdicts["writes_act"].status == "passed"

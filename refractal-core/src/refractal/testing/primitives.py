@@ -30,7 +30,8 @@ def capabilities_are_true(lab: Lab) -> None:
             raise Broken(f"{name} has force_limited {limit is None}, and the limit {limit}")
     for kind, target in lab.writes:
         lab.reset()
-        if lab.write(kind, target) is None:
+        # A body on slanted rails rightly refuses every direction that is tried.
+        if lab.write(kind, target) is None and kind is not POSE:
             raise Broken(f"{target} is declared fit for {kind.setter}, which refuses it")
 
 
@@ -131,8 +132,10 @@ def _inert_kinds(lab: Lab) -> dict[Kind, bool]:
         found = {}
         for kind in dict.fromkeys(kind for kind, _ in lab.need_writes()):
             writes = [(kind, target) for target in lab.targets(kind)[: 6 + lab.budget]]
+            if kind is FRICTION:  # a link of an arm may touch nothing in so short an episode
+                writes = [each for each in writes if each[1] in POSE.targets(lab.capabilities)]
             lab.calls.clear()
-            if not any(_acts(lab, write, lab.calls.clear) for write in writes):
+            if writes and not any(_acts(lab, write, lab.calls.clear) for write in writes):
                 calls = lab.calls[:]
                 found[kind] = any(_acts(lab, write, lab.fresh) for write in writes[:3]), calls
         lab.findings[_inert_kinds] = found

@@ -87,7 +87,7 @@ class Rig:
         live = np.zeros(self.worlds.width, bool)
         for lane in self._begun - self.over.keys():
             live[lane], batch[lane] = True, actions.get(lane, 0)
-        reports = []
+        reports: list[tuple[list[int], Any, Any]] = []
         if self.is_lifted:
             for lane in np.flatnonzero(live).tolist():
                 reports.append(([lane], self.world(lane).step(batch[lane], observe), ...))

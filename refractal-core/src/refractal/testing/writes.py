@@ -15,7 +15,7 @@ _SHIFTS = [sign * 0.03 * axis for sign in (1, -1) for axis in np.eye(3)]
 
 @attrs.frozen
 class Kind:
-    """`changed` gives a clearly different value. A `lasting` one stays until the next write."""
+    """`changed` gives clearly different values to try in turn. A `lasting` write stays."""
 
     getter: str
     setter: str
@@ -67,8 +67,8 @@ def _shifted(_world: Any, _target: str, now: Floats) -> list[Floats]:
     return [np.concatenate([now[:3] + shift, now[3:]]) for shift in _SHIFTS]
 
 
-def _scaled(factor: float) -> Callable[[Any, str, Floats], list[Floats]]:
-    return lambda _world, _target, now: [now * factor]
+def _scaled(*factors: float) -> Callable[[Any, str, Floats], list[Floats]]:
+    return lambda _world, _target, now: [now * factor for factor in factors]
 
 
 _WEAKER = 2**-7
@@ -78,7 +78,7 @@ LIMIT = Kind(
 FORCE = Kind("get_applied_wrench", "apply_force", "bodies", ("dynamic",), _pushed)
 POSE = Kind("get_body_pose", "set_body_pose", "bodies", ("movable",), _shifted, lasting=False)
 MASS = Kind("get_body_mass", "set_body_mass", "bodies", ("dynamic", "has_mass"), _scaled(4))
-FRICTION = Kind("get_friction", "set_friction", "bodies", ("friction",), _scaled(0.125))
+FRICTION = Kind("get_friction", "set_friction", "bodies", ("friction",), _scaled(0.125, 4))
 CAMERA = Kind(
     "get_camera_pose",
     "set_camera_pose",
