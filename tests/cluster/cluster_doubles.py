@@ -107,7 +107,7 @@ class Kubelet:
 
 
 def run_service(state, name):
-    """One Compose service, from its dependencies to its exit, with its status in a file."""
+    """One Compose service, from its start to its exit, with its status in a file."""
     service = json.loads((state / "config").read_text())["services"][name]
 
     def status(of):
@@ -117,12 +117,6 @@ def run_service(state, name):
         (draft := state / f"{name}.draft").write_text(json.dumps(status(name) | fields))
         draft.replace(state / f"{name}.status")
 
-    for other, wait in service.get("depends_on", {}).items():
-        key, value = (
-            ("Health", "healthy") if "healthy" in wait["condition"] else ("State", "exited")
-        )
-        while status(other).get(key) != value:
-            time.sleep(0.1)
     # `config` prints a file that could be read again, so a dollar is still doubled.
     command = [word.replace("$$", "$") for word in service["entrypoint"] + service["command"]]
     env = {key: value for key, value in service["environment"].items() if value is not None}
@@ -143,13 +137,18 @@ def compose(state, real, arguments):
     parsed = subprocess.run(config, stdout=subprocess.PIPE, check=True).stdout
     statuses = [json.loads(path.read_text()) for path in state.glob("*.status")]
     if verb == "up":
-        (state / "config").write_bytes(parsed)
-        for name in (services := json.loads(parsed)["services"]):
+        (state / "draft").write_bytes(parsed)
+        (state / "draft").replace(state / "config")
+        names = [word for word in rest if not word.startswith("-")]
+        running = {each["Service"] for each in statuses if each["State"] == "running"}
+        for name in set(names) - running:
             add_host(name)
             created = {"Service": name, "State": "created", "ExitCode": 0}
             (state / f"{name}.status").write_text(json.dumps(created))
-        for name in services:
             run_container([sys.executable, __file__, state, name], {}, state / "engine")
+        for name in names if "--wait" in rest else ():
+            while "healthy" not in (state / f"{name}.status").read_text():
+                time.sleep(0.1)
     elif verb == "ps":
         sys.stdout.writelines(json.dumps(each) + "\n" for each in statuses)
     elif verb == "logs":

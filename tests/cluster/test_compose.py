@@ -66,3 +66,14 @@ def test_rounds_stop_where_they_do_locally(starter, engine, tmp_path):
     assert here.decided
     assert (there.decided, there.checkpoints) == (here.decided, here.checkpoints)
     assert there.total.left > 0
+
+
+def test_a_worker_that_fails_does_not_hold_up_those_behind_it(starter, engine, tmp_path):
+    source = starter.small().folder / "controller.py"
+    fault = "        assert episode.step < 5 or 'bowl' in episode.instruction\n"
+    source.write_text(
+        source.read_text().replace("        memory = episode", f"{fault}        memory = episode")
+    )
+    said = run("run", starter.plan(), "-o", tmp_path / "r", "--backend", "compose", "-j", 1, code=3)
+    assert "worker-0 exited with code 3" in said
+    assert refractal.read_status(tmp_path / "r").total.left == 0

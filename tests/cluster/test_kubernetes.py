@@ -86,6 +86,7 @@ def test_ctrl_c_leaves_the_jobs_running_and_says_how_to_cancel_them(
         process.send_signal(signal.SIGINT)
         said = finished(process, code=3)
     assert cluster.get(namespace, "jobs")[0]["metadata"]["uid"] == job["metadata"]["uid"]
+    assert "other options or images" in run(*command, "--image", "lab/sim:2", code=2)
     (cancel,) = (line for line in said.splitlines() if line.startswith("  kubectl"))
     cluster.kubectl(*shlex.split(cancel)[1:])
     assert cluster.get(namespace, "jobs") == []

@@ -63,6 +63,20 @@ def test_a_store_that_stops_in_mid_run_loses_no_row(starter, bucket, s3, local):
     assert_same_results(bucket, local)
 
 
+def test_a_worker_that_starts_in_an_outage_waits_and_large_weights_arrive(starter, bucket, s3):
+    with (starter.small().folder / "checkpoints/candidate.json").open("a") as weights:
+        weights.write(" " * 20_000_000)
+    run("render", starter.plan(), "--backend", "k8s", "--results", bucket, "-o", "-")
+    location = refractal.open_results(bucket).location
+    s3.stop()
+    with started("run", location, "--worker", 0) as process:
+        try:
+            assert "does not answer" in process.stderr.readline()
+        finally:
+            s3.start()
+        finished(process)
+
+
 @pytest.mark.parametrize(
     ("env", "words"),
     [

@@ -77,8 +77,10 @@ def test_an_id_stays_text(toy, render, name):
         (["k9s"], "did you mean k8s?"),
         (["k8s", "--backend-option", "namspace=lab"], "did you mean namespace?"),
         (["k8s", "--image", "tyo=lab/toy"], "did you mean toy?"),
+        (["k8s", "--server", "new=wss://127.0.0.1:9/?token=secret!"], "has a query"),
+        (["k8s", "--backend-option", "mount=weights"], "CLAIM:/PATH"),
         (["k8s", "--results", "here"], "pods cannot reach"),
-        (["k8s", "--results", "s3://key:secret@lab/results"], "with no login"),
+        (["k8s", "--results", "s3://key:secret!@lab/results"], "with no login"),
         (["k8s", "--results", "gcs://lab"], "did you mean gs?"),
     ],
 )
@@ -86,7 +88,7 @@ def test_what_cannot_be_rendered_is_refused(render, options, words):
     result = render(*options)
     assert result.exit_code == 2
     assert words in result.stderr
-    assert "secret" not in result.stderr
+    assert "secret!" not in result.stderr
 
 
 def test_a_model_outside_the_catalog_cannot_travel(toy, render):

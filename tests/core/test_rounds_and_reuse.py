@@ -134,3 +134,9 @@ def test_errors_that_hold_up_a_round_are_named(toy, caplog):
     )
     toy.rows(until_decided=True)
     assert "hold up this round" in caplog.text
+
+
+def test_one_worker_cannot_turn_a_stopped_run_into_a_fixed_one(wide):
+    wide.rows(until_decided=True)
+    with pytest.raises(refractal.RefractalError, match="one worker cannot end that"):
+        wide.rows(workers=["0"])

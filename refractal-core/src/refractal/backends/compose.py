@@ -41,11 +41,12 @@ _UNDER_WAY = ("created", "running", "restarting", "paused")
 
 
 class Compose(RemoteBackend):
-    """`mount` is a folder, such as one with weights, that every container may read."""
+    """`mount` is a folder that every container may read, and `env` names variables to pass on."""
 
     file_name = "compose.yaml"
 
-    def __init__(self, mount: str | None = None) -> None:
+    def __init__(self, mount: str | None = None, env: str = "") -> None:
+        self._passed = env.replace(",", " ").split()
         self._mount = mount and str(Path(mount).expanduser().resolve())
         self._env = {_TOKEN: secrets.token_urlsafe(), **os.environ}
         self._to_remove: Deployment | None = None
@@ -75,7 +76,7 @@ class Compose(RemoteBackend):
             "stop_grace_period": f"{GRACE_SEC}s",
             "environment": {
                 "HOME": "/tmp",
-                **dict.fromkeys(passed),
+                **dict.fromkeys([*passed, *self._passed]),
                 **{deployment.token_variable(server): token for server in deployment.servers},
             },
         }
@@ -119,49 +120,63 @@ class Compose(RemoteBackend):
         return service | ({"depends_on": waits} if waits else {})
 
     def check(self, deployment: Deployment) -> None:
-        self._call(deployment, "ps")
+        if not self._under_way(self._workers(deployment)):
+            self._to_remove = deployment
 
     def run(self, deployment: Deployment) -> None:
+        """It queues the workers itself, as `depends_on` would let one failure hold up the rest."""
         self._to_remove = deployment
-        complaint = self._start(deployment)
-        ids = {worker.id for worker in deployment.workers}
-        # After a failed start, containers that wait for another would wait for ever.
-        under_way = _UNDER_WAY[bool(complaint) :]
+        _lend_folder(deployment.location)
+        if hosts := [f"serve-{number}" for number in range(len(deployment.servers))]:
+            self._start(deployment, "--wait", *hosts)
+        waiting, started = {worker.id: worker for worker in deployment.workers}, set[str]()
         while not deployment.stop.is_set():
-            lines = self._call(deployment, "ps", "--all", "--format=json").splitlines()
-            workers = [each for each in map(json.loads, lines) if each["Service"] in ids]
-            if not any(each["State"] in under_way for each in workers):
-                self._explain(deployment, workers, complaint)
+            workers = [each for each in self._workers(deployment) if each["Service"] in started]
+            running = self._under_way(workers)
+            if not (waiting or running):
+                for each in (each for each in workers if each["ExitCode"]):
+                    said = self._logs(deployment, each["Service"])
+                    deployment.report_failure(each["Service"], each["ExitCode"], said)
                 return
+            free = (deployment.jobs or len(deployment.workers)) - len(running)
+            ready = [name for name, w in waiting.items() if w.after not in {*waiting, *running}]
+            if ready := ready[:free]:
+                self._start(deployment, *ready)
+                started.update(waiting.pop(name).id for name in ready)
             deployment.stop.wait(1)
         self._to_remove = None
         log.warning(
-            "the containers of %s are still running. The same command follows them again, and this"
-            " cancels them:\n  %s -p %s down",
+            "the containers of %s that have started are still running. The same command goes on"
+            " with them, and this cancels them:\n  %s -p %s down",
             *(deployment.name, " ".join(_program()), deployment.name),
         )
 
-    def _start(self, deployment: Deployment) -> str:
-        """What Compose said, if it failed. It returns only once the last worker has started."""
-        command = [*_program(), "-p", deployment.name, "-f", "-", "up", "-d", "--remove-orphans"]
+    def _workers(self, deployment: Deployment) -> list[Any]:
+        lines = self._call(deployment, "ps", "--all", "--format=json").splitlines()
+        return [each for each in map(json.loads, lines) if not each["Service"].startswith("serve-")]
+
+    def _under_way(self, workers: list[Any]) -> set[str]:
+        return {each["Service"] for each in workers if each["State"] in _UNDER_WAY}
+
+    def _start(self, deployment: Deployment, *arguments: str) -> None:
+        """Pulling an image or loading a model takes long, so this heeds `stop`."""
+        project = [*_program(), "-p", deployment.name, "-f", "-"]
         with tempfile.TemporaryFile() as file, tempfile.TemporaryFile() as said:
             file.write(self.render(deployment).encode())
             file.seek(0)
+            command = [*project, "up", "--detach", "--no-deps", *arguments]
             with start_tool(command, self._env, stdin=file, stdout=said, stderr=said) as process:
                 while process.poll() is None:
                     if deployment.stop.wait(0.1):
                         process.terminate()
-            said.seek(0)
-            lines = said.read().decode(errors="replace").strip().splitlines() or ["no message"]
-            return lines[-1] if process.returncode else ""
+            if process.returncode and not deployment.stop.is_set():
+                said.seek(0)
+                last = said.read().decode(errors="replace").strip().rpartition("\n")[2]
+                logs = self._logs(deployment, arguments[-1])
+                raise RefractalError(f"Compose could not start: {last}\n{logs}".strip())
 
-    def _explain(self, deployment: Deployment, workers: list[Any], complaint: str) -> None:
-        if complaint and not any(each["State"] == "exited" for each in workers):
-            logs = self._call(deployment, "logs", "--tail=3").strip()
-            raise RefractalError(f"Compose started no worker: {complaint}\n{logs}".strip())
-        for each in (each for each in workers if each["ExitCode"]):
-            said = self._call(deployment, "logs", "--no-log-prefix", "--tail=5", each["Service"])
-            deployment.report_failure(each["Service"], each["ExitCode"], said)
+    def _logs(self, deployment: Deployment, service: str) -> str:
+        return self._call(deployment, "logs", "--no-log-prefix", "--tail=5", service)
 
     def close(self) -> None:
         if self._to_remove:
@@ -181,6 +196,18 @@ def _user() -> str:
     if hasattr(os, "getuid") and os.getuid():
         return f"{os.getuid()}:{os.getgid()}"
     return f"{USER}:{USER}"
+
+
+def _lend_folder(location: str) -> None:
+    """Root's results are written by containers that run as another user."""
+    if "://" in location or _user() != f"{USER}:{USER}" or not hasattr(os, "chown"):
+        return
+    try:
+        Path(location, "parts").mkdir(exist_ok=True)
+        for folder in (location, Path(location, "parts")):
+            os.chown(folder, USER, USER)
+    except OSError as error:
+        log.warning("user %d may be unable to write to %s: %s", USER, location, error.strerror)
 
 
 def _index(device: str) -> str:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from refractal.backends.k8s_objects import FIRST, LABEL, Objects
+from refractal.backends.k8s_objects import FIRST, LABEL, SETTINGS, Objects
 from refractal.backends.manifests import as_yaml, call_tool
 from refractal.errors import RefractalError
 from refractal.run.deployment import Deployment, RemoteBackend
@@ -33,7 +33,12 @@ class Kubernetes(RemoteBackend):
         namespace: str | None = None,
         secret: str | None = None,
         service_account: str | None = None,
+        mount: str | None = None,
     ) -> None:
+        claim, _, path = (mount or "").partition(":")
+        if mount and not (claim and path.startswith("/")):
+            raise RefractalError(f"write mount as CLAIM:/PATH, not {mount}")
+        self._claim = (claim, path) if mount else None
         given = {"context": context, "namespace": namespace}
         self._kubectl = ["kubectl", *(f"--{key}={text}" for key, text in given.items() if text)]
         self._secret = secret or (None if service_account else _USUAL_SECRET)
@@ -45,7 +50,7 @@ class Kubernetes(RemoteBackend):
             raise RefractalError(
                 f"pods cannot reach {deployment.location}; keep the results at s3://, gs:// or az://"
             )
-        return Objects(deployment, self._namespace, self._secret, self._account)
+        return Objects(deployment, self._namespace, self._secret, self._account, self._claim)
 
     def render(self, deployment: Deployment) -> str:
         objects = self._objects(deployment)
@@ -59,7 +64,8 @@ class Kubernetes(RemoteBackend):
 
     def check(self, deployment: Deployment) -> None:
         self._objects(deployment)
-        self._list("jobs", deployment)
+        if deployment.servers and all(map(_has_ended, self._list("jobs", deployment))):
+            self._serving = deployment
         if self._secret and not self._has_secret(self._secret):
             raise RefractalError(
                 f"there is no Secret {self._secret} with the object store's credentials; make it"
@@ -68,11 +74,18 @@ class Kubernetes(RemoteBackend):
             )
 
     def run(self, deployment: Deployment) -> None:
+        running = [job for job in self._list("jobs", deployment) if not _has_ended(job)]
+        settings = {job["metadata"]["annotations"].get(SETTINGS) for job in running}
+        if settings - {self._objects(deployment).settings}:
+            raise RefractalError(
+                f"the Jobs of {deployment.name} are running with other options or images; cancel"
+                f" them first:\n  {self._cancelling(deployment)}"
+            )
         self._serving = deployment if deployment.servers else None
-        if all(map(_has_ended, self._list("jobs", deployment))):
-            self._submit(deployment)
-        else:
+        if running:
             log.info("Following the Jobs of %s, which are running already.", deployment.name)
+        else:
+            self._submit(deployment)
         looked = time.monotonic()
         while not deployment.stop.wait(1):
             try:
@@ -86,15 +99,17 @@ class Kubernetes(RemoteBackend):
                 log.warning("%s", error)
         else:
             self._serving = None
-            cancel = [*self._kubectl, "delete", f"jobs,{_SERVING}", _selector(deployment)]
             log.warning(
                 "the Jobs of %s are still running. The same command follows them again, and this"
                 " cancels them:\n  %s",
-                *(deployment.name, shlex.join(cancel)),
+                *(deployment.name, self._cancelling(deployment)),
             )
             return
         for job in (job for job in jobs if job["status"].get("failedIndexes")):
             self._explain(deployment, job)
+
+    def _cancelling(self, deployment: Deployment) -> str:
+        return shlex.join([*self._kubectl, "delete", f"jobs,{_SERVING}", _selector(deployment)])
 
     def _submit(self, deployment: Deployment) -> None:
         objects = self._objects(deployment)

@@ -7,11 +7,14 @@ from typing import Any
 import attrs
 
 from refractal.backends.manifests import GRACE_SEC, PORT, RETRIES, USER, literal
+from refractal.catalog.hashing import digest
 from refractal.plan.model import Server, Worker
+from refractal.results.bucket import INSTANCE_CREDENTIALS
 from refractal.run.deployment import Deployment
 
 LABEL = "refractal.dev/run"
 FIRST = "refractal.dev/first-worker"
+SETTINGS = "refractal.dev/settings"
 _INDEX = "INDEX"
 _KEEP_FOR_LOGS_SEC = 86_400
 
@@ -24,10 +27,21 @@ class Objects:
     namespace: str | None
     secret: str | None
     service_account: str | None
+    # A PersistentVolumeClaim, and where every container may read it.
+    claim: tuple[str, str] | None
 
     @property
     def token_name(self) -> str:
         return f"{self.deployment.name}-token"
+
+    @property
+    def settings(self) -> str:
+        """A digest of all that decides what the pods do, but for which workers are left."""
+        deployment = self.deployment
+        images = {*map(deployment.image, deployment.plan.workers)}
+        images |= {*map(deployment.image, deployment.servers)}
+        ours = self.secret, self.service_account, self.claim
+        return digest([deployment.worker_arguments("", {}), sorted(images), ours])[:12]
 
     def all(self) -> list[dict[str, Any]]:
         servers = [each for server in self.deployment.servers for each in self._serving(server)]
@@ -88,7 +102,7 @@ class Objects:
         resources = {"requests": {"cpu": len(worker.cpuset), **memory}, "limits": memory}
         share = (deployment.jobs or len(deployment.workers)) * len(workers)
         job = self._object("batch/v1", "Job", f"{deployment.name}-{first}")
-        job["metadata"]["annotations"] = {FIRST: str(first)}
+        job["metadata"]["annotations"] = {FIRST: str(first), SETTINGS: self.settings}
         return job | {
             "spec": {
                 "completionMode": "Indexed",
@@ -122,6 +136,7 @@ class Objects:
             "args": arguments,
             "env": [
                 {"name": "HOME", "value": "/tmp"},
+                *([{"name": INSTANCE_CREDENTIALS, "value": "1"}] if self.service_account else []),
                 *({"name": name, "valueFrom": token} for name in variables),
             ],
             **({"envFrom": [{"secretRef": {"name": self.secret}}]} if self.secret else {}),
@@ -137,6 +152,11 @@ class Objects:
         self, container: dict[str, Any], labels: dict[str, str], restart: str
     ) -> dict[str, Any]:
         account = {"serviceAccountName": self.service_account} if self.service_account else {}
+        volumes = {}
+        if self.claim:
+            name, path = self.claim
+            volumes["volumes"] = [{"name": "shared", "persistentVolumeClaim": {"claimName": name}}]
+            container["volumeMounts"] = [{"name": "shared", "mountPath": path, "readOnly": True}]
         return {
             "metadata": {"labels": {LABEL: self.deployment.name, **labels}},
             "spec": {
@@ -152,5 +172,6 @@ class Objects:
                     "seccompProfile": {"type": "RuntimeDefault"},
                 },
                 "containers": [container],
+                **volumes,
             },
         }

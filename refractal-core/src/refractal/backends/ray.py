@@ -6,6 +6,7 @@ import secrets
 import subprocess
 import sys
 import tempfile
+import threading
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -58,7 +59,10 @@ class _Host:
     def serve(self, arguments: list[str], env: Mapping[str, str]) -> str | None:
         """Its URL, or None if it ended instead; it has then said why in Ray's log."""
         process = self._stack.enter_context(_started(arguments, env, stdout=subprocess.PIPE))
-        return str(line.split()[-1]) if (line := process.stdout.readline()) else None
+        # Native code may print here too, at any time, and would block on a full pipe.
+        found = next((line for line in process.stdout if line.startswith("Serving ")), None)
+        threading.Thread(target=sys.stderr.writelines, args=(process.stdout,), daemon=True).start()
+        return found and str(found.split()[-1])
 
     def close(self) -> None:
         self._stack.close()
@@ -167,11 +171,13 @@ def _outcome(ended: Any) -> tuple[int, str]:
 
 def _needs(plan: Plan, of: Worker | Server) -> dict[str, float]:
     """Ray counts GPUs, not memory, so those that the plan puts on one GPU divide it by theirs."""
-    users: Counter[str | None] = Counter()
-    at_once: list[Worker | Server] = [*plan.servers, *(w for w in plan.workers if not w.after)]
-    for each in at_once:
-        users[each.device] += each.vram_mb
-    share = min(int(1000 * of.vram_mb / (users[of.device] or 1)), 1000) / 1000
+    # Workers that follow one another share a place, which must fit the largest of them.
+    first: dict[str, str] = {}
+    places = Counter({s.checkpoint: s.vram_mb for s in plan.servers if s.device == of.device})
+    for worker in plan.workers:
+        place = first[worker.id] = first[worker.after] if worker.after else f"after {worker.id}"
+        places[place] = max(places[place], worker.vram_mb * (worker.device == of.device))
+    share = int(1000 * of.vram_mb / (places.total() or 1)) / 1000
     gpus = max(share, 0.001) if of.device else 0
     if isinstance(of, Server):
         return {"num_cpus": 0, "num_gpus": gpus}

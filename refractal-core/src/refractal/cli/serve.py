@@ -8,6 +8,7 @@ import click
 from refractal.cli.options import catalog_option
 from refractal.cli.output import chatter_to_stderr
 from refractal.cli.signals import stop_on_signals
+from refractal.results.bucket import expect_outages
 from refractal.run.archive import open_plan
 from refractal.run.serve import serve_checkpoint
 
@@ -33,6 +34,7 @@ def command(plan_file: str, checkpoint: str, catalog: str | None, **options: Any
 
     It prints its address once the checkpoint has loaded, and serves until Ctrl-C.
     """
+    expect_outages()
     plan, stdout = open_plan(plan_file, catalog, weights_of=checkpoint.__eq__), sys.stdout
     with stop_on_signals() as stop, chatter_to_stderr():
         serve_checkpoint(

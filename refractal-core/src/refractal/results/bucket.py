@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -51,6 +52,14 @@ INSTANCE_CREDENTIALS = "REFRACTAL_INSTANCE_CREDENTIALS"
 # Less than a worker may go without a step, so that waiting is not taken for hanging.
 _PATIENCE_SEC = 300.0
 _DOWNLOADS = 16
+# obstore allows a request 30 s in all, so a large file comes in pieces.
+_PIECE = 8 * 2**20
+_expecting_outages = threading.Event()
+
+
+def expect_outages() -> None:
+    """For a worker or server, whose store is known to exist: wait even for the first answer."""
+    _expecting_outages.set()
 
 
 class _Link:
@@ -71,7 +80,7 @@ class _Link:
             raise RefractalError(f"{url}: {_cause(error)}") from None
         self.mirror = Path(tempfile.mkdtemp(prefix="refractal-"))
         atexit.register(shutil.rmtree, self.mirror, ignore_errors=True)
-        self.listed: dict[str, Any] = {}
+        self.listed: dict[str, tuple[str, int]] = {}
         self.copied: dict[str, Any] = {}
         self.has_answered = False
 
@@ -123,13 +132,15 @@ class Bucket(Store):
 
     def names(self, folder: str) -> list[str]:
         found = self._ask(folder, lambda client: client.list(self._key(folder)).collect()) or ()
-        _link(self.url).listed.update((each["path"], each["e_tag"]) for each in found)
+        _link(self.url).listed.update(
+            (each["path"], (each["e_tag"], each["size"])) for each in found
+        )
         return sorted(each["path"].removeprefix(self._key("")) for each in found)
 
     def size(self, name: str) -> int | None:
         if (found := self._ask(name, lambda client: client.head(self._key(name)))) is None:
             return None
-        _link(self.url).listed[self._key(name)] = found["e_tag"]
+        _link(self.url).listed[self._key(name)] = found["e_tag"], found["size"]
         return int(found["size"])
 
     def fetch(self, names: Sequence[str]) -> list[Path]:
@@ -143,19 +154,29 @@ class Bucket(Store):
 
     def _download(self, name: str) -> None:
         link, key, path = _link(self.url), self._key(name), self.disk / name
-        version, draft = link.listed.get(key), link.mirror / f".{uuid.uuid4().hex}"
+        version, draft = link.listed.get(key, ("", 0)), link.mirror / f".{uuid.uuid4().hex}"
+        etag, size = version
+        pieces: list[Any] = [
+            {"range": (start, min(start + _PIECE, size)), "if_match": etag}
+            for start in range(0, size, _PIECE)
+        ]
+        with draft.open("wb") as file:
+            for options in pieces if size > _PIECE else [{}]:
+                if (piece := self._get(name, options)) is None:
+                    return
+                file.write(piece)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.replace(path)
+        link.copied[key] = version
 
-        def copy(client: Any) -> Path:
-            with draft.open("wb") as file:
-                file.writelines(client.get(key).stream())
-            path.parent.mkdir(parents=True, exist_ok=True)
-            return draft.replace(path)
-
-        if self._ask(name, copy):
-            link.copied[key] = version
+    def _get(self, name: str, options: Any) -> bytes | None:
+        key = self._key(name)
+        return self._ask(name, lambda client: bytes(client.get(key, options=options).bytes()))
 
     def read(self, name: str) -> bytes | None:
-        return self._ask(name, lambda client: bytes(client.get(self._key(name)).bytes()))
+        if (size := self.size(name)) is None:
+            return None
+        return self._get(name, {}) if size <= _PIECE else self.fetch([name])[0].read_bytes()
 
     def write(self, name: str, content: bytes | Path) -> None:
         if self._ask(name, lambda client: client.put(self._key(name), content)) is None:
@@ -174,9 +195,10 @@ class Bucket(Store):
                 answer = None
             except (BaseError, OSError) as error:
                 waited, cause = time.monotonic() - began, f"{self / name}: {_cause(error)}"
-                if not link.has_answered:  # more likely a mistake than an outage
-                    raise RefractalError(cause) from None
-                if not isinstance(error, GenericError) or waited > _PATIENCE_SEC:
+                passing = isinstance(error, GenericError) and not re.search(r": 40[0-4] ", cause)
+                if not (link.has_answered or (passing and _expecting_outages.is_set())):
+                    raise RefractalError(cause) from None  # more likely a mistake than an outage
+                if not passing or waited > _PATIENCE_SEC:
                     raise StorageError(cause) from None
                 log.warning("%s does not answer; trying for %g s", self.url, _PATIENCE_SEC)
                 time.sleep(min(waited / 2, 5))

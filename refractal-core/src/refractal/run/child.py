@@ -76,9 +76,11 @@ def _beat(link: Link) -> None:
 
 
 def _work(host: Host, worker: str, location: str) -> None:
+    from refractal.results.bucket import expect_outages
     from refractal.results.locating import open_store
     from refractal.run.worker import run_worker
 
+    expect_outages()
     run_worker(host, choose_workers(host.plan, [worker])[0], open_store(location))
 
 

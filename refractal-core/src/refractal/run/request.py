@@ -21,6 +21,7 @@ from refractal.run.hosting import choose_workers, refuse_changed_files
 from refractal.run.manifest import grouping_of
 from refractal.run.servers import named_servers
 from refractal.run.settings import Settings
+from refractal.serving.address import KEY_VARIABLE
 from refractal.serving.dialing import Patience
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,11 @@ class Request:
     def deployment(self, images: Mapping[str, str], stop: threading.Event) -> Deployment:
         refuse_files_left_behind(self.plan, self.is_loaded)
         settings, usual = self.settings, Settings()
+        for name in (name for name, served in settings.servers.items() if "?" in served.url):
+            raise RefractalError(
+                f"the URL of {name} has a query, which may be a secret and would stand in every"
+                f" worker's command; give a key in {KEY_VARIABLE}"
+            )
         options: list[tuple[str, str | None]] = [
             *(("server", f"{name}={served.url}") for name, served in settings.servers.items()),
             *(("provider", f"{scene}={target}") for scene, target in settings.providers.items()),

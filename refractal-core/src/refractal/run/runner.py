@@ -13,6 +13,7 @@ from refractal.catalog.hashing import canonical
 from refractal.errors import RefractalError
 from refractal.plan.model import Plan
 from refractal.plugins import Plugins
+from refractal.results.bucket import Bucket, expect_outages
 from refractal.results.folder import WritableResults
 from refractal.results.status import Status, status_of
 from refractal.run.archive import archive
@@ -73,10 +74,17 @@ def run_plan(
         raise RefractalError("--until-decided and --reuse are for a whole plan, not for --worker")
     if last_unit and not workers:
         raise RefractalError("--last-unit is for one worker's part of a round; add --worker")
+    if workers:
+        expect_outages()
     request = make_request(plan, results, plugins, workers=workers, **options)
     plan, store, is_remote = request.plan, request.store, isinstance(target, RemoteBackend)
     folder = WritableResults(store, manifest_of(plan))
     folder = Share(store, plan, request.workers, last_unit) if workers else folder
+    if workers and not last_unit and folder.stopping:
+        raise RefractalError(
+            f"the results in {store} were run until decided, and one worker cannot end that; run"
+            " the whole plan, with or without --until-decided"
+        )
     conditions = _conditions(request, folder, plugins, is_remote)
     rounds = Rounds(plan, folder, margin, plugins) if until_decided else None
     before = status_of(folder)
@@ -95,17 +103,21 @@ def run_plan(
     request.verify_weights(of_loaded=is_remote or not to_run)
     with ExitStack() as stack:
         launching = _launching(target, request, conditions, images, stop, plugins)
-        launch = stack.enter_context(launching) if to_run else None
+        # A remote backend may have servers to remove, left by a run that was interrupted.
+        launch = stack.enter_context(launching) if to_run or is_remote else None
+        if workers and not request.allow_changes:  # also before any row, and as late as can be
+            refuse_changed_conditions(store, conditions)
         record_conditions(store, conditions)
         archive(store, plan, lambda checkpoint: is_remote and request.is_loaded(checkpoint))
         if reused is not None:
             folder.publish("reused", reused)
             log.info("Reused %s episodes.", f"{len(reused):,}")
-        if on_progress:
+        # Following means listing every part, which a thousand workers must not do to one bucket.
+        if on_progress and not (workers and isinstance(store, Bucket)):
             stack.enter_context(reporting(folder, on_progress))
 
         def run_round(last: str | None) -> None:
-            if not launch or stop.is_set():
+            if not (launch and to_run) or stop.is_set():
                 return
             if left := unfinished(request.plan, request.workers, folder, last):
                 launch(left, last)
@@ -113,7 +125,7 @@ def run_plan(
         if rounds:
             rounds.run(run_round)
         else:
-            if not last_unit:
+            if not workers:
                 folder.record_stopping(None)  # the whole plan is a fixed design again
             run_round(last_unit)
     status = status_of(folder)
