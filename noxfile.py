@@ -80,7 +80,7 @@ def gymnasium(session: nox.Session) -> None:
 def libero(session: nox.Session) -> None:
     """Test LIBERO from the template to a verdict, and against vla-eval's class."""
     sync(session, *LIBERO)
-    session.run("pytest", "tests/libero_plugin", *session.posargs)
+    session.run("pytest", "-n", "2", "--dist=loadfile", "tests/libero_plugin", *session.posargs)
 
 
 @nox.session
