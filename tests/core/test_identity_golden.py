@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toy_catalog import read_rows
 
-from refractal import build_catalog, load_plan, make_plan, run_plan
+from refractal import build_catalog, load_plan, make_plan, open_results, replay_episode, run_plan
 from refractal.catalog.hashing import canonical_row
 from refractal.catalog.identity import stream_key, unit_id
 
@@ -122,6 +122,17 @@ def test_a_stored_plan_runs_and_its_rows_carry_the_golden_hashes(root):
     (row,) = rows.filter(episode_id=GOLDEN["episode_id"]).to_dicts()
     assert {key: {**row, "plan_id": plan.plan_id}[key] for key in GOLDEN} == GOLDEN
     assert (rows.height, rows["success"].null_count()) == (32, 0)
+
+
+def test_stored_results_open_whole_and_replay(root):
+    results = open_results(shutil.copytree(STORED.with_name("v1-results"), root / "results"))
+    assert results.manifest.plan_id == results.plan.plan_id == GOLDEN["plan_id"]
+    rows = results.episodes()
+    assert (rows.height, rows["success"].sum()) == (32, 20)
+    (row,) = rows.filter(episode_id=GOLDEN["episode_id"]).to_dicts()
+    assert {key: {**row, "plan_id": GOLDEN["plan_id"]}[key] for key in GOLDEN} == GOLDEN
+    assert row["receipts"][0]["status"] == "fired"
+    assert replay_episode(results, GOLDEN["episode_id"], render=False).matches
 
 
 def test_a_stored_lock_gives_the_same_plan_with_no_engine_installed():
