@@ -2,10 +2,12 @@
 
 Both play the same scenarios with the same policies, success tests, metrics and phases, on one core.
 The runner's time is all of `run_plan`, with its checks, recorded actions and Parquet files.
+The bare loop has a process of its own, since the adapter turns off MuJoCo's profiler in its.
 """
 
 import json
 import math
+import multiprocessing
 import runpy
 import statistics
 import tempfile
@@ -19,13 +21,14 @@ import numpy as np
 from starter import starter
 
 import refractal
+from refractal_mujoco.profiler import stop_profiler
 
 SCENARIOS, REPEATS = 250, 5
 INSTRUCTIONS = {"lift": "Lift the cube and hold it up.", "place": "Put the cube in the bowl."}
 
 
-def bare_loop(folder: Path, rows: list[dict[str, Any]]) -> int:
-    """The number of steps that it took."""
+def bare_loop(folder: Path, rows: list[dict[str, Any]], profiler: bool) -> float:
+    """Steps per CPU-second."""
     own = runpy.run_path(str(folder / "controller.py")) | runpy.run_path(str(folder / "scoring.py"))
     policies = {path.stem: own["PickAndPlace"](path) for path in folder.glob("checkpoints/*")}
     model = mujoco.MjModel.from_xml_path(str(folder / "assets/cube_bowl.xml"))
@@ -33,6 +36,9 @@ def bare_loop(folder: Path, rows: list[dict[str, Any]]) -> int:
     positions = {name: data.body(name).xpos for name in ("cube", "hand", "bowl")}
     world = SimpleNamespace(get_body_pose=lambda name: positions[name].tolist())
     qpos, qvel, ctrl, steps = data.qpos, data.qvel, data.ctrl, 0
+    if not profiler:
+        stop_profiler()
+    began = time.process_time()
     for number, row in enumerate(rows):
         params, policy = json.loads(row["params"]), policies[row["checkpoint_id"]]
         cube.inertia *= params["cube.mass"] / cube.mass
@@ -60,7 +66,7 @@ def bare_loop(folder: Path, rows: list[dict[str, Any]]) -> int:
                 break
         handling.result(world)
         steps += episode.step + 1
-    return steps
+    return steps / (time.process_time() - began)
 
 
 def main() -> None:
@@ -74,13 +80,15 @@ def main() -> None:
                 refractal.run_plan(plan, results, jobs=1)
                 seconds = time.process_time() - began
                 rows = refractal.open_results(results).episodes()
-            began = time.process_time()
-            steps = bare_loop(folder, rows.select("params", "task_id", "checkpoint_id").to_dicts())
-            rates.append((rows["steps"].sum() / seconds, steps / (time.process_time() - began)))
-    runner, bare = map(statistics.median, zip(*rates, strict=True))
-    ratio = statistics.median(ours / theirs for ours, theirs in rates)
-    print(f"run, {len(rows)} episodes, median of {REPEATS} alternating pairs")
-    print(f"steps per CPU-second: runner {runner:,.0f}, bare loop {bare:,.0f}, ratio {ratio:.2f}")
+            episodes = rows.select("params", "task_id", "checkpoint_id").to_dicts()
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                bare = [pool.apply(bare_loop, (folder, episodes, on)) for on in (True, False)]
+            rates.append((rows["steps"].sum() / seconds, *bare))
+    print(f"run, {len(rows)} episodes, median of {REPEATS} rounds")
+    for column, name in enumerate(("runner", "bare loop", "bare loop, profiler off")):
+        rate = statistics.median(each[column] for each in rates)
+        ratio = statistics.median(each[0] / each[column] for each in rates)
+        print(f"{name:>24}: {rate:,.0f} steps per CPU-second; the runner has {ratio:.2f} of that")
 
 
 if __name__ == "__main__":

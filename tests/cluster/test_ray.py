@@ -1,6 +1,7 @@
 """The `ray` backend on real Ray clusters."""
 
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -34,6 +35,10 @@ def cluster(s3):
     nodes.shutdown()
 
 
+def running(text):
+    return [each for each in psutil.process_iter(["cmdline"]) if text in str(each.info)]
+
+
 def on(cluster):
     return "--backend", "ray", "--backend-option", f"address={cluster.address}"
 
@@ -43,9 +48,10 @@ def test_a_cluster_that_loses_a_node_gives_the_local_rows(starter, bucket, clust
     with started("run", starter.plan(), "-o", bucket, *on(cluster)) as process:
         until(lambda: len(rows := published(bucket)) and rows["worker_id"].n_unique() == 2)
         lost = raylet.children(recursive=True)
-        assert any("--worker=worker-" in " ".join(each.cmdline()) for each in lost)
+        assert set(running("--worker=worker-")) & set(lost)
         for each in (raylet, *lost):
-            each.kill()
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
         assert len(published(bucket)) < 1200
         cluster.remove_node(cluster.second, allow_graceful=False)
         finished(process)
@@ -56,14 +62,16 @@ def test_a_checkpoint_that_reserves_vram_is_served_by_an_actor(starter, bucket, 
     expected = starter.small().with_a_server(AWKWARD).local_results()
     run("run", starter.file, "-o", f"{bucket}/{AWKWARD}", *on(cluster))
     assert_same_results(f"{bucket}/{AWKWARD}", expected)
-    until(lambda: not any("serve" in each.cmdline() for each in psutil.Process().children(True)))
+    until(lambda: not running("--max-message-mb"))
 
 
 def test_ctrl_c_on_a_cluster_of_its_own_cancels_the_tasks(starter, tmp_path):
     results = tmp_path / "results"
+    with starter.editing("run") as document:
+        document["run"]["seeds"] = 20
     with started("run", starter.plan(), "-o", results, "--backend", "ray") as process:
         until(lambda: len(published(results)))
         process.send_signal(signal.SIGINT)
         assert "Cancelling 2 Ray tasks" in finished(process, code=3)
-    assert 0 < refractal.read_status(results).total.done < 1200
-    assert not [p for p in psutil.process_iter(["cmdline"]) if str(results) in str(p.info)]
+    assert 0 < refractal.read_status(results).total.done < 6000
+    assert not running(str(results))

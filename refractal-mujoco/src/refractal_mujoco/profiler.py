@@ -1,4 +1,4 @@
-"""MuJoCo's profiler, which its Python bindings turn on with every new `MjData`.
+"""MuJoCo's profiler, which its Python bindings turn on with the first `MjData`.
 
 It reads the clock dozens of times in each physics step, which is a tenth of a small model's step.
 """

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -42,10 +43,14 @@ def _started(arguments: list[str], env: Mapping[str, str], **streams: Any) -> It
 
 def _work(arguments: list[str], env: Mapping[str, str]) -> tuple[int, str]:
     """Raises where another try may help, which makes Ray retry."""
-    with _started(arguments, env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-        said = "".join(deque(process.stderr, maxlen=5))
-        if process.wait() not in (0, _REFUSAL):
-            raise WorkerFailed(process.returncode, said)
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        with _started(arguments, env, stdout=subprocess.DEVNULL, stderr=output) as process:
+            while process.poll() is None:
+                time.sleep(0.1)  # Ray's cancelling cannot interrupt a call that blocks
+        output.seek(0)
+        said = "".join(deque(output, maxlen=5))
+    if process.returncode not in (0, _REFUSAL):
+        raise WorkerFailed(process.returncode, said)
     return process.returncode, said
 
 
