@@ -136,7 +136,7 @@ def test_openpis_preset_sends_its_keys_and_sizes_and_plays_five_actions(toy, tmp
         "prompt": (),
     }
     steps = rows.filter(pl.col("checkpoint_id") == "new")["steps"]
-    assert len(seen) == 1 + ((steps + 4) // 5).sum()  # and one before the run
+    assert len(seen) == ((steps + 4) // 5).sum() + min(width, 2)  # with the check before the run
 
 
 @pytest.mark.parametrize(

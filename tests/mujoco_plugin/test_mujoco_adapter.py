@@ -256,5 +256,5 @@ def test_the_plugin_imports_no_simulator():
 
 
 def test_the_engine_declares_the_adapters_arguments():
-    (engine,) = plugin.refractal_engines()
+    engine, _ = plugin.refractal_engines()
     assert engine.arguments == tuple(inspect.signature(MujocoAdapter).parameters)[1:]

@@ -5,8 +5,14 @@ import click
 
 from refractal.cli.output import echo_json, json_option
 from refractal.cli.views import counted, say
+from refractal.errors import RefractalError
 from refractal.plan.explain import explain_plans
-from refractal.run.archive import open_plan
+from refractal.plan.model import Plan
+from refractal.plan.planfile import load_plan
+from refractal.results.folder import open_results
+from refractal.results.locating import open_store
+from refractal.results.manifest import PLAN
+from refractal.results.store import Directory
 
 
 @click.command("explain")
@@ -15,7 +21,7 @@ from refractal.run.archive import open_plan
 @json_option
 def command(first: str, second: str, as_json: bool) -> None:
     """Show which fields make two plans differ. Each is a plan file, or a plan's results folder."""
-    explanation = explain_plans(open_plan(first), open_plan(second))
+    explanation = explain_plans(_as_written(first), _as_written(second))
     if as_json:
         echo_json(attrs.asdict(explanation))
         return
@@ -32,3 +38,12 @@ def command(first: str, second: str, as_json: bool) -> None:
     for change in explanation.other:
         say(f"  {change}")
     say(f"They share {counted(explanation.shared_episodes, 'episode')}.")
+
+
+def _as_written(source: str) -> Plan:
+    store = open_store(source)
+    if isinstance(store, Directory) and not store.root.is_dir():
+        return load_plan(source)
+    if plan := open_results(str(store.parent if store.name == PLAN else store)).plan:
+        return plan
+    raise RefractalError(f"{source}: these results were imported, and have no plan")
