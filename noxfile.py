@@ -99,7 +99,8 @@ def libero_bench(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Time planning, running, serving and comparing, or those that are named."""
-    sync(session, *(["--extra=mjx"] if "mjx" in session.posargs else []))
-    for name in session.posargs or ("planning", "running", "serving", "compare", "scale"):
+    """Measure each figure of docs/performance.md, or run the benchmarks that are named."""
+    sync(session, "--extra=test", *(["--extra=mjx"] if "mjx" in session.posargs else []))
+    every = "running workers serving round_trip planning compare memory startup scale"
+    for name in session.posargs or every.split():
         session.run("python", f"benchmarks/{name}.py")

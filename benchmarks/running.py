@@ -9,21 +9,23 @@ import json
 import math
 import multiprocessing
 import runpy
-import statistics
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import mujoco
 import numpy as np
-from starter import starter
+import polars as pl
+from starter import planned, starter
 
 import refractal
 from refractal_mujoco.profiler import stop_profiler
 
-SCENARIOS, REPEATS = 250, 5
+SCENARIOS, REPEATS, WIDE = 125, 5, 16
+BARE = {"bare loop": True, "bare loop, profiler off": False}
 INSTRUCTIONS = {"lift": "Lift the cube and hold it up.", "place": "Put the cube in the bowl."}
 
 
@@ -69,26 +71,35 @@ def bare_loop(folder: Path, rows: list[dict[str, Any]], profiler: bool) -> float
     return steps / (time.process_time() - began)
 
 
+def runner(plan: refractal.Plan) -> tuple[float, pl.DataFrame]:
+    """Steps per CPU-second, and the rows."""
+    with tempfile.TemporaryDirectory() as results:
+        began = time.process_time()
+        refractal.run_plan(plan, results, jobs=1)
+        seconds = time.process_time() - began
+        rows = refractal.open_results(results).episodes()
+    return rows["steps"].sum() / seconds, rows
+
+
 def main() -> None:
-    rates = []
-    with starter(SCENARIOS) as folder:
-        refractal.build_catalog(folder)
-        plan = refractal.make_plan(folder)
+    rates = defaultdict(list)
+    with starter(SCENARIOS) as folder, starter(SCENARIOS, WIDE) as wide:
+        plans = {}
+        for width, root in ((1, folder), (WIDE, wide)):
+            plans[f"runner, width {width}"] = refractal.load_plan(planned(root, workers=1))
         for _ in range(REPEATS):
-            with tempfile.TemporaryDirectory() as results:
-                began = time.process_time()
-                refractal.run_plan(plan, results, jobs=1)
-                seconds = time.process_time() - began
-                rows = refractal.open_results(results).episodes()
+            for name, plan in plans.items():
+                rate, rows = runner(plan)
+                rates[name].append(rate)
             episodes = rows.select("params", "task_id", "checkpoint_id").to_dicts()
             with multiprocessing.get_context("spawn").Pool(1) as pool:
-                bare = [pool.apply(bare_loop, (folder, episodes, on)) for on in (True, False)]
-            rates.append((rows["steps"].sum() / seconds, *bare))
+                for name, profiler in BARE.items():
+                    rates[name].append(pool.apply(bare_loop, (folder, episodes, profiler)))
     print(f"run, {len(rows)} episodes, median of {REPEATS} rounds")
-    for column, name in enumerate(("runner", "bare loop", "bare loop, profiler off")):
-        rate = statistics.median(each[column] for each in rates)
-        ratio = statistics.median(each[0] / each[column] for each in rates)
-        print(f"{name:>24}: {rate:,.0f} steps per CPU-second; the runner has {ratio:.2f} of that")
+    print(f"{'':>24} steps per CPU s", *(f"of {name}" for name in BARE), sep="  ")
+    for name, own in rates.items():
+        ratios = (np.median(np.divide(own, rates[bare])) for bare in BARE)
+        print(f"{name:>24} {np.median(own):>15,.0f}", *(f"{r:>12.2f}" for r in ratios), sep="  ")
 
 
 if __name__ == "__main__":

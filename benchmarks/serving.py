@@ -3,26 +3,17 @@
 One worker plays a one-joint MuJoCo scene through `refractal serve`. The time is all of `run_plan`.
 """
 
-import subprocess
-import sys
 import time
-from contextlib import ExitStack
-from pathlib import Path
 
-from starter import editing, starter
+from slider import served, slider
 
 import refractal
 
-SLIDER = """
-<mujoco><worldbody><body name="cart" pos="0 0 0.1">
-  <joint name="rail" type="slide" axis="1 0 0" damping="1"/><geom size="0.05"/>
-</body></worldbody><actuator><motor joint="rail"/></actuator></mujoco>
-"""
 POLICY = """
 import time
 
 
-class Slow:
+class Policy:
     def __init__(self, path):
         pass
 
@@ -32,39 +23,14 @@ class Slow:
 """
 
 
-def make_slider(folder: Path, scenarios: int) -> None:
-    (folder / "assets/cube_bowl.xml").write_text(SLIDER)
-    (folder / "slow.py").write_text(POLICY)
-    with editing(folder / "scenes.yaml") as document:
-        del document["scenes"][0]["metrics"]
-    with editing(folder / "tasks.yaml") as document:
-        del document["tasks"][1:], document["tasks"][0]["phases"]
-        near = {"body": "cart", "position": [0, 0, 0.1], "within": 0.05, "for_steps": 20}
-        document["tasks"][0].update(predicate="refractal.predicates:body_near", predicate_args=near)
-    with editing(folder / "scenarios.yaml") as document:
-        document["scenario_sets"][0]["params"] = {
-            "rail.qpos": {"range": [-0.3, 0.3], "samples": scenarios}
-        }
-    with editing(folder / "run.yaml") as document:
-        for checkpoint in document["run"]["checkpoints"]:
-            checkpoint["server"] = "slow:Slow"
-    with editing(folder / "hardware.yaml") as document:
-        document["hardware_profiles"][0]["max_workers"] = 1
-
-
 def episodes_per_second(width: int) -> float:
-    with starter(1, width) as folder, ExitStack() as stack:
-        make_slider(folder, scenarios=4 * width)
-        refractal.build_catalog(folder)
-        refractal.save_plan(plan := refractal.make_plan(folder), folder / "plan.json")
-        servers = {}
-        for name in ("baseline", "candidate"):
-            command = [sys.executable, "-m", "refractal", "serve", folder / "plan.json", name]
-            server = subprocess.Popen([*command, "--port", "0"], stdout=subprocess.PIPE, text=True)
-            stack.enter_context(server)
-            stack.callback(server.terminate)
-            servers[name] = server.stdout.readline().split()[-1]
+    with (
+        slider(POLICY, scenarios=4 * width, width=width) as plan,
+        served(plan, "baseline") as baseline,
+        served(plan, "candidate") as candidate,
+    ):
         began = time.perf_counter()
+        servers = {"baseline": baseline, "candidate": candidate}
         status = refractal.run_plan(plan, jobs=1, servers=servers)
         return status.total.done / (time.perf_counter() - began)
 

@@ -1,5 +1,7 @@
 """Copies of the starter catalog, edited for a benchmark."""
 
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,3 +32,14 @@ def starter(scenarios: int, width: int = 1) -> Iterator[Path]:
         with editing(folder / "scenes.yaml") as document:
             document["scenes"][0]["resource_shape"][0]["envs_per_process"] = width
         yield folder
+
+
+def planned(folder: Path, workers: int) -> Path:
+    """Build and plan in other processes, since a child's peak memory starts at its parent's."""
+    with editing(folder / "hardware.yaml") as document:
+        document["hardware_profiles"][0]["max_workers"] = workers
+    plan = folder / f"plan-{workers}.json"
+    for arguments in (["build", folder], ["plan", folder, "-o", plan]):
+        command = [sys.executable, "-m", "refractal", *arguments]
+        subprocess.run(command, check=True, capture_output=True)
+    return plan
