@@ -1,7 +1,9 @@
 """`refractal --help` against importing click, as whole processes: python benchmarks/startup.py"""
 
+import os
 import statistics
 import sys
+import tempfile
 from importlib import metadata
 
 from measuring import cost_of
@@ -12,9 +14,12 @@ COMMANDS = {"import click": ["-c", "import click"], "--help": ["-m", "refractal"
 
 def main() -> None:
     runs = {name: [] for name in COMMANDS}
-    for _ in range(REPEATS):
-        for name, arguments in COMMANDS.items():
-            runs[name].append(cost_of([sys.executable, *arguments]))
+    # Both get the bytecode that an install has, which a checkout may lack.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    with tempfile.TemporaryDirectory() as os.environ["PYTHONPYCACHEPREFIX"]:
+        for _ in range(REPEATS):
+            for name, arguments in COMMANDS.items():
+                runs[name].append(cost_of([sys.executable, *arguments]))
     plugins = ", ".join(sorted(metadata.entry_points(group="refractal").names))
     print(f"start-up, median of {REPEATS} runs, with the plugins {plugins}")
     print(f"{'':>12}  wall s   CPU s")

@@ -76,6 +76,7 @@ def serve_policy(
     chunk_steps = with_preset(planned.checkpoint.interface).chunk_steps
 
     def converse(connection: ServerConnection) -> None:
+        connection.recv_bufsize = MEGABYTE  # images then come in one read
         conversation = Conversation(hello, chunk_steps, gatherer.requests.put)
         try:
             with suppress(ConnectionClosed):

@@ -21,7 +21,6 @@ from refractal.serving.codec import MEGABYTE, WireError
 
 MAX_REPLY = 64 * MEGABYTE
 _LOOK_UP_SEC = 0.2
-_FITS_IN_SOCKET_BUFFER = 16_000
 
 # At debug level websockets logs each header, the API key among them.
 quiet = logging.getLogger("refractal.serving.websockets")
@@ -57,19 +56,20 @@ class Wire:
             logger=quiet,
         )
         self._socket = self._stack.enter_context(opening)
+        self._sending, closed = False, threading.Event()
+        self._stack.callback(closed.set)
+        threading.Thread(target=self._cut_if_stalled, args=(closed,), daemon=True).start()
 
     def send(self, frame: bytes) -> None:
         """Send a frame, and start the deadline for its answer."""
         self.deadline = time.monotonic() + self.timeout
-        with ExitStack() as stack:
-            if len(frame) > _FITS_IN_SOCKET_BUFFER:  # a stalled server would block us for ever
-                alarm = threading.Timer(self.timeout, self._cut)
-                stack.callback(alarm.cancel)
-                alarm.start()
-            try:
-                self._socket.send(frame)
-            except ConnectionClosed as error:
-                raise WireError(f"the connection was lost ({error})") from error
+        self._sending = True
+        try:
+            self._socket.send(frame)
+        except ConnectionClosed as error:
+            raise WireError(f"the connection was lost ({error})") from error
+        finally:
+            self._sending = False
 
     def receive(self) -> bytes | str:
         while True:
@@ -92,9 +92,12 @@ class Wire:
     def close(self) -> None:
         self._stack.close()
 
-    def _cut(self) -> None:
-        with suppress(OSError):
-            self._socket.socket.shutdown(socket.SHUT_RDWR)
+    def _cut_if_stalled(self, closed: threading.Event) -> None:
+        """A server that reads nothing would block `send` for ever."""
+        while not closed.wait(_LOOK_UP_SEC):
+            if self._sending and time.monotonic() > self.deadline:
+                with suppress(OSError):
+                    self._socket.socket.shutdown(socket.SHUT_RDWR)
 
 
 @attrs.frozen(kw_only=True)
