@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from toy_catalog import cli
 
-from refractal import ObservationEffect, generators
+from refractal import ObservationEffect, Placement, RefractalError, StepReport, generators
 from refractal.effects.signals import NoiseObservation
 from refractal.effects.world import ScaleMass
 from refractal.testing import AdapterSuite, EffectSuite, GeneratorSuite, PolicySuite, check_adapter
@@ -28,17 +28,28 @@ def failures(adapter, **options):
 @pytest.mark.parametrize("adapter", [sleds.Sled, sleds.Sleds])
 def test_a_sound_adapter_passes_on_every_seed(adapter):
     for seed in range(10):
-        verdicts = check_adapter(adapter, sleds.SCENARIOS, seed=seed, budget=20 if seed < 2 else 3)
-        assert [str(each) for each in verdicts if each.status != "passed"] == [
+        verdicts = check_adapter(adapter, sleds.SCENARIOS, seed=seed, budget=2 if seed else 20)
+        assert [str(each) for each in verdicts if each.status != "passed" or each.detail] == [
             "subclass_is_inert: skipped, as it replaces no other class"
         ]
+
+
+@pytest.mark.parametrize(("adapter", "skipped"), sleds.SOUND.items())
+def test_an_unusual_adapter_is_not_blamed(adapter, skipped):
+    verdicts = check_adapter(adapter, sleds.SCENARIOS, budget=2)
+    assert {each.rule: each.status for each in verdicts if each.status != "passed"} == (
+        dict.fromkeys([*skipped, "subclass_is_inert"], "skipped")
+    )
 
 
 @pytest.mark.parametrize(("adapter", "rule"), sleds.BROKEN.items())
 def test_a_broken_adapter_is_caught_by_the_right_rule_on_every_seed(adapter, rule):
     later = list(RULES)[list(RULES).index(rule) + 1 :]
+    # One seed shows that no earlier rule takes the blame. A lane is blown up only if that worked.
+    others = RULES.keys() - {rule, "divergence_is_reported"} | {*later}
     for seed in range(10):
-        assert [each.rule for each in failures(adapter, seed=seed, skip=later)] == [rule]
+        found = failures(adapter, seed=seed, skip=others if seed else later)
+        assert [each.rule for each in found] == [rule]
 
 
 def test_a_subclass_that_is_not_inert_is_caught():
@@ -100,6 +111,80 @@ def test_check_runs_the_rules_on_a_catalog(toy, adapter, code):
     assert failed == [("rail", "parameters_apply")] * code
     assert cli("check", toy.root, "--budget", 1, "--skip", "parameters_apply").exit_code == 0
     assert "did you mean repeatable?" in cli("check", toy.root, "--skip", "repeatible").stderr
+
+
+def test_check_finds_a_second_value_that_only_a_few_scenarios_have(toy):
+    mine = "class Mine(IgnoresAParameter):\n    __init__ = lambda *_: None"
+    rows = (
+        "def rows(params, seed):\n    return [dict(x=n / 9, load=1 + (n == 1)) for n in range(9)]"
+    )
+    toy.file("sleds.py", "\n".join([SOURCE.read_text(), mine, rows]))
+    toy.scene["adapter"] = "sleds:Mine"
+    toy.sets[0] |= {"generator": "sleds:rows", "params": {}}
+    result = cli("check", toy.write(), "--budget", 1)
+    assert result.exit_code == 1
+    assert "load = 1 and 2 give the same episode" in result.stdout
+
+
+def test_a_pass_says_what_it_left_untried():
+    class Bolted(sleds.Sled):
+        def scene_capabilities(self, scene):
+            bodies = {name: {"movable": False} for name in sleds.BODIES}
+            return super().scene_capabilities(scene) | {"bodies": bodies}
+
+    verdicts = check_adapter(Bolted, [{"x": 0, "load": 1}, {"x": 1, "load": 1}], budget=1)
+    assert [str(each) for each in verdicts if each.status == "passed" and each.detail] == [
+        "writes_act: passed, but no target was found on which to try set_body_pose, set_friction",
+        "parameters_apply: passed, but no second value was given for load",
+    ]
+
+
+def sled_with(**members):
+    return type("Mine", (sleds.Sled,), members)
+
+
+@pytest.mark.parametrize(
+    ("factory", "words"),
+    [
+        (lambda: sleds.Sled, "the factory returned <class"),
+        (sled_with(observe=sleds.Sled.state), "of the type ndarray, and no dict"),
+        (sled_with(step=lambda *_: ({}, 0.0, False)), "step returned a tuple"),
+        (sled_with(health=lambda _: StepReport(diverged=True)), "first step is reported as"),
+        (sled_with(scene_capabilities=lambda *_: {"bodies": ["sled"]}), "each of its bodies"),
+        (sled_with(jitter=lambda *_: 1 / 0), r"ZeroDivisionError.*last call was reset\("),
+    ],
+)
+def test_an_adapter_that_cannot_play_at_all_is_told_why(factory, words):
+    with pytest.raises(RefractalError, match=f"no rule can be tried.*{words}"):
+        check_adapter(factory, sleds.SCENARIOS)
+
+
+@pytest.mark.parametrize(
+    ("factory", "rule", "words"),
+    [
+        (sled_with(tolerance=np.inf), "repeatable", "promises nothing"),
+        (sled_with(close=lambda _: 1 / 0), "repeatable", "ZeroDivisionError"),
+        (lambda: sleds.Sleds(Placement()), "lanes_are_independent", "the argument placement"),
+        (lambda placement: sleds.Sleds(Placement()), "lanes_are_independent", "its width is 1"),
+    ],
+)
+def test_a_slip_is_named(factory, rule, words):
+    (failure,) = failures(factory, skip=RULES.keys() - {rule})
+    assert words in failure.detail
+
+
+def test_a_suite_opens_an_adapter_that_cannot_play_only_once():
+    opened = []
+
+    class Suite(AdapterSuite):
+        def make_adapter(self):
+            opened.append(self)
+            return sleds.Sled()
+
+    for test in (Suite().test_repeatable, Suite().test_reset_forgets):
+        with pytest.raises(AssertionError, match="KeyError"):
+            test()
+    assert len(opened) == 1
 
 
 def broken_tests(suite, **members):

@@ -3,9 +3,10 @@
 import itertools
 from types import SimpleNamespace
 
+import attrs
 import numpy as np
 
-from refractal import ActionSpec, Adapter, BatchAdapter, BatchReport, StepReport
+from refractal import ActionSpec, Adapter, BatchAdapter, BatchReport, RefractalError, StepReport
 
 BODIES = ("sled", "crate")
 SCENARIOS = [{"x": 0.0, "load": 1.0}, {"x": 0.4, "load": 2.0}]
@@ -129,15 +130,115 @@ class Sleds(BatchAdapter):
         return {"states": self.state_batch(lanes), "images": {"top": images}}
 
     def step_batch(self, actions, live, observe):
-        each = zip(self.sleds, actions, live, strict=True)
+        each = zip(self.sleds, actions, live, observe, strict=True)
         return BatchReport(
-            diverged=np.array([on and s.step(a, True).diverged for s, a, on in each])
+            diverged=np.array([on and s.step(a, seen).diverged for s, a, on, seen in each])
         )
 
     def state_batch(self, lanes):
         return np.array([self.sleds[lane].state() for lane in lanes])
 
     def lane(self, index):
+        return self.sleds[index]
+
+    def get_body_pose_batch(self, name):
+        begun = [sled for sled in self.sleds if hasattr(sled, "sim")]
+        return np.array([(s if s in begun else begun[0]).get_body_pose(name) for s in self.sleds])
+
+
+# Unusual, and right: the rules that do not apply to each.
+SOUND = {}
+
+
+def sound(*skipped):
+    return lambda cls: SOUND.update({cls: skipped}) or cls
+
+
+@sound()
+class RendersOnRequest(Sled):
+    def reset(self, start):
+        super().reset(start)
+        self.drawing = True
+
+    def step(self, action, observe):
+        self.drawing = observe
+        return super().step(action, observe)
+
+    def image(self):
+        return super().image() * self.drawing
+
+
+@sound()
+class EndsAfterOneStep(Sled):
+    def reset(self, start):
+        super().reset(start)
+        self.sim.v = dict.fromkeys(BODIES, 0.1)
+
+    def health(self):
+        return StepReport(terminated=True, diverged=super().health().diverged)
+
+
+@sound("lanes_are_independent")
+class RefusesASecondWorld(Sled):
+    opened = set()  # noqa: RUF012
+
+    def __init__(self):
+        if self.opened:
+            raise RefractalError("one is open already")
+        self.opened.add(self)
+
+    def close(self):
+        self.opened.clear()
+
+
+@sound("lanes_are_independent")
+class SaysThatItsWorldsWouldMix(Sled):
+    max_envs, shared = 1, SimpleNamespace()
+    sim = property(lambda self: self.shared.sim, lambda self, sim: setattr(self.shared, "sim", sim))
+
+
+@sound()
+class IsOneInexactSimulation(Sleds):
+    tolerance, opened, noise = 1e-3, set(), np.random.default_rng(0)
+    close = RefusesASecondWorld.close
+
+    def __init__(self, placement):
+        RefusesASecondWorld.__init__(self)
+        super().__init__(placement)
+
+    def step_batch(self, actions, live, observe):
+        return super().step_batch(actions + self.noise.normal(0, 1e-9), live, observe)
+
+
+@sound()
+class BoundsItsActionsWithArrays(Sled):
+    action_spec = ActionSpec(2, low=np.array([-3.0, 2.0]), high=np.array([3.0, np.inf]))
+
+    def step(self, action, observe):
+        assert action[1] >= 2
+        return super().step(action, observe)
+
+
+@sound("divergence_is_reported")
+class RefusesAnAbsurdPush(Sled):
+    def apply_force(self, name, wrench):
+        if max(wrench) > 1e6:
+            raise RefractalError("that is more than the solver can take")
+        super().apply_force(name, wrench)
+
+
+@sound()
+class MakesItsLanesAtReset(Sleds):
+    def __init__(self, placement):
+        self.width, self.sleds = placement.width, [None] * placement.width
+
+    def reset_batch(self, lanes, starts):
+        for lane in lanes:
+            self.sleds[lane] = Sled()
+        super().reset_batch(lanes, starts)
+
+    def lane(self, index):
+        assert self.sleds[index]
         return self.sleds[index]
 
 
@@ -265,9 +366,8 @@ class SharesOneModelAmongLanes(Sleds):
 
 
 @breaks("lanes_are_independent")
-class KeepsItsWorldOnTheClass(Sled):
-    shared = SimpleNamespace()
-    sim = property(lambda self: self.shared.sim, lambda self, sim: setattr(self.shared, "sim", sim))
+class KeepsItsWorldOnTheClass(SaysThatItsWorldsWouldMix):
+    max_envs = None
 
 
 @breaks("writes_act")
@@ -343,3 +443,158 @@ class LosesPushesWhenAMassIsWritten(Sled):
     def set_body_mass(self, name, mass):
         super().set_body_mass(name, mass)
         self.sim.wrench = {body: [0.0] * 6 for body in BODIES}
+
+
+@breaks("own_randomness")
+class DrawsItsModelWhenItIsMade(Sled):
+    def __init__(self):
+        self.offset = np.random.normal(0, 0.01)
+
+    def jitter(self, start):
+        return self.offset
+
+
+@breaks("own_randomness")
+class DrawsSensorNoiseGlobally(Sled):
+    def observe(self):
+        return super().observe() | {"depth": np.random.normal(size=2)}
+
+
+@breaks("nothing_is_aliased")
+class KeepsTheActionThatItWasLent(Sled):
+    def reset(self, start):
+        super().reset(start)
+        self.last = np.zeros(2)
+
+    def step(self, action, observe):
+        smoothed, self.last = (action + self.last) / 2, action
+        return super().step(smoothed, observe)
+
+
+@breaks("nothing_is_aliased")
+class RefillsOneDict(Sled):
+    def observe(self):
+        held = self.__dict__.setdefault("held", {})
+        held.update(super().observe())
+        return held
+
+
+@breaks("reset_forgets")
+class StaysSuccessful(Sled):
+    won = False
+
+    def health(self):
+        self.won |= self.sim.x["sled"] > 0.3
+        return StepReport(success=self.won, diverged=super().health().diverged)
+
+
+@breaks("nothing_accumulates")
+class NeverResetsItsTimeLimit(Sled):
+    steps = 0
+
+    def health(self):
+        self.steps += 1
+        return StepReport(terminated=self.steps > 100, diverged=super().health().diverged)
+
+
+@breaks("first_frame_is_fresh")
+class LeavesItsRendererOff(Sled):
+    drawing = True
+
+    def step(self, action, observe):
+        self.drawing = observe
+        return super().step(action, observe)
+
+    def image(self):
+        return super().image() * self.drawing
+
+
+@breaks("first_frame_is_fresh")
+class KeepsTheLastInstruction(Sled):
+    gives_instruction, told = True, None
+
+    def reset(self, start):
+        super().reset(start)
+        self.words = f"Pull {start.params['load']} kg."
+        self.shown, self.told = self.told or self.words, self.words
+
+    def observe(self):
+        return super().observe() | {"task_description": self.shown}
+
+
+@breaks("parameters_apply")
+class IgnoresAParameterAmidNoise(IgnoresAParameter, ClaimsToBeExact):
+    tolerance = 1e-4
+
+    def image(self):
+        return np.zeros((1, 2, 3), np.uint8)
+
+
+@breaks("capabilities_are_true")
+class GivesAPoseInThePlane(Sled):
+    def get_body_pose(self, name):
+        return super().get_body_pose(name)[:2]
+
+
+@breaks("writes_touch_only_their_target")
+class PushesTheNextBody(Sled):
+    def get_applied_wrench(self, name):
+        return super().get_applied_wrench(BODIES[BODIES.index(name) - 1])
+
+    def apply_force(self, name, wrench):
+        super().apply_force(BODIES[BODIES.index(name) - 1], wrench)
+
+
+@breaks("writes_touch_only_their_target")
+class ReadsPosesFromACache(Sled):
+    def reset(self, start):
+        super().reset(start)
+        self.places = dict(self.sim.x)
+
+    def get_body_pose(self, name):
+        return [self.places[name], 0.0, 0.0]
+
+    def set_body_pose(self, name, pose):
+        super().set_body_pose(name, pose)
+        self.places[name] = pose[0]
+
+
+@breaks("lanes_are_independent")
+class ResetsABatchFromOneStream(Sleds):
+    def reset_batch(self, lanes, starts):
+        super().reset_batch(lanes, [attrs.evolve(each, rng=starts[0].rng) for each in starts])
+
+
+@breaks("lanes_are_independent")
+class SelectsLanesWithAMask(Sleds):
+    def state_batch(self, lanes):
+        return super().state_batch(np.sort(lanes))
+
+
+@breaks("lanes_are_independent")
+class ReportsOnlyLiveLanes(Sleds):
+    def step_batch(self, actions, live, observe):
+        return BatchReport(diverged=super().step_batch(actions, live, observe).diverged[live])
+
+
+@breaks("lanes_are_independent")
+class DivergesAsAWhole(Sleds):
+    def step_batch(self, actions, live, observe):
+        diverged = super().step_batch(actions, live, observe).diverged
+        return BatchReport(diverged=np.full(self.width, diverged.any()))
+
+
+@breaks("lanes_are_independent")
+class RendersWhenTheFirstLaneAsks(Sleds):
+    def __init__(self, placement):
+        self.width = placement.width
+        self.sleds = [RendersOnRequest() for _ in range(self.width)]
+
+    def step_batch(self, actions, live, observe):
+        return super().step_batch(actions, live, np.full(self.width, observe[0]))
+
+
+@breaks("lanes_are_independent")
+class LeavesLaneOriginsInItsPoses(Sleds):
+    def get_body_pose_batch(self, name):
+        return super().get_body_pose_batch(name) + 2.0 * np.arange(self.width)[:, None]

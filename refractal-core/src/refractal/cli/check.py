@@ -29,15 +29,19 @@ from refractal.testing.checking import BUDGET
 @click.pass_context
 def command(ctx: click.Context, /, catalog: str, as_json: bool, **options: Any) -> None:
     """Test that each scene's adapter keeps the promises that results rest on. Exits 1 if not."""
-    with chatter_to_stderr():
-        found = list(check_catalog(catalog, plugins=ctx.obj, **options))
+    found, coming = [], check_catalog(catalog, plugins=ctx.obj, **options)
+    while True:
+        with chatter_to_stderr():
+            if not (judged := next(coming, None)):
+                break
+        found.append(judged)
+        if not as_json:  # at once, as a slow simulator takes minutes
+            say(f"{judged[0]}: {judged[1]}")
     counts = Counter(verdict.status for _, verdict in found)
     if as_json:
         rules = [{"scene": scene, **attrs.asdict(verdict)} for scene, verdict in found]
         echo_json({"passed": not counts["failed"], "rules": rules})
     else:
-        for scene, verdict in found:
-            say(f"{scene}: {verdict}")
         tally = ", ".join(f"{counts[each]} {each}" for each in ("passed", "failed", "skipped"))
         say(f"\n{tally}.{' Mend the first failure first.' * (counts['failed'] > 1)}")
     ctx.exit(1 if counts["failed"] else 0)

@@ -1,6 +1,8 @@
 """`refractal check`: the adapter rules, on each scene of a catalog."""
 
-from collections.abc import Collection, Iterator, Mapping
+import itertools
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -50,14 +52,28 @@ def check_catalog(
 
 
 def _starts(catalog: Catalog, scene: Scene) -> list[Start]:
-    """The first, middle and last scenario of its first set, in that set's first task."""
+    """Scenarios of its first set, in that set's first task."""
     for each in catalog.scenario_sets:
         if each.scene == scene.id and (tasks := catalog.tasks_of(each)):
             rows, block = (
                 generate(catalog, [each])[each.id],
                 Block(scene=scene, task=tasks[0], policy=None),
             )
-            return [start_of(block, Trial(params=rows[i])) for i in (0, len(rows) // 2, -1)]
+            return [start_of(block, Trial(params=row)) for row in _spread(rows)]
     raise RefractalError(
         f"scene {scene.id} has no scenario set with a task, so nothing to start from"
     )
+
+
+def _spread(rows: Sequence[str]) -> list[str]:
+    """The first, middle and last, and others until each parameter that varies has two values."""
+    chosen, first = [rows[i] for i in (0, len(rows) // 2, -1)], json.loads(rows[0])
+    constant = set(first)
+    for number, row in enumerate(itertools.chain(chosen[:], rows)):
+        if not constant:
+            break
+        params = json.loads(row)
+        if varied := {name for name in constant if params.get(name, first[name]) != first[name]}:
+            constant -= varied
+            chosen += [row] * (number > 2)
+    return chosen

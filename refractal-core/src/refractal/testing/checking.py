@@ -2,28 +2,30 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, suppress
 from typing import Any, Literal
 
 import attrs
 import numpy as np
 
-from refractal.episode.adapter import Adapter, BatchAdapter, Start
+from refractal.episode.adapter import Adapter, BatchAdapter, Placement, Start
 from refractal.episode.lifting import Lifted
-from refractal.errors import RefractalError, describe, did_you_mean
-from refractal.testing import episodes, primitives, sequences
-from refractal.testing.lab import Broken, Inapplicable, Lab, Opener, Subject
+from refractal.errors import RefractalError, did_you_mean
+from refractal.testing import episodes, lanes, primitives, sequences
+from refractal.testing.lab import Inapplicable, Lab, Opener, Subject
+from refractal.testing.rig import Broken, seen_in
 
 BUDGET = 20
 _CALLS_SHOWN = 24
 
 # A rule relies on those before it, so the first that is broken is the one to look at.
-RULES: dict[str, Callable[[Lab], None]] = {
+# One that holds may return what it could not try.
+RULES: dict[str, Callable[[Lab], str | None]] = {
     rule.__name__: rule
     for rule in (
+        episodes.observations_keep_their_form,
         episodes.repeatable,
         episodes.own_randomness,
-        episodes.observations_keep_their_form,
         episodes.nothing_is_aliased,
         primitives.unknown_names_raise,
         primitives.capabilities_are_true,
@@ -42,7 +44,7 @@ RULES: dict[str, Callable[[Lab], None]] = {
         primitives.alternatives_keep_their_type,
         primitives.the_observation_is_finished,
         episodes.divergence_is_reported,
-        episodes.lanes_are_independent,
+        lanes.lanes_are_independent,
         episodes.subclass_is_inert,
         sequences.any_order_works,
     )
@@ -51,7 +53,10 @@ RULES: dict[str, Callable[[Lab], None]] = {
 
 @attrs.frozen(kw_only=True)
 class Verdict:
-    """`detail` is what was seen, or why the rule was skipped. `calls` led to a failure."""
+    """`detail` is what was seen, why the rule was skipped, or what a pass leaves untried.
+
+    `calls` led to a failure.
+    """
 
     rule: str
     status: Literal["passed", "failed", "skipped"]
@@ -62,7 +67,8 @@ class Verdict:
 
     def __str__(self) -> str:
         if self.status != "failed":
-            return f"{self.rule}: {self.status}{f', as {self.detail}' if self.detail else ''}"
+            link = ", as " if self.status == "skipped" else ", but "
+            return f"{self.rule}: {self.status}{link * bool(self.detail)}{self.detail}"
         cut = ["..."] * (len(self.calls) > _CALLS_SHOWN)
         calls = "".join(f"\n    {call}" for call in (*cut, *self.calls[-_CALLS_SHOWN:]))
         return (
@@ -76,57 +82,81 @@ def check_subject(
 ) -> Iterator[Verdict]:
     for name in set(skip) - RULES.keys():
         raise RefractalError(f"there is no rule {name}{did_you_mean(name, RULES)}")
-    with closing(Lab(subject, max(budget, 1), seed)) as lab:
-        try:
-            _ = lab.plain, lab.writes
-        except Exception as error:
-            cause = describe(error)
-            raise RefractalError(f"not even a plain episode can be played: {cause}") from error
+    lab = Lab(subject, max(budget, 1), seed)
+    try:
+        _prepare(lab)
         for name, rule in RULES.items():
             lab.calls.clear()
             yield _judge(name, rule, lab, name in skip)
+    finally:
+        _discard(lab)
 
 
-def _judge(name: str, rule: Callable[[Lab], None], lab: Lab, is_waived: bool) -> Verdict:
+def _prepare(lab: Lab) -> None:
+    try:
+        if lab.plain[1].report.diverged:
+            raise Broken("its first step is reported as diverged")
+        _ = lab.capabilities, lab.writes
+    except Exception as error:
+        where = f" (the last call was {lab.calls[-1]})"
+        raise RefractalError(f"no rule can be tried, as {seen_in(error)}{where}") from error
+
+
+def _discard(lab: Lab) -> None:
+    with suppress(Exception):  # `repeatable` reports a `close` that raises
+        lab.close()
+
+
+def _judge(name: str, rule: Callable[[Lab], str | None], lab: Lab, is_waived: bool) -> Verdict:
     promise, cause = (" ".join(p.split()) for p in (inspect.getdoc(rule) or "").split("\n\n"))
     passed = Verdict(rule=name, status="passed", promise=promise, usual_cause=cause)
     try:
         if is_waived:
             raise Inapplicable("you asked for that")
-        rule(lab)
+        return attrs.evolve(passed, detail=rule(lab) or "")
     except Inapplicable as reason:
         return attrs.evolve(passed, status="skipped", detail=str(reason))
     except Exception as error:
-        seen = str(error) if isinstance(error, Broken) else f"it raised {describe(error)}"
         # The episode that went wrong, and the one before it; a shrunk sequence needs them all.
         resets = [i for i, call in enumerate(lab.calls) if call.startswith("reset(")]
         is_whole = len(resets) < 3 or rule in (
             sequences.any_order_works,
-            episodes.lanes_are_independent,
+            lanes.lanes_are_independent,
         )
         calls = tuple(lab.calls[0 if is_whole else resets[-2] :])
-        lab.close()  # so that the damage is not blamed on the next rule
-        return attrs.evolve(passed, status="failed", detail=seen, calls=calls)
-    return passed
+        _discard(lab)  # so that the damage is not blamed on the next rule
+        return attrs.evolve(passed, status="failed", detail=seen_in(error), calls=calls)
 
 
 def opener_of(factory: Callable[..., Adapter | BatchAdapter]) -> Opener:
     """A factory of a `BatchAdapter` takes `placement`."""
-    if "placement" in inspect.signature(factory).parameters:
-        return lambda placement: _batch([factory(placement=placement)])
-    return lambda placement: _batch([factory() for _ in range(placement.width)])
+    takes_placement = "placement" in inspect.signature(factory).parameters
 
+    def opened(placement: Placement) -> BatchAdapter:
+        made: list[Adapter] = []
+        with ExitStack() as so_far:
+            while len(made) < placement.width:
+                new: object = factory(placement=placement) if takes_placement else factory()
+                if not isinstance(new, Adapter | BatchAdapter):
+                    raise Broken(f"the factory returned {new!r:.60}, which is no adapter")
+                so_far.callback(new.close)
+                if isinstance(new, Adapter):
+                    made.append(new)
+                    continue
+                if not takes_placement and placement.width > 1:
+                    raise Broken("the factory of a BatchAdapter must take the argument placement")
+                so_far.pop_all()
+                return new
+            so_far.pop_all()
+        return Lifted(made)
 
-def _batch(made: list[Any]) -> BatchAdapter:
-    if not isinstance(made[0], Adapter | BatchAdapter):
-        raise RefractalError(f"the factory returned {made[0]!r:.60}, which is no adapter")
-    if isinstance(made[0], BatchAdapter) and len(made) > 1:
-        raise RefractalError("the factory of a BatchAdapter must take the argument placement")
-    return made[0] if isinstance(made[0], BatchAdapter) else Lifted(made)
+    return opened
 
 
 def starts_of(scenarios: Sequence[Mapping[str, Any] | Start], seed: int) -> list[Start]:
     """At least three, which differ in their random streams if in nothing else."""
+    if isinstance(scenarios, Mapping | Start):
+        raise RefractalError("scenarios must be a sequence, such as [{'x': 0.1}, {'x': 0.2}]")
     given = list(scenarios or [{}])
     return [
         attrs.evolve(

@@ -1,14 +1,16 @@
 """Rules for resets, steps and observations. Each docstring is the promise and the usual cause."""
 
 import copy
+from typing import Any
 
 import attrs
 import numpy as np
 
 from refractal.catalog.interface import Interface
 from refractal.episode.fields import digest_observation
-from refractal.testing.lab import STEPS, Broken, Inapplicable, Lab
-from refractal.testing.rig import Frame, gap
+from refractal.errors import RefractalError
+from refractal.testing.lab import STEPS, Inapplicable, Lab
+from refractal.testing.rig import Broken, Frame, distance, fields_of, gap
 from refractal.testing.writes import FORCE, KINDS, agrees, shown
 
 UNKNOWN = "no_such_name"
@@ -21,10 +23,11 @@ def form_of(frame: Frame) -> dict[str, str]:
     for camera, image in observation.get("images", {}).items():
         if getattr(image, "dtype", None) != np.uint8 or np.shape(image)[2:] != (3,):
             raise Broken(f"the image of {camera} is no uint8 array of height x width x 3")
-    arrays = {"state()": frame.state, "states": observation["states"]} | observation.get(
-        "images", {}
-    )
-    return {name: f"{array.dtype} {array.shape}" for name, array in arrays.items()}
+    fields = {"state()": frame.state} | fields_of(observation)
+    return {
+        name: "text" if isinstance(value, str) else f"{np.asarray(value).dtype} {np.shape(value)}"
+        for name, value in fields.items()
+    }
 
 
 def observations_keep_their_form(lab: Lab) -> None:
@@ -34,7 +37,7 @@ def observations_keep_their_form(lab: Lab) -> None:
     """
     first = form_of(lab.plain[0])
     for frame in (*lab.plain, *lab.play(1)):
-        if (form := form_of(frame)) != first:
+        if frame.observation and (form := form_of(frame)) != first:
             raise Broken(f"{first} became {form}")
 
 
@@ -44,6 +47,8 @@ def repeatable(lab: Lab) -> None:
     An unseeded generator, the clock or threads reach the physics. If that cannot be helped, declare
     a `tolerance`.
     """
+    if not 0 <= lab.tolerance < float("inf"):
+        raise Broken(f"the tolerance is {lab.tolerance}, which promises nothing")
     lab.fresh()
     lab.expect_plain(lab.play(), "between two new adapters")
 
@@ -51,37 +56,60 @@ def repeatable(lab: Lab) -> None:
 def own_randomness(lab: Lab) -> None:
     """An episode depends on no global random generator.
 
-    Something calls `np.random` or `random`. Draw from `start.rng`, or seed them from it.
+    Something calls `np.random` or `random`, perhaps in the constructor. Draw from `start.rng`, or
+    seed them from it in each call that uses them.
     """
-    lab.fresh()
-    lab.expect_plain(lab.play(ambient=1), "with the global generators seeded otherwise")
+    rig = lab.fresh(ambient=1)
+    lab.expect_plain(lab.play(), "with the global generators seeded otherwise")
+    rig.ambient = 0
 
 
 def nothing_is_aliased(lab: Lab) -> None:
-    """Later steps leave an observation alone, and editing one leaves the world alone.
+    """Later steps leave an observation alone, and editing it or a past action changes nothing.
 
-    `observe` returns a view of the simulator's memory, or a buffer that it fills again. Copy it.
+    `observe` returns a view of the simulator's memory, or a buffer or dict that it fills again, or
+    `step` keeps the action's array. Copy it.
     """
     lab.reset()
     held = lab.rig.observe()
     digest = digest_observation(held)
-    lab.step()
+    move_on(lab)
     later = lab.rig.observe()
     if digest_observation(held) != digest:
         raise Broken("an observation changed when the world was stepped and observed again")
-    state, expected = lab.rig.state(), digest_observation(later)
-    for array in (later["states"], *later.get("images", {}).values()):
-        if array.flags.writeable:
+    expected = digest_observation(later)
+    is_steady = digest_observation(lab.rig.observe()) == expected
+    state = lab.rig.state()
+    for array in fields_of(later).values():
+        if isinstance(array, np.ndarray) and array.flags.writeable:
             array[...] = 7
     lab.calls.append("overwrite the observation")
-    if gap(lab.rig.state(), state) or digest_observation(lab.rig.observe()) != expected:
+    if gap(lab.rig.state(), state) or (
+        is_steady and digest_observation(lab.rig.observe()) != expected
+    ):
         raise Broken("overwriting an observation changed the world, or the next observation")
+    # The first and the last are played alike, so that a leak through reset is not blamed here.
+    plays, usual = [], lab.rig.litter
+    for litter in (usual, -usual, usual):
+        lab.rig.litter = litter
+        plays.append(lab.play())
+    for seen in (False, True):
+        found = lab.departure(plays[1], plays[2], seen)
+        if found and not lab.departure(plays[0], plays[2], seen):
+            raise Broken(f"with other numbers put in an action's array after its step, {found}")
+
+
+def move_on(lab: Lab) -> None:
+    lab.step()
+    if lab.rig.over:
+        lab.reset(1)
 
 
 def reset_forgets(lab: Lab) -> None:
     """An episode after others equals the same episode alone, and every write is undone.
 
-    `reset` restores positions, but not velocities, counters, controllers or edits to the model.
+    `reset` restores positions, but not velocities, counters, flags, controllers or edits to the
+    model.
     """
     lab.expect_plain(lab.play(), "against the first episode of a new adapter", False)
     before = lab.readings()
@@ -95,13 +123,15 @@ def reset_forgets(lab: Lab) -> None:
 def nothing_accumulates(lab: Lab) -> None:
     """Many resets leave no trace.
 
-    A parameter is applied as a change to the present value, or something is added on each reset.
+    A parameter is applied as a change to the present value, something is added on each reset, or
+    a count of steps goes on.
     """
     lab.reset()
     before, calls, count = lab.readings(), len(lab.calls), 5 * lab.budget
     for number in range(count):
         lab.reset(number)
-    lab.calls[calls:] = [f"reset {count} times"]
+        lab.step(number, observe=False)
+    lab.calls[calls:] = [f"reset and step {count} times"]
     lab.expect_plain(lab.play(), f"after {count} resets", False)
     for name, value in lab.readings().items():
         if not agrees(value, before[name]):
@@ -115,6 +145,9 @@ def first_frame_is_fresh(lab: Lab) -> None:
     """
     lab.play(1)
     lab.expect_plain(lab.play(), "after another episode", True)
+    lab.reset(1)
+    lab.step(observe=False)
+    lab.expect_plain(lab.play(), "after an episode whose last step was not observed", True)
 
 
 def looking_changes_nothing(lab: Lab) -> None:
@@ -133,71 +166,56 @@ def looking_changes_nothing(lab: Lab) -> None:
     lab.expect_plain(lab.play(blind), "for a checkpoint that is sent no camera", False)
 
 
-def parameters_apply(lab: Lab) -> None:
+def parameters_apply(lab: Lab) -> str | None:
     """Each scenario parameter changes the episode, and an unknown one raises.
 
     `reset` reads the parameters that it knows with a default, and ignores the rest.
     """
     first, *others = lab.subject.starts
+    # Two plays of an inexact engine differ whatever the parameters are.
+    noise = _distances(lab.play(), lab.plain) if lab.tolerance else {}
     lab.reset()
-    before = lab.readings()
+    before, untried = lab.readings(), []
     for name, value in first.params.items():
         values = [s.params[name] for s in others if s.params.get(name, value) != value]
         if not values:
+            untried.append(name)
             continue
         frames = lab.play(attrs.evolve(first, params={**first.params, name: values[-1]}))
-        read = any(not agrees(now, before[key]) for key, now in lab.readings().items())
-        if not (read or _differs_at_all(frames, lab.plain)) and not _shows_anywhere(
-            lab, name, values[-1]
+        moved = _distances(frames, lab.plain)
+        if not (
+            any(size > 1000 * noise.get(field, 0) for field, size in moved.items())
+            or any(lab.departure(frames, lab.plain, seen) for seen in (False, True))
+            or any(not agrees(now, before[key]) for key, now in lab.readings().items())
+            or _shows_anywhere(lab, name, values[-1])
         ):
             raise Broken(f"{name} = {value!r} and {values[-1]!r} give the same episode")
     try:
         lab.reset(attrs.evolve(first, params={**copy.deepcopy(first.params), UNKNOWN: 1.0}))
     except Exception:
-        return
+        return f"no second value was given for {', '.join(untried)}" if untried else None
     raise Broken(f"a reset with the parameter {UNKNOWN} raised nothing")
 
 
-def _differs_at_all(ours: list[Frame], theirs: list[Frame]) -> bool:
-    digests = ([digest_observation(attrs.asdict(f)) for f in frames] for frames in (ours, theirs))
-    return next(digests) != next(digests)
+def _distances(ours: list[Frame], theirs: list[Frame]) -> dict[str, float]:
+    """The most that each field differs between two episodes."""
+    found: dict[str, float] = {}
+    for pair in zip(ours, theirs, strict=False):
+        first, second = ({"state()": f.state} | fields_of(f.observation) for f in pair)
+        for name in first.keys() & second.keys():
+            found[name] = max(found.get(name, 0), distance(first[name], second[name]))
+    return found
 
 
 def _shows_anywhere(lab: Lab, name: str, value: object) -> bool:
     """Whether any getter shows it, of all targets and not only the sampled ones."""
-    first, found = lab.subject.starts[0], []
+    first = lab.subject.starts[0]
+    found: list[list[Any]] = []
     for start in (first, attrs.evolve(first, params={**first.params, name: value})):
         lab.reset(start)
         world = lab.rig.world()
-        found.append([k.read(world, t).tolist() for k in KINDS for t in lab.targets(k)])
-    return found[0] != found[1]
-
-
-def lanes_are_independent(lab: Lab) -> None:
-    """An episode is the same in any lane, whatever its neighbour does.
-
-    Lanes, or adapters, share a model, a buffer or a generator, or a write ignores its lane.
-    """
-    if lab.rig.worlds.max_envs == 1:
-        raise Inapplicable("max_envs is 1")
-    writes, steps = lab.writes, len(lab.plain) - 1
-    try:
-        lab.fresh(width=2)
-        for ours, other in ((0, 1), (1, 0)):
-            lab.reset(0, ours)
-            lab.reset(1, other)
-            frames = [lab.rig.frame(ours)]
-            for number in range(steps):
-                if number == steps // 2:
-                    lab.reset(2, other)
-                for kind, target in writes if number in (0, steps // 2) else ():
-                    lab.write(kind, target, other)
-                lab.calls.append("step both")
-                lab.rig.step({ours: lab.action(number * 2 // STEPS), other: lab.action(3)})
-                frames.append(lab.rig.frame(ours))
-            lab.expect_plain(frames, f"in lane {ours}, against the same episode alone")
-    finally:
-        lab.close()
+        found.append([k.read(world, t) for k in KINDS for t in lab.targets(k)])
+    return any(gap(one, other) > lab.tolerance for one, other in zip(*found, strict=True))
 
 
 def subclass_is_inert(lab: Lab) -> None:
@@ -217,18 +235,29 @@ def subclass_is_inert(lab: Lab) -> None:
 def divergence_is_reported(lab: Lab) -> None:
     """A simulation that blows up says so, and the next reset mends it.
 
-    The engine restarts itself or yields NaN, and raises nothing. Report `diverged`.
+    The engine restarts itself, yields NaN or raises. Report `diverged`.
     """
     (_, body), *_ = lab.need_writes(FORCE)
     lab.reset()
-    lab.calls.append(f"apply_force({body!r}, [1e30, 1e30, 1e30, 1e30, 1e30, 1e30])")
-    lab.rig.world().apply_force(body, [1e30] * 6)
+    if not blow_up(lab, body):
+        raise Inapplicable("it refuses a push that would blow it up")
     for _ in range(2):
         lab.step()
-    if lab.rig.over.get(0) != "diverged":
+    if not lab.rig.reports[0].diverged:
         largest = np.abs(lab.rig.state()).max()
         if not np.isfinite(largest):
             raise Broken("the state is not finite, and no step reported that")
         if largest < 10 * (1 + np.abs(lab.plain[-1].state).max()):
             raise Broken("the world looks healthy after a push that nothing could withstand")
     lab.expect_plain(lab.play(), "after an episode that blew up", False)
+    lab.findings[blow_up] = body
+
+
+def blow_up(lab: Lab, body: str, lane: int = 0) -> bool:
+    where = f" in lane {lane}" if lane else ""
+    lab.calls.append(f"apply_force({body!r}, [1e30, 1e30, 1e30, 1e30, 1e30, 1e30]){where}")
+    try:
+        lab.rig.world(lane).apply_force(body, [1e30] * 6)
+    except RefractalError:
+        return False
+    return True

@@ -1,7 +1,7 @@
 """What the rules share: the adapter under test, a diary of the calls made, and a plain episode."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,16 +10,12 @@ import numpy as np
 
 from refractal.episode.adapter import BatchAdapter, Floats, Placement, Start
 from refractal.errors import RefractalError
-from refractal.testing.rig import Frame, Rig, gap, global_seed, unlike
+from refractal.testing.rig import Broken, Frame, Rig, gap, global_seed, unlike
 from refractal.testing.writes import KINDS, Kind
 
 STEPS = 4
 Opener = Callable[[Placement], BatchAdapter]
 Write = tuple[Kind, str]
-
-
-class Broken(Exception):
-    """A rule was broken; the argument says what was seen."""
 
 
 class Inapplicable(Exception):
@@ -39,24 +35,27 @@ class Subject:
 class Lab:
     """Only one adapter is open at a time, as some simulators allow no more.
 
-    `calls` has those made since `begin`, in words.
+    `calls` has those made for the present rule, in words.
     """
 
     def __init__(self, subject: Subject, budget: int, seed: int) -> None:
         self.subject, self.budget, self.seed = subject, budget, seed
         self.calls: list[str] = []
         self.findings: dict[object, Any] = {}
+        self._actions: dict[int, Floats] = {}
         self._rig: Rig | None = None
 
     @property
     def rig(self) -> Rig:
         return self._rig or self.fresh()
 
-    def fresh(self, width: int = 1, opener: Opener | None = None) -> Rig:
+    def fresh(self, width: int = 1, opener: Opener | None = None, ambient: int = 0) -> Rig:
         self.close()
         self.calls.append("open" if width == 1 else f"open {width} lanes")
-        with global_seed(0):
-            self._rig = Rig((opener or self.subject.open)(Placement(width=width)))
+        with global_seed(ambient):
+            self._rig = Rig((opener or self.subject.open)(Placement(width=width)), ambient)
+        if (found := self._rig.worlds.width) != width:
+            raise Broken(f"its width is {found}, and placement.width is {width}")
         return self._rig
 
     def close(self) -> None:
@@ -68,30 +67,46 @@ class Lab:
     def tolerance(self) -> float:
         return self.rig.worlds.tolerance
 
-    def reset(self, start: Start | int = 0, lane: int = 0, ambient: int = 0) -> None:
-        """A number picks one of the subject's starts. `ambient` seeds the global generators."""
-        starts = self.subject.starts
-        start = starts[start % len(starts)] if isinstance(start, int) else start
-        self.calls.append(f"reset({dict(start.params)}, seed={start.seed}){_in(lane)}")
-        with global_seed(ambient):
-            self.rig.reset(start, lane)
+    def reset(self, start: Start | int = 0, lane: int = 0) -> None:
+        self.reset_together({lane: start})
+
+    def reset_together(self, by_lane: Mapping[int, Start | int]) -> None:
+        """A number picks one of the subject's starts."""
+        known = self.subject.starts
+        starts = {n: known[s % len(known)] if isinstance(s, int) else s for n, s in by_lane.items()}
+        rig = self.rig
+        said = (f"reset({dict(s.params)}, seed={s.seed}){_in(n)}" for n, s in starts.items())
+        self.calls.append(", together with ".join(said))
+        rig.reset(starts)
 
     def action(self, number: int) -> Floats:
         """Near the ends of its range, where a limit shows."""
+        if number not in self._actions:
+            self._actions[number] = self._draw_action(number)
+        return self._actions[number]
+
+    def _draw_action(self, number: int) -> Floats:
         spec, rng = self.rig.worlds.action_spec, np.random.default_rng([self.seed, number])
-        low = np.nan_to_num(spec.low or [-1.0] * spec.size, neginf=-1)
-        high = np.nan_to_num(spec.high or [1.0] * spec.size, posinf=1)
+        low, high = (
+            np.array(ends, float)
+            if ends is not None and np.size(ends)
+            else np.full(spec.size, np.inf)
+            for ends in (spec.low, spec.high)
+        )
+        # Gymnasium writes "no bound" as the largest float, too.
+        has_low, has_high = np.abs(low) < 1e30, np.abs(high) < 1e30
+        low = np.where(has_low, low, np.where(has_high & (high <= -1), high - 2, -1))
+        high = np.where(has_high, high, np.where(low >= 1, low + 2, 1))
         side = rng.uniform(0.6, 0.9, spec.size) * np.random.default_rng(self.seed).choice(
             [-1, 1], spec.size
         )
         return np.asarray((high + low) / 2 + (-1) ** number * side * (high - low) / 2)
 
-    def step(self, number: int = 0, observe: bool = True, lane: int = 0, ambient: int = 0) -> None:
+    def step(self, number: int = 0, observe: bool = True, lane: int = 0) -> None:
         action = self.action(number)
         hint = "" if observe else ", observe=False"
         self.calls.append(f"step({action.round(2).tolist()}{hint}){_in(lane)}")
-        with global_seed(ambient):
-            self.rig.step({lane: action}, observe)
+        self.rig.step({lane: action}, [lane] * observe)
 
     def write(self, kind: Kind, target: str, lane: int = 0) -> Floats | None:
         """What should now read back; None if the adapter refuses, as it may past a joint's end."""
@@ -104,19 +119,17 @@ class Lab:
         self.calls[-1] = call + _in(lane)
         return wanted
 
-    def play(
-        self, start: Start | int = 0, writes: Sequence[Write] = (), ambient: int = 0
-    ) -> list[Frame]:
+    def play(self, start: Start | int = 0, writes: Sequence[Write] = ()) -> list[Frame]:
         """The frames of a short episode: after the reset and the writes, and after each step."""
-        self.reset(start, ambient=ambient)
+        self.reset(start)
         for kind, target in writes:
             self.write(kind, target)
         frames = [self.rig.frame()]
         for number in range(STEPS):
-            self.step(number * 2 // STEPS, ambient=ambient)
+            self.step(number * 2 // STEPS)
+            frames.append(self.rig.frame())
             if self.rig.over:
                 break
-            frames.append(self.rig.frame())
         return frames
 
     @cached_property
@@ -132,11 +145,25 @@ class Lab:
         probe = next(
             (h.scene_capabilities for h in holders if hasattr(h, "scene_capabilities")), None
         )
-        return dict(probe(self.subject.scene)) if probe else {}
+        found = dict(probe(self.subject.scene)) if probe else {}
+        for section in dict.fromkeys(kind.section for kind in KINDS):
+            named = found.get(section, {})
+            if not isinstance(named, Mapping) or not all(
+                isinstance(facts, Mapping) for facts in named.values()
+            ):
+                raise Broken(
+                    f"scene_capabilities must map each of its {section} to a dict of facts"
+                )
+        return found
+
+    @cached_property
+    def offered(self) -> list[Kind]:
+        self.reset()
+        return [kind for kind in KINDS if kind.offered_by(self.rig.world())]
 
     def targets(self, kind: Kind) -> list[str]:
         """All that are declared able, with those first that can also be moved."""
-        if not kind.offered_by(self.rig.world()):
+        if kind not in self.offered:
             return []
         if kind.in_images and not self.plain[0].observation.get("images"):
             return []
@@ -165,13 +192,16 @@ class Lab:
         }
 
     def departure(self, ours: list[Frame], theirs: list[Frame], seen: bool = False) -> str | None:
-        """How two episodes differ beyond the tolerance: in state, or with `seen` in observation."""
+        """How two episodes differ: in state or report, or with `seen` in observation."""
         for step, (first, second) in enumerate(zip(ours, theirs, strict=False)):
             when = f"after {step} steps" if step else "before the first step"
             if seen and (field := unlike(first.observation, second.observation, self.tolerance)):
                 return f"{field} differs {when}"
             if not seen and (size := gap(first.state, second.state)) > self.tolerance:
                 return f"the state differs by {size:.3g} {when}"
+            for flag in () if seen else ("success", "terminated", "diverged"):
+                if (said := getattr(first.report, flag)) != getattr(second.report, flag):
+                    return f"{flag} is {said} and not {not said} {when}"
         return None if len(ours) == len(theirs) else "one of them ends sooner"
 
     def expect_plain(self, frames: list[Frame], what: str, *views: bool) -> None:

@@ -6,10 +6,22 @@ from typing import Any
 import numpy as np
 
 from refractal.episode.fields import digest_observation
-from refractal.testing.episodes import UNKNOWN
-from refractal.testing.lab import Broken, Inapplicable, Lab, Write
-from refractal.testing.rig import gap, unlike
-from refractal.testing.writes import FORCE, FRICTION, KINDS, LIMIT, MASS, POSE, Kind, agrees, shown
+from refractal.testing.episodes import UNKNOWN, move_on
+from refractal.testing.lab import Inapplicable, Lab, Write
+from refractal.testing.rig import Broken, gap, unlike
+from refractal.testing.writes import (
+    CAMERA,
+    FORCE,
+    FRICTION,
+    KINDS,
+    LIGHT,
+    LIMIT,
+    MASS,
+    POSE,
+    Kind,
+    agrees,
+    shown,
+)
 
 
 def capabilities_are_true(lab: Lab) -> None:
@@ -17,19 +29,24 @@ def capabilities_are_true(lab: Lab) -> None:
 
     The capabilities were written by hand, and the model has moved on.
     """
+    lab.reset()
     world = lab.rig.world()
     for kind in KINDS:
         if hasattr(world, kind.setter) and not hasattr(world, kind.getter):
             raise Broken(f"it has {kind.setter} but no {kind.getter}, so no write can be proved")
     if not lab.capabilities:
         raise Inapplicable("it has no scene_capabilities")
-    lab.reset()
     for name, facts in lab.capabilities.get("actuators", {}).items():
         limit = world.get_actuator_limit(name) if LIMIT.offered_by(world) else None
         if LIMIT.offered_by(world) and facts.get("force_limited", True) != (limit is not None):
             raise Broken(f"{name} has force_limited {limit is None}, and the limit {limit}")
     for kind, target in lab.writes:
         lab.reset()
+        if kind in (POSE, CAMERA) and len(pose := kind.read(lab.rig.world(), target)) not in (3, 7):
+            raise Broken(
+                f"{kind.getter}({target!r}) gives {shown(pose)}; a pose is"
+                " [x, y, z, qw, qx, qy, qz], or [x, y, z]"
+            )
         # A body on slanted rails rightly refuses every direction that is tried.
         if lab.write(kind, target) is None and kind is not POSE:
             raise Broken(f"{target} is declared fit for {kind.setter}, which refuses it")
@@ -43,6 +60,7 @@ def unknown_names_raise(lab: Lab) -> None:
     lab.reset()
     world = lab.rig.world()
     values = {LIMIT: 0.5, FORCE: [1.0] * 6, POSE: [0.0] * 3, MASS: 1.0, FRICTION: [0.5]}
+    values |= {CAMERA: [0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0], LIGHT: 0.5}
     calls: list[tuple[Any, ...]] = [("resolve", UNKNOWN), *((k.getter, UNKNOWN) for k in KINDS)]
     calls += ((kind.setter, UNKNOWN, value) for kind, value in values.items())
     calls += [("alternative", "state", UNKNOWN), ("alternative", UNKNOWN, UNKNOWN)]
@@ -99,9 +117,10 @@ def writes_read_back(lab: Lab) -> None:
 
 
 def writes_touch_only_their_target(lab: Lab) -> None:
-    """A write changes its target and nothing else.
+    """A write changes its target and nothing else, and a push moves the body that it names.
 
-    Targets share an array or a default, or the write resets or steps the simulator.
+    Targets share an array or a default, the write resets or steps the simulator, an index is off by
+    one, or poses are read from a copy.
     """
     for kind, target in lab.need_writes():
         lab.reset()
@@ -113,6 +132,18 @@ def writes_touch_only_their_target(lab: Lab) -> None:
                 raise Broken(f"{name} went from {shown(before[name])} to {shown(value)}")
         if kind.lasting and (size := gap(lab.rig.state(), state)):
             raise Broken(f"the state moved by {size:.3g} with no step")
+        if kind is FORCE and target in lab.targets(POSE):
+            _push_moves(lab, target)
+
+
+def _push_moves(lab: Lab, body: str) -> None:
+    lab.reset()
+    if lab.write(POSE, body) is None:  # one that only turns keeps its position
+        return
+    without, rest = lab.play(), POSE.read(lab.rig.world(), body)
+    pushed = lab.play(writes=[(FORCE, body)])
+    if lab.departure(pushed, without) and not gap(POSE.read(lab.rig.world(), body), rest):
+        raise Broken(f"a push on {body} changed the state, and not get_body_pose({body!r})")
 
 
 def _acts(lab: Lab, write: Write, prepare: Callable[[], object]) -> bool:
@@ -123,7 +154,15 @@ def _acts(lab: Lab, write: Write, prepare: Callable[[], object]) -> bool:
     without = lab.play(writes=push)
     prepare()
     frames = lab.play(writes=[*push, write])
-    return lab.departure(frames[1:], without[1:], seen=kind.in_images) is not None
+    first = 0 if kind.in_images else 1
+    return lab.departure(frames[first:], without[first:], seen=kind.in_images) is not None
+
+
+def _witnesses(lab: Lab, kind: Kind) -> list[Write]:
+    targets = lab.targets(kind)[: 6 + lab.budget]
+    if kind is FRICTION:  # a link of an arm may touch nothing in so short an episode
+        targets = [each for each in targets if each in POSE.targets(lab.capabilities)]
+    return [(kind, target) for target in targets]
 
 
 def _inert_kinds(lab: Lab) -> dict[Kind, bool]:
@@ -131,9 +170,7 @@ def _inert_kinds(lab: Lab) -> dict[Kind, bool]:
     if _inert_kinds not in lab.findings:
         found = {}
         for kind in dict.fromkeys(kind for kind, _ in lab.need_writes()):
-            writes = [(kind, target) for target in lab.targets(kind)[: 6 + lab.budget]]
-            if kind is FRICTION:  # a link of an arm may touch nothing in so short an episode
-                writes = [each for each in writes if each[1] in POSE.targets(lab.capabilities)]
+            writes = _witnesses(lab, kind)
             lab.calls.clear()
             if writes and not any(_acts(lab, write, lab.calls.clear) for write in writes):
                 calls = lab.calls[:]
@@ -143,13 +180,15 @@ def _inert_kinds(lab: Lab) -> dict[Kind, bool]:
     return {kind: at_first for kind, (at_first, _) in lab.findings[_inert_kinds].items()}
 
 
-def writes_act(lab: Lab) -> None:
+def writes_act(lab: Lab) -> str | None:
     """Each kind of write changes what the physics, or a camera, then does.
 
-    The setter stores the value where only the getter looks.
+    The setter stores the value where only the getter looks, or in a model that a reset replaced.
     """
     if inert := [kind.setter for kind, at_first in _inert_kinds(lab).items() if not at_first]:
         raise Broken(f"episodes are the same with and without {' or '.join(inert)}, on any target")
+    untried = [kind.setter for kind in lab.offered if not _witnesses(lab, kind)]
+    return f"no target was found on which to try {', '.join(untried)}" if untried else None
 
 
 def writes_act_after_a_reset(lab: Lab) -> None:
@@ -166,6 +205,7 @@ def displacements_show_at_once(lab: Lab) -> None:
 
     It is cached from the last step, or the renderer reads poses that only a step updates.
     """
+    lab.reset()
     if not (_promises(lab) and lab.plain[0].observation.get("images")):
         raise Inapplicable("it has no cameras, or does not declare transform_observation")
     for write in lab.need_writes(POSE):
@@ -175,12 +215,11 @@ def displacements_show_at_once(lab: Lab) -> None:
         lab.write(*write)
         after = lab.rig.frame().observation
         lab.step()
-        if lab.rig.over:
+        if lab.rig.over or not lab.plain[1].observation:
             continue
         stepped, usual = lab.rig.frame().observation, lab.plain[1].observation
-        same = {"states": np.zeros(0)}
-        is_visible = unlike(stepped | same, usual | same, lab.tolerance)
-        if is_visible and not unlike(after | same, before | same, 0):
+        is_visible = unlike(stepped["images"], usual["images"], lab.tolerance)
+        if is_visible and not unlike(after["images"], before["images"], 0):
             raise Broken(f"the images show {write[1]}'s new place only after a step")
 
 
@@ -193,7 +232,7 @@ def _alternatives(lab: Lab) -> dict[str, list[str]]:
     if not any(declared.values()):
         raise Inapplicable("scene_capabilities names no alternatives")
     lab.reset()
-    lab.step()
+    move_on(lab)
     return dict(declared)
 
 
@@ -218,6 +257,7 @@ def the_observation_is_finished(lab: Lab) -> None:
 
     An alternative is taken before a crop, flip or scaling, or the variant in use is not listed.
     """
+    lab.reset()
     if callable(getattr(lab.rig.world(), "transform_observation", None)):
         raise Broken("transform_observation is a method, which nothing calls; set it to True")
     declared, world, observation = _alternatives(lab), lab.rig.world(), lab.rig.frame().observation

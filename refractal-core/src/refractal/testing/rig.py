@@ -2,16 +2,34 @@
 
 import copy
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import attrs
 import numpy as np
 
-from refractal.episode.adapter import BatchAdapter, Floats, Observation, Start
+from refractal.episode.adapter import (
+    BatchAdapter,
+    BatchReport,
+    Floats,
+    Observation,
+    Start,
+    StepReport,
+)
 from refractal.episode.fields import digest_observation
 from refractal.episode.lifting import Lifted, unstack
+from refractal.errors import RefractalError, describe
+
+
+class Broken(Exception):
+    """A rule was broken; the argument says what was seen."""
+
+
+def seen_in(error: Exception) -> str:
+    if isinstance(error, Broken):
+        return str(error)
+    return f"it {'refused:' if isinstance(error, RefractalError) else 'raised'} {describe(error)}"
 
 
 @contextmanager
@@ -29,10 +47,11 @@ def global_seed(seed: int) -> Iterator[None]:
 
 @attrs.frozen
 class Frame:
-    """A copy of what a lane showed."""
+    """A copy of what a lane showed. As in a run, one that has ended is not observed."""
 
     state: Floats
     observation: Observation
+    report: StepReport
 
 
 def gap(first: Any, second: Any) -> float:
@@ -44,75 +63,129 @@ def gap(first: Any, second: Any) -> float:
     return float(np.abs(ours[differing] - theirs[differing]).max(initial=0))
 
 
+def fields_of(observation: Observation, prefix: str = "") -> dict[str, Any]:
+    found = {}
+    for name, value in observation.items():
+        is_group = isinstance(value, dict)
+        found |= fields_of(value, f"{prefix}{name}.") if is_group else {f"{prefix}{name}": value}
+    return found
+
+
+def distance(first: Any, second: Any) -> float:
+    """`gap`, for a field of any kind."""
+    if all(np.asarray(each).dtype.kind in "biuf" for each in (first, second)):
+        return gap(first, second)
+    return 0.0 if np.array_equal(first, second) else float("inf")
+
+
 def unlike(first: Observation, second: Observation, tolerance: float) -> str | None:
     """A field in which two observations differ by more than the engine's tolerance explains."""
-    fields = [("states", first["states"], second["states"], tolerance)]
-    for camera, image in first.get("images", {}).items():
-        fields.append((f"images.{camera}", image, second["images"][camera], 0))
-    for name, ours, theirs, allowed in fields:
-        if digest_observation({name: ours}) == digest_observation({name: theirs}):
-            continue
-        # A state that moves within the tolerance moves the edges in an image.
-        blurred = tolerance and not allowed and np.mean(np.asarray(ours) != theirs) < 0.02
-        if not (blurred or (allowed and gap(ours, theirs) <= allowed)):
+    ours, theirs = fields_of(first), fields_of(second)
+    for name in sorted(ours.keys() ^ theirs.keys()):
+        return name
+    for name, value in ours.items():
+        one, other = np.asarray(value), np.asarray(theirs[name])
+        if one.dtype.kind not in "biuf":
+            alike = not distance(one, other)
+        elif not tolerance or one.shape != other.shape:
+            alike = digest_observation({name: one}) == digest_observation({name: other})
+        elif name == "states" or one.ndim < 2:
+            alike = gap(one, other) <= tolerance
+        else:  # a state that moves within the tolerance moves the edges in an image
+            alike = bool(np.mean(np.abs(one.astype(float) - other) > tolerance) < 0.02)
+        if not alike:
             return name
     return None
 
 
 class Rig:
-    """`over` has the lanes that have terminated or diverged, which are not stepped again."""
+    """`ambient` seeds the global generators for each call.
 
-    def __init__(self, worlds: BatchAdapter) -> None:
+    `litter` fills an action's array after its step, as the loop reuses its own.
+    """
+
+    def __init__(self, worlds: BatchAdapter, ambient: int = 0) -> None:
         self.worlds, self.is_lifted = worlds, isinstance(worlds, Lifted)
-        self.over: dict[int, str] = {}
-        self._begun: set[int] = set()
+        self.ambient, self.litter = ambient, 0.123
+        self.reports: dict[int, StepReport] = {}
+
+    @property
+    def over(self) -> set[int]:
+        """The lanes that have terminated or diverged, which are not stepped again."""
+        return {lane for lane, last in self.reports.items() if last.terminated or last.diverged}
 
     def world(self, lane: int = 0) -> Any:
         return self.worlds.lane(lane)
 
-    def reset(self, start: Start, lane: int = 0) -> None:
-        fresh = attrs.evolve(
-            start, rng=copy.deepcopy(start.rng), params=copy.deepcopy(start.params)
-        )
-        if self.is_lifted:
-            self.world(lane).reset(fresh)
-        else:
-            self.worlds.reset_batch(np.array([lane], np.intp), [fresh])
-        self.over.pop(lane, None)
-        self._begun.add(lane)
+    def reset(self, starts: Mapping[int, Start]) -> None:
+        fresh = [
+            attrs.evolve(each, rng=copy.deepcopy(each.rng), params=copy.deepcopy(each.params))
+            for each in starts.values()
+        ]
+        with global_seed(self.ambient):
+            if self.is_lifted:
+                for lane, start in zip(starts, fresh, strict=True):
+                    self.world(lane).reset(start)
+            else:
+                self.worlds.reset_batch(np.array([*starts], np.intp), fresh)
+        self.reports |= dict.fromkeys(starts, StepReport(success=False))
 
-    def step(self, actions: Mapping[int, Floats], observe: bool = True) -> None:
-        """The arrays are spoilt afterwards, as the loop reuses its own."""
+    def step(self, actions: Mapping[int, Floats], observed: Collection[int]) -> None:
         batch = np.zeros((self.worlds.width, self.worlds.action_spec.size))
-        live = np.zeros(self.worlds.width, bool)
-        for lane in self._begun - self.over.keys():
-            live[lane], batch[lane] = True, actions.get(lane, 0)
-        reports: list[tuple[list[int], Any, Any]] = []
-        if self.is_lifted:
-            for lane in np.flatnonzero(live).tolist():
-                reports.append(([lane], self.world(lane).step(batch[lane], observe), ...))
-        elif live.any():
-            report = self.worlds.step_batch(batch, live, live & observe)
-            reports.append((np.flatnonzero(live).tolist(), report, live))
-            for error in report.errors.values() if report else ():
-                raise error
-        for lanes, report, rows in reports:
-            for cause in ("terminated", "diverged") if report else ():
-                if (flags := getattr(report, cause)) is not None:
-                    ended = np.atleast_1d(np.asarray(flags)[rows]).tolist()
-                    self.over |= {
-                        lane: cause for lane, hit in zip(lanes, ended, strict=True) if hit
-                    }
-        batch[:] = 0.123
+        lanes, everyone = sorted(actions.keys() - self.over), np.arange(self.worlds.width)
+        for lane in lanes:
+            batch[lane] = actions[lane]
+        with global_seed(self.ambient):
+            if self.is_lifted:
+                for lane in lanes:
+                    self.reports[lane] = _single(
+                        self.world(lane).step(batch[lane], lane in observed)
+                    )
+            elif lanes:
+                live = np.isin(everyone, lanes)
+                report = self.worlds.step_batch(batch, live, live & np.isin(everyone, [*observed]))
+                self.reports |= {lane: _row(report, lane, len(live)) for lane in lanes}
+        batch[:] = self.litter
 
     def observe(self, lane: int = 0) -> Observation:
         """The adapter's own arrays."""
-        if self.is_lifted:
-            return dict(self.world(lane).observe())
-        return dict(unstack(self.worlds.observe_batch(np.array([lane], np.intp)), 0))
+        with global_seed(self.ambient):
+            if self.is_lifted:
+                found: Observation = self.world(lane).observe()
+            else:
+                found = self.worlds.observe_batch(np.array([lane], np.intp))
+        if not isinstance(found, dict):
+            raise Broken(f"the observation is of the type {type(found).__name__}, and no dict")
+        return found if self.is_lifted else dict(unstack(found, 0))
 
     def state(self, lane: int = 0) -> Floats:
         return np.array(self.worlds.state_batch(np.array([lane], np.intp))[0], float)
 
     def frame(self, lane: int = 0) -> Frame:
-        return Frame(self.state(lane), copy.deepcopy(self.observe(lane)))
+        state, seen = self.state(lane), {} if lane in self.over else self.observe(lane)
+        return Frame(state, copy.deepcopy(seen), self.reports[lane])
+
+
+def _single(report: Any) -> StepReport:
+    if not isinstance(report, StepReport | None):
+        raise Broken(f"step returned a {type(report).__name__}, and not None or a StepReport")
+    report = report or StepReport()
+    return StepReport(
+        success=bool(report.success),
+        terminated=bool(report.terminated),
+        diverged=bool(report.diverged),
+    )
+
+
+def _row(report: Any, lane: int, width: int) -> StepReport:
+    if not isinstance(report, BatchReport | None):
+        kind = type(report).__name__
+        raise Broken(f"step_batch returned a {kind}, and not None or a BatchReport")
+    report, flags = report or BatchReport(), {}
+    if lane in report.errors:
+        raise report.errors[lane]
+    for name in ("success", "terminated", "diverged"):
+        if (mask := getattr(report, name)) is not None and np.shape(mask) != (width,):
+            raise Broken(f"the report's {name} has the shape {np.shape(mask)}, not ({width},)")
+        flags[name] = mask is not None and bool(mask[lane])
+    return StepReport(**flags)

@@ -6,9 +6,9 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from refractal.errors import describe
 from refractal.testing.episodes import form_of
-from refractal.testing.lab import Broken, Inapplicable, Lab
+from refractal.testing.lab import Inapplicable, Lab
+from refractal.testing.rig import Broken, seen_in
 from refractal.testing.writes import agrees, shown
 
 _LONGEST = 14
@@ -120,7 +120,7 @@ def _machine(lab: Lab, failures: list[tuple[list[str], str]]) -> type:
                 call()
                 self.session.check_readings()
             except Exception as error:
-                seen = str(error) if isinstance(error, Broken) else f"it raised {describe(error)}"
+                seen = seen_in(error)
                 failures.append((lab.calls[:], seen))
                 self.failed = True
                 raise Broken(seen) from None

@@ -18,6 +18,7 @@ from refractal.episode.effect import Effect, EffectContext, SignalEffect, WorldE
 from refractal.episode.fields import digest_observation
 from refractal.episode.lifting import stack
 from refractal.episode.policy import Episode, Episodes
+from refractal.errors import RefractalError
 from refractal.plan.planner import make_plan
 from refractal.results.folder import open_results
 from refractal.run.runner import run_plan
@@ -43,10 +44,21 @@ class AdapterSuite:
     scenarios: ClassVar[Sequence[Mapping[str, Any] | Start]] = ()
     budget: ClassVar[int] = BUDGET
     skip: ClassVar[Sequence[str]] = ()
-    _verdicts: ClassVar[dict[type, dict[str, Verdict]]] = {}
+    _verdicts: ClassVar[dict[type, dict[str, Verdict] | RefractalError]] = {}
 
     def _keeps(self, rule: str) -> None:
         if type(self) not in self._verdicts:
+            self._verdicts[type(self)] = self._check()
+        if isinstance(found := self._verdicts[type(self)], RefractalError):
+            raise AssertionError(str(found)) from found
+        if (verdict := found[rule]).status == "skipped":
+            raise SkipTest(verdict.detail)
+        _require(verdict.status == "passed", str(verdict))
+        if verdict.detail:
+            print(verdict)
+
+    def _check(self) -> dict[str, Verdict] | RefractalError:
+        try:
             found = check_adapter(
                 self.make_adapter,
                 self.scenarios,
@@ -54,10 +66,9 @@ class AdapterSuite:
                 budget=self.budget,
                 skip=self.skip,
             )
-            self._verdicts[type(self)] = {each.rule: each for each in found}
-        if (verdict := self._verdicts[type(self)][rule]).status == "skipped":
-            raise SkipTest(verdict.detail)
-        _require(verdict.status == "passed", str(verdict))
+        except RefractalError as error:  # kept, or each test would open the simulator again
+            return error
+        return {each.rule: each for each in found}
 
 
 def _test_of(rule: str) -> Callable[[AdapterSuite], None]:
@@ -172,7 +183,7 @@ class EffectSuite:
         """Readings before, after, and as they should be after."""
         worlds, effect = opener_of(self.make_adapter)(Placement()), self.make_effect()
         with closing(worlds), global_seed(ambient):
-            (rig := Rig(worlds)).reset(starts_of([self.scenario], 0)[0])
+            (rig := Rig(worlds)).reset({0: starts_of([self.scenario], 0)[0]})
             for name in effect.primitives:
                 _require(hasattr(rig.world(), name), f"the adapter lacks {name}")
             rng = np.random.default_rng(0)

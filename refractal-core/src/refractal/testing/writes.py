@@ -95,7 +95,9 @@ KINDS = (LIMIT, FORCE, POSE, MASS, FRICTION, CAMERA, LIGHT)
 
 def agrees(found: Floats, wanted: Floats) -> bool:
     """To single precision, in which some engines keep these."""
-    return found.shape == wanted.shape and np.allclose(found, wanted, 1e-5, 1e-7)
+    if found.shape != wanted.shape:
+        return False
+    return found.tolist() == wanted.tolist() or np.allclose(found, wanted, 1e-5, 1e-7)
 
 
 def shown(values: Floats) -> str:
