@@ -18,6 +18,7 @@ from refractal.testing.checking import RULES
 
 SOURCE = Path(__file__).parent / "doubles" / "sled_engine.py"
 sleds = SimpleNamespace(**runpy.run_path(SOURCE))
+FORM, TRUE = "observations_keep_their_form", "capabilities_are_true"
 
 
 def failures(adapter, **options):
@@ -162,6 +163,11 @@ def test_an_adapter_that_cannot_play_at_all_is_told_why(factory, words):
 @pytest.mark.parametrize(
     ("factory", "rule", "words"),
     [
+        (sled_with(states=lambda *_: np.full(2, np.nan)), FORM, "begins as [nan, nan]"),
+        (sled_with(state=lambda _: np.eye(2)), FORM, "no vector"),
+        (sled_with(observe=lambda s: {"states": s.state(), "images": None}), FORM, "give {}"),
+        (sled_with(scene_capabilities=lambda *_: {"body": {}}), TRUE, "did you mean bodies?"),
+        (sled_with(get_body_pose=lambda *_: [0.0] * 7), TRUE, "quaternion of length 1"),
         (sled_with(tolerance=np.inf), "repeatable", "promises nothing"),
         (sled_with(close=lambda _: 1 / 0), "repeatable", "ZeroDivisionError"),
         (lambda: sleds.Sleds(Placement()), "lanes_are_independent", "the argument placement"),

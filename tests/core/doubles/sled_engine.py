@@ -1,5 +1,6 @@
 """A test double with every primitive, and copies of it that are each wrong in one realistic way."""
 
+import copy
 import itertools
 from types import SimpleNamespace
 
@@ -598,3 +599,50 @@ class RendersWhenTheFirstLaneAsks(Sleds):
 class LeavesLaneOriginsInItsPoses(Sleds):
     def get_body_pose_batch(self, name):
         return super().get_body_pose_batch(name) + 2.0 * np.arange(self.width)[:, None]
+
+
+@breaks("writes_touch_only_their_target")
+class PushesTheOtherWay(Sled):
+    def get_applied_wrench(self, name):
+        return np.negative(super().get_applied_wrench(name))
+
+    def apply_force(self, name, wrench):
+        super().apply_force(name, np.negative(wrench))
+
+
+@breaks("writes_touch_only_their_target")
+class SwapsTheAxesOfAPush(Sled):
+    def get_applied_wrench(self, name):
+        y, x, *rest = super().get_applied_wrench(name)
+        return [x, y, *rest]
+
+    def apply_force(self, name, wrench):
+        x, y, *rest = wrench
+        super().apply_force(name, [y, x, *rest])
+
+
+@breaks("reset_forgets")
+class OverwritesItsDefaults(Sled):
+    def __init__(self):
+        self.defaults = {"x": 0.0, "load": 1.0}
+
+    def checked(self, params):
+        self.defaults |= params
+        return super().checked(self.defaults)
+
+
+@breaks("first_frame_is_fresh")
+class ObservesOnlyAtReset(Sled):
+    def reset(self, start):
+        super().reset(start)
+        self.seen = super().observe()
+
+    def observe(self):
+        return copy.deepcopy(self.seen)
+
+
+@breaks("capabilities_are_true")
+class MisspellsAFact(Sled):
+    def scene_capabilities(self, scene):
+        bodies = {"sled": {}, "crate": {"moveable": False}}
+        return super().scene_capabilities(scene) | {"bodies": bodies}

@@ -20,7 +20,11 @@ def form_of(frame: Frame) -> dict[str, str]:
     observation = frame.observation
     if not isinstance(observation.get("states"), np.ndarray):
         raise Broken("the observation has no array under `states`")
-    for camera, image in observation.get("images", {}).items():
+    if frame.state.ndim != 1:
+        raise Broken(f"the state has the shape {frame.state.shape}, and is no vector")
+    if not isinstance(images := observation.get("images", {}), dict):
+        raise Broken("`images` is no dict of cameras; give {} if there is none")
+    for camera, image in images.items():
         if getattr(image, "dtype", None) != np.uint8 or np.shape(image)[2:] != (3,):
             raise Broken(f"the image of {camera} is no uint8 array of height x width x 3")
     fields = {"state()": frame.state} | fields_of(observation)
@@ -35,7 +39,9 @@ def observations_keep_their_form(lab: Lab) -> None:
 
     The reset and the step build their observations with different code.
     """
-    first = form_of(lab.plain[0])
+    first, states = form_of(lab.plain[0]), lab.plain[0].observation["states"]
+    if states.dtype.kind == "f" and np.isnan(states).any():
+        raise Broken(f"`states` begins as {shown(states.ravel())}")
     for frame in (*lab.plain, *lab.play(1)):
         if frame.observation and (form := form_of(frame)) != first:
             raise Broken(f"{first} became {form}")
@@ -108,8 +114,8 @@ def move_on(lab: Lab) -> None:
 def reset_forgets(lab: Lab) -> None:
     """An episode after others equals the same episode alone, and every write is undone.
 
-    `reset` restores positions, but not velocities, counters, flags, controllers or edits to the
-    model.
+    `reset` restores positions, but not velocities, counters, flags, controllers, edits to the
+    model or a parameter's default.
     """
     lab.expect_plain(lab.play(), "against the first episode of a new adapter", False)
     before = lab.readings()
@@ -118,6 +124,21 @@ def reset_forgets(lab: Lab) -> None:
     for name, value in lab.readings().items():
         if not agrees(value, before[name]):
             raise Broken(f"{name} was {shown(before[name])}, and is {shown(value)} after a reset")
+    if lab.subject.starts[0].params:
+        _defaults_return(lab)
+
+
+def _defaults_return(lab: Lab) -> None:
+    """Two scenario sets of one scene need not set the same parameters."""
+    bare = attrs.evolve(lab.subject.starts[0], params={})
+    lab.fresh()
+    try:
+        alone = lab.play(bare)
+    except Exception:  # it has no defaults
+        return
+    lab.reset(1)
+    if found := lab.departure(lab.play(bare), alone):
+        raise Broken(f"with no parameters, after an episode that had some, {found}")
 
 
 def nothing_accumulates(lab: Lab) -> None:
@@ -139,10 +160,17 @@ def nothing_accumulates(lab: Lab) -> None:
 
 
 def first_frame_is_fresh(lab: Lab) -> None:
-    """The first observation after a reset shows the new episode.
+    """The first observation after a reset shows the new episode, and later ones follow it.
 
-    It is cached from the last step, or the renderer lags a frame behind.
+    It is cached from the last step or from the reset, or the renderer lags a frame behind.
     """
+    first, last = lab.plain[0], lab.plain[-1]
+    if (
+        len({digest_observation(frame.observation) for frame in lab.plain}) == 1
+        and first.observation["states"].size
+        and (size := gap(first.state, last.state)) > lab.tolerance
+    ):
+        raise Broken(f"in {STEPS} steps the state moved by {size:.3g}, and the observation stayed")
     lab.play(1)
     lab.expect_plain(lab.play(), "after another episode", True)
     lab.reset(1)

@@ -19,8 +19,8 @@ _ROUNDING = 1e-4
 def lanes_are_independent(lab: Lab) -> None:
     """An episode is the same in any lane, whatever its neighbour does.
 
-    Lanes, or adapters, share a model, a buffer or a generator. Or a call ignores its lane, the order
-    of `lanes` or a mask, or a pose includes its lane's origin.
+    Lanes, or adapters, share a model, a buffer or a generator. Or a call ignores its lane, the
+    order of `lanes` or a mask, or a pose includes its lane's origin.
     """
     lab.reset()
     if (lab.rig.world() if lab.rig.is_lifted else lab.rig.worlds).max_envs == 1:

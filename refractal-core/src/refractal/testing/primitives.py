@@ -1,13 +1,16 @@
 """Rules for the primitives. Each docstring is the promise and the usual cause."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
+from refractal.episode.adapter import Floats
 from refractal.episode.fields import digest_observation
+from refractal.errors import RefractalError
 from refractal.testing.episodes import UNKNOWN, move_on
-from refractal.testing.lab import Inapplicable, Lab, Write
+from refractal.testing.lab import STEPS, Inapplicable, Lab, Write
 from refractal.testing.rig import Broken, gap, unlike
 from refractal.testing.writes import (
     CAMERA,
@@ -20,6 +23,7 @@ from refractal.testing.writes import (
     POSE,
     Kind,
     agrees,
+    mass_of,
     shown,
 )
 
@@ -36,20 +40,37 @@ def capabilities_are_true(lab: Lab) -> None:
             raise Broken(f"it has {kind.setter} but no {kind.getter}, so no write can be proved")
     if not lab.capabilities:
         raise Inapplicable("it has no scene_capabilities")
+    _check_spelling(lab.capabilities, {"alternatives", *(kind.section for kind in KINDS)}, 0.6)
+    for kind in KINDS:
+        for facts in lab.capabilities.get(kind.section, {}).values():
+            _check_spelling(facts, set(kind.facts), 0.8)
     for name, facts in lab.capabilities.get("actuators", {}).items():
         limit = world.get_actuator_limit(name) if LIMIT.offered_by(world) else None
         if LIMIT.offered_by(world) and facts.get("force_limited", True) != (limit is not None):
             raise Broken(f"{name} has force_limited {limit is None}, and the limit {limit}")
     for kind, target in lab.writes:
         lab.reset()
-        if kind in (POSE, CAMERA) and len(pose := kind.read(lab.rig.world(), target)) not in (3, 7):
+        if kind in (POSE, CAMERA) and not _is_pose(pose := kind.read(lab.rig.world(), target)):
             raise Broken(
                 f"{kind.getter}({target!r}) gives {shown(pose)}; a pose is"
-                " [x, y, z, qw, qx, qy, qz], or [x, y, z]"
+                " [x, y, z, qw, qx, qy, qz] with a quaternion of length 1, or [x, y, z]"
             )
         # A body on slanted rails rightly refuses every direction that is tried.
         if lab.write(kind, target) is None and kind is not POSE:
             raise Broken(f"{target} is declared fit for {kind.setter}, which refuses it")
+
+
+def _check_spelling(declared: Collection[str], known: set[str], likeness: float) -> None:
+    """What is omitted goes unchecked, so a slip is silent. Other keys are the adapter's own."""
+    for name in sorted(set(declared) - known):
+        for meant in get_close_matches(name, known.difference(declared), 1, likeness):
+            raise Broken(
+                f"scene_capabilities has {name}, which nothing reads; did you mean {meant}?"
+            )
+
+
+def _is_pose(pose: Floats) -> bool:
+    return len(pose) == 3 or (len(pose) == 7 and bool(abs(np.linalg.norm(pose[3:]) - 1) < 0.01))
 
 
 def unknown_names_raise(lab: Lab) -> None:
@@ -71,7 +92,7 @@ def unknown_names_raise(lab: Lab) -> None:
             answer = getattr(world, name)(*arguments)
         except Exception:
             continue
-        raise Broken(f"{name}{tuple(arguments)} returned {answer!r:.60}")
+        raise Broken(f"{name}({', '.join(map(repr, arguments))}) returned {answer!r:.60}")
 
 
 def _read_back(lab: Lab, kind: Kind, target: str, wanted: Any, when: str = "") -> None:
@@ -117,10 +138,10 @@ def writes_read_back(lab: Lab) -> None:
 
 
 def writes_touch_only_their_target(lab: Lab) -> None:
-    """A write changes its target and nothing else, and a push moves the body that it names.
+    """A write changes its target and nothing else, and a push moves its body the way it points.
 
     Targets share an array or a default, the write resets or steps the simulator, an index is off by
-    one, or poses are read from a copy.
+    one, poses are read from a copy, or a force is not taken in the world's frame.
     """
     for kind, target in lab.need_writes():
         lab.reset()
@@ -144,6 +165,31 @@ def _push_moves(lab: Lab, body: str) -> None:
     pushed = lab.play(writes=[(FORCE, body)])
     if lab.departure(pushed, without) and not gap(POSE.read(lab.rig.world(), body), rest):
         raise Broken(f"a push on {body} changed the state, and not get_body_pose({body!r})")
+    unpushed = list(_path(lab, body))
+    for axis, name in enumerate("xy"):
+        # Only its first motion, as it may bounce later. A rail or a wall can turn it, but not back.
+        moves = (a - b for a, b in zip(_path(lab, body, axis), unpushed, strict=False))
+        move = next((m for m in moves if np.linalg.norm(m) > 3 * lab.tolerance + 1e-3), None)
+        if move is not None and move[axis] < 0.01 * np.linalg.norm(move):
+            raise Broken(f"a push along {name} moved {body} by {shown(move)}")
+
+
+def _path(lab: Lab, body: str, axis: int | None = None) -> Iterator[Floats]:
+    """The body's position after each step, with a push of 3 g along an axis."""
+    lab.reset()
+    world = lab.rig.world()
+    if axis is not None:
+        wrench = (30 * mass_of(world, body) * np.eye(6)[axis]).tolist()
+        lab.calls.append(f"apply_force({body!r}, {np.round(wrench, 4).tolist()})")
+        try:
+            world.apply_force(body, wrench)
+        except RefractalError:
+            return
+    for _ in range(STEPS):
+        lab.step()
+        if lab.rig.over:
+            return
+        yield POSE.read(lab.rig.world(), body)[:3]
 
 
 def _acts(lab: Lab, write: Write, prepare: Callable[[], object]) -> bool:

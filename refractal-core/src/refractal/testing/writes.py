@@ -57,10 +57,14 @@ class Kind:
         return f"{self.setter}({target!r}, {np.round(argument, 4).tolist()})", value
 
 
+def mass_of(world: Any, body: str) -> float:
+    """Or a guess, by which to size a push."""
+    return float((hasattr(world, "get_body_mass") and world.get_body_mass(body)) or 0.3)
+
+
 def _pushed(world: Any, target: str, now: Floats) -> list[Floats]:
     """Sideways and down, at several g, so that a resting body slides."""
-    mass = world.get_body_mass(target) if hasattr(world, "get_body_mass") else 0
-    return [now / 2 + (mass or 0.3) * np.array([30.0, 20.0, -10.0, 0, 0, 0])]
+    return [now / 2 + mass_of(world, target) * np.array([30.0, 20.0, -10.0, 0, 0, 0])]
 
 
 def _shifted(_world: Any, _target: str, now: Floats) -> list[Floats]:
