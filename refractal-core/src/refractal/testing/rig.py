@@ -64,7 +64,7 @@ def gap(first: Any, second: Any) -> float:
 
 
 def fields_of(observation: Observation, prefix: str = "") -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in observation.items():
         is_group = isinstance(value, dict)
         found |= fields_of(value, f"{prefix}{name}.") if is_group else {f"{prefix}{name}": value}
