@@ -69,6 +69,35 @@ def mjx(session: nox.Session) -> None:
     session.run("pytest", "-n", "2", "--dist=loadfile", "tests/mjx", *session.posargs)
 
 
+def sync_isaac(session: nox.Session) -> None:
+    """As docs/isaac.md does. Isaac Lab's own requirements include NVIDIA's proprietary ones."""
+    session.conda_install("pytorch=2.13.0=cpu_generic*", channel="conda-forge")
+    install = ("uv", "pip", "install", "--quiet", f"--python={session.bin}/python")
+    session.run_install(*install, "--no-deps", "isaaclab==3.0.0", external=True)
+    members = [f"--editable=refractal-{name}" for name in ("core", "isaac", "stats")]
+    others = ("--requirements=refractal-isaac/newton.txt", "hypothesis", "pytest")
+    session.run_install(*install, "--compile-bytecode", *members, *others, external=True)
+
+
+def offline(session: nox.Session, *command: str) -> None:
+    kernels = {"WARP_CACHE_PATH": str(session.cache_dir.resolve() / "warp")}
+    session.run("unshare", "--map-root-user", "--net", *command, env=kernels, external=True)
+
+
+@nox.session(venv_backend="micromamba", python="3.12", venv_params=["-c", "conda-forge"])
+def isaac(session: nox.Session) -> None:
+    """Test the Isaac Lab engine, on Newton and the CPU. It needs Linux and micromamba."""
+    sync_isaac(session)
+    offline(session, "pytest", "tests/isaac", *session.posargs)
+
+
+@nox.session(venv_backend="micromamba", python="3.12", venv_params=["-c", "conda-forge"])
+def isaac_bench(session: nox.Session) -> None:
+    """Time the runner against a bare Isaac Lab loop."""
+    sync_isaac(session)
+    offline(session, "python", "benchmarks/isaac.py", *session.posargs)
+
+
 @nox.session
 def gymnasium(session: nox.Session) -> None:
     """Test the Gymnasium provider, on Meta-World and on Gymnasium's own environments."""

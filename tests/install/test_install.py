@@ -20,7 +20,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 MEMBERS = ["refractal-core", "refractal-mujoco", "refractal-stats"]
-OPTIONAL = "refractal-libero"
+OPTIONAL = ["refractal-isaac", "refractal-libero"]
 UV = [sys.executable, "-m", "uv"]
 VERDICT = "candidate is better than baseline"
 
@@ -162,7 +162,7 @@ def test_the_built_wheels_run_the_demo(machine, index, wheels):
 
 @install
 def test_the_built_wheels_carry_the_licence_and_no_path(wheels):
-    assert sorted(wheels) == sorted([*MEMBERS, OPTIONAL, "refractal-suite"])
+    assert sorted(wheels) == sorted([*MEMBERS, *OPTIONAL, "refractal-suite"])
     for path in wheels.values():
         with zipfile.ZipFile(path) as wheel:
             files = {Path(name).name: wheel.read(name) for name in wheel.namelist()}
@@ -271,7 +271,7 @@ def test_the_lock_takes_our_names_from_the_workspace_and_holds_only_public_addre
         for package in tomllib.loads(text)["package"]
         if package["name"].startswith("refractal") or "registry" not in package["source"]
     }
-    folders = {"refractal-suite": ".", **{member: member for member in [*MEMBERS, OPTIONAL]}}
+    folders = {"refractal-suite": ".", **{member: member for member in [*MEMBERS, *OPTIONAL]}}
     assert ours == {name: {"editable": folder} for name, folder in folders.items()}
     places = re.findall(r'(?:url|registry|path|directory) = "(.*?)"', text)
     # No path, and no private mirror's address, port or login.
@@ -279,7 +279,7 @@ def test_the_lock_takes_our_names_from_the_workspace_and_holds_only_public_addre
 
 
 def test_the_distributions_share_one_version():
-    files = [ROOT / folder / "pyproject.toml" for folder in [".", *MEMBERS, OPTIONAL]]
+    files = [ROOT / folder / "pyproject.toml" for folder in [".", *MEMBERS, *OPTIONAL]]
     assert len({read_toml(file)["project"]["version"] for file in files}) == 1
 
 

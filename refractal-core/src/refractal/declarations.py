@@ -12,7 +12,7 @@ class Declaration:
     `target` is the `module:name` import string of the thing itself. `arguments` lists the keys
     that a catalog may pass to it (None leaves them unchecked), and `required` those that it must.
     `needs` names the distributions without which it cannot run; an engine's version is that of
-    the first.
+    the first. `how_to_install` ends the message that one of them is missing.
     """
 
     name: str
@@ -21,6 +21,7 @@ class Declaration:
     arguments: tuple[str, ...] | None = attrs.field(default=None, kw_only=True)
     required: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     needs: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    how_to_install: str = attrs.field(default="install it", kw_only=True)
 
 
 class Finding(Protocol):

@@ -30,6 +30,8 @@ KINDS = {
 # Where to send someone who has core alone.
 _OURS = {
     ("engines", "mujoco"): "refractal-mujoco",
+    ("engines", "isaac"): "refractal-isaac",
+    ("templates", "isaac"): "refractal-isaac",
     ("templates", "libero"): "refractal-libero",
     **{
         ("commands", name): "refractal-stats"
@@ -140,7 +142,9 @@ class Plugins:
             raise RefractalError(self.unknown(kind, name))
         for distribution in declaration.needs:
             if not any(metadata.distributions(name=distribution)):
-                raise RefractalError(f"the {KINDS[kind]} {name} needs {distribution}; install it")
+                raise RefractalError(
+                    f"the {KINDS[kind]} {name} needs {distribution}; {declaration.how_to_install}"
+                )
         return declaration
 
     def load(self, kind: str, name: str) -> Any:

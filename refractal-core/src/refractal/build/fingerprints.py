@@ -51,14 +51,18 @@ def model_file(root: Path, scene: Scene) -> str | None:
     return catalog_path(root, scene.model).name if scene.model else None
 
 
+def model_folder(root: Path, scene: Scene) -> Path:
+    """Where the names of a scene's model files start. An external scene has no model of its own."""
+    return catalog_path(root, scene.model).parent if scene.model else root
+
+
 def identify_scene(
     root: Path, scene: Scene, engine_version: str | None, referenced: Iterable[str | Path] = ()
 ) -> Identity:
     """`referenced` are the files that the model pulls in, absolute or from the model's folder."""
-    model: dict[str, str] = {}
-    if scene.model:
-        path = catalog_path(root, scene.model)
-        model = _digests(path.parent, [path, *(path.parent / name for name in referenced)])
+    folder = model_folder(root, scene)
+    own = [catalog_path(root, scene.model)] if scene.model else []
+    model = _digests(folder, [*own, *(folder / name for name in referenced)])
     assets = _digests(root, (catalog_path(root, asset) for asset in scene.assets))
     named = [scene.adapter]
     if scene.external:

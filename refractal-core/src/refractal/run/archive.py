@@ -8,6 +8,7 @@ from pathlib import Path
 import attrs
 
 from refractal import formats
+from refractal.build.fingerprints import model_folder
 from refractal.catalog.hashing import files_under
 from refractal.episode.opening import catalog_path
 from refractal.errors import RefractalError
@@ -79,9 +80,9 @@ def open_plan(
 def refuse_files_left_behind(plan: Plan, weights_of: Callable[[str], bool]) -> None:
     """A relative path that leaves the catalog's folder leads nowhere on another machine."""
     named = [text for each in plan.experiment.scenes.values() for text in each.scene.assets]
-    for planned in (each for each in plan.experiment.scenes.values() if each.scene.model):
+    for planned in plan.experiment.scenes.values():
         folder = Path((planned.scene.model or "").replace("\\", "/")).parent
-        named += (str(folder / name) for name in planned.facts.identity["model"])
+        named += (str(folder / name) for name in planned.facts.identity.get("model", ()))
     named += (
         each.checkpoint.path
         for each in plan.experiment.checkpoints
@@ -129,6 +130,6 @@ def _hashed_files(plan: Plan) -> Iterator[Path]:
             *identity.get("sources", ()),
             *planned.metric_sources,
         ]
-        folder = catalog_path(plan.root, planned.scene.model or "").parent
+        folder = model_folder(plan.root, planned.scene)
         yield from (folder / name for name in identity.get("model", ()))
     yield from (plan.root / name for name in names)

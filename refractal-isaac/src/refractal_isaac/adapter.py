@@ -1,0 +1,199 @@
+"""The adapter that runs a USD model, or an Isaac Lab scene or task, as a batch."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from refractal import BatchAdapter, BatchReport, Placement, RefractalError, Start
+from refractal_isaac import runtime  # before Isaac Lab, whose version it checks
+
+# isort: split
+from isaaclab.envs import DirectRLEnvCfg, ManagerBasedRLEnvCfg
+from isaaclab.scene import InteractiveSceneCfg
+
+from refractal_isaac import configs, parameters, usd
+from refractal_isaac.lane import Lane
+from refractal_isaac.parts import Floats
+from refractal_isaac.scenes import SceneSimulation
+from refractal_isaac.simulation import Simulation
+
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+# MuJoCo's bound on a position, velocity or acceleration.
+_SANE = 1e10
+
+
+class IsaacAdapter(BatchAdapter):
+    tolerance = 1e-3
+
+    def __init__(
+        self,
+        model_path: Path,
+        *,
+        placement: Placement,
+        substeps: int = 4,
+        timestep: float = 0.01,
+        cameras: Sequence[str] = (),
+        image_size: int | Sequence[int] = (224, 224),
+        physics: str = "newton",
+        overrides: Mapping[str, Any] | None = None,
+    ) -> None:
+        size = list(image_size) if isinstance(image_size, list | tuple) else [image_size] * 2
+        if len(size) != 2 or not all(type(side) is int and side > 0 for side in size):
+            raise RefractalError(f"image_size must be [height, width], not {image_size!r}")
+        if not isinstance(cameras, list | tuple):
+            raise RefractalError(f"cameras must be a list of names, not {cameras!r}")
+        scene = usd.scene_of(Path(model_path).resolve(), cameras, size, physics == "newton")
+        cfg = configs.set_up(scene, substeps, timestep, physics)
+        self._open(cfg, SceneSimulation, overrides, placement)
+
+    @classmethod
+    def batch_of(cls, config: type) -> type["IsaacAdapter"]:
+        """The adapter for a scene whose provider is an Isaac Lab config."""
+        kinds = {InteractiveSceneCfg: _OfScene, ManagerBasedRLEnvCfg: _OfTask}
+        for base, adapter in (kinds | {DirectRLEnvCfg: _OfTask}).items():
+            if base in getattr(config, "__mro__", ()):
+                return type(config.__name__, (adapter,), {"_config": config})
+        raise RefractalError(
+            f"{getattr(config, '__name__', config)} is no subclass of InteractiveSceneCfg,"
+            " ManagerBasedRLEnvCfg or DirectRLEnvCfg, so it would not run on Isaac Lab"
+        )
+
+    def _open(self, cfg: Any, kind: Any, overrides: Any, placement: Placement) -> None:
+        self.width = placement.width
+        configs.prepare(cfg, overrides or {}, self.width, runtime.find_device(placement.device))
+        self._files = list(configs.spawned_files(cfg.scene))
+        with runtime.quietly(), ExitStack() as opened:
+            runtime.claim()
+            opened.callback(runtime.release)
+            self.engine_version = runtime.launch(cfg)
+            self._simulation: Simulation = kind(cfg)
+            opened.callback(self._simulation.close)
+            self._opened = opened.pop_all()
+        simulation = self._simulation
+        self.scene, self.env = simulation.scene, simulation.env
+        self.action_spec = simulation.action_spec
+        self._lanes = [Lane(self, simulation, index) for index in range(self.width)]
+        self._shown: Sequence[str] = ()
+        self._wrecked = np.zeros(self.width, bool)
+        # Read for all lanes at once, and kept until the next step or write.
+        self._state: Floats | None = None
+        self._poses: dict[str, Floats] = {}
+
+    def reset_batch(self, lanes: Indices, starts: Sequence[Start]) -> None:
+        simulation, rows = self._simulation, lanes.tolist()
+        params = (
+            {key: v for key, v in start.params.items() if key not in simulation.own_parameters}
+            for start in starts
+        )
+        settings = parameters.gather(simulation.parts, dict(zip(rows, params, strict=True)))
+        self._restore(lanes)
+        try:
+            simulation.begin(rows, starts)
+            parameters.apply(simulation.parts, settings)
+        finally:
+            self.changed(rows)
+        for start in starts[:1]:
+            wanted = start.interface.cameras
+            self._shown = [name for name in simulation.cameras if wanted is None or name in wanted]
+
+    def observe_batch(self, lanes: Indices) -> dict[str, Any]:
+        images = {name: self._simulation.images(name)[lanes] for name in self._shown}
+        return {"states": self._simulation.states()[lanes], "images": images}
+
+    def step_batch(self, actions: Floats, live: Mask, observe: Mask) -> BatchReport:
+        if actions.shape != (wanted := (self.width, self.action_spec.size)):
+            raise RefractalError(f"the actions must have the shape {wanted}, not {actions.shape}")
+        # Every lane is stepped, and the solver would go on trying to mend one that is NaN.
+        if (parked := self._wrecked & ~live).any():
+            self._restore(np.flatnonzero(parked))
+        self._forget()
+        report = self._simulation.step(np.where(live[:, None], actions, 0))
+        watched = np.hstack([self._states(), *self._simulation.accelerations()])
+        self._wrecked = ~(np.abs(watched) < _SANE).all(axis=1)
+        full = self._simulation.overflowed()
+        errors = {lane: full[lane] for lane in full if live[lane] and not self._wrecked[lane]}
+        return attrs.evolve(report, diverged=self._wrecked.copy(), errors=errors)
+
+    def state_batch(self, lanes: Indices) -> Floats:
+        return self._states()[lanes]
+
+    def get_body_pose_batch(self, name: str) -> Floats:
+        if name not in self._poses:
+            parts = self._simulation.parts
+            self._poses[name] = poses = parts.poses(parts.body(name))
+            poses.flags.writeable = False
+        return self._poses[name]
+
+    @property
+    def episode_returns(self) -> Floats:
+        return self._simulation.returns.copy()
+
+    def lane(self, index: int) -> Lane:
+        return self._lanes[index]
+
+    def referenced_files(self) -> list[Path]:
+        return self._files
+
+    def changed(self, lanes: Sequence[int]) -> None:
+        """Have observations follow a write to these lanes."""
+        self._forget()
+        self._simulation.changed(lanes)
+
+    def close(self) -> None:
+        with runtime.quietly():
+            self._opened.close()
+
+    def _restore(self, lanes: Indices) -> None:
+        self._simulation.snapshot.restore(self._simulation.parts.ids(lanes))
+        self._wrecked[lanes] = False
+
+    def _states(self) -> Floats:
+        if self._state is None:
+            self._state = np.hstack([self._simulation.parts.states(), *self._simulation.hidden()])
+        return self._state
+
+    def _forget(self) -> None:
+        self._state, self._poses = None, {}
+
+
+class _OfScene(IsaacAdapter):
+    _config: ClassVar[Any]
+
+    def __init__(
+        self,
+        *,
+        placement: Placement,
+        substeps: int = 4,
+        timestep: float = 0.01,
+        physics: str = "newton",
+        overrides: Mapping[str, Any] | None = None,
+    ) -> None:
+        scene = self._config(num_envs=1)
+        if not isinstance(scene.env_spacing, int | float):
+            scene.env_spacing = 10.0
+        cfg = configs.set_up(scene, substeps, timestep, physics)
+        self._open(cfg, SceneSimulation, overrides, placement)
+
+
+class _OfTask(IsaacAdapter):
+    _config: ClassVar[Any]
+
+    def __init__(
+        self,
+        *,
+        placement: Placement,
+        presets: Sequence[str] = (),
+        overrides: Mapping[str, Any] | None = None,
+    ) -> None:
+        from refractal_isaac.tasks import TaskSimulation  # its imports take seconds
+
+        with runtime.quietly():
+            cfg = configs.with_presets(self._config(), presets)
+        self._open(cfg, TaskSimulation, overrides, placement)

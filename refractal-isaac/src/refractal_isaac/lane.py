@@ -1,0 +1,149 @@
+"""One lane as a `world`, with the primitives."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import warp
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from refractal import RefractalError
+from refractal_isaac.parts import Body, Floats, numbers
+from refractal_isaac.simulation import Simulation
+
+if TYPE_CHECKING:
+    from refractal_isaac.adapter import IsaacAdapter
+
+_IMMOVABLE = "is placed by its joints; only a rigid object or an articulation's root can be moved"
+
+
+class Lane:
+    """`scene` and `env` are Isaac Lab's, for all lanes; this one is their row `index`."""
+
+    transform_observation = True
+
+    def __init__(self, worlds: "IsaacAdapter", simulation: Simulation, index: int) -> None:
+        self._worlds, self._simulation, self._parts = worlds, simulation, simulation.parts
+        self.index, self.scene, self.env = index, simulation.scene, simulation.env
+        self.step_sec = simulation.step_sec
+
+    @property
+    def episode_return(self) -> float:
+        return float(self._simulation.returns[self.index])
+
+    def state(self) -> Floats:
+        return np.asarray(self._worlds.state_batch(np.array([self.index]))[0])
+
+    def scene_capabilities(self, scene: object) -> dict[str, Any]:
+        simulation, actuators = self._simulation, {}
+        for name, joint in self._parts.driven.items():
+            reason = simulation.why_unlimited(joint)
+            actuators[name] = {"force_limited": not reason} | (
+                {"force_limited_reason": reason} if reason else {}
+            )
+        return {
+            "actuators": actuators,
+            "bodies": {
+                name: {"dynamic": body.dynamic, "movable": body.root}
+                | ({} if body.root else {"movable_reason": _IMMOVABLE})
+                for name, body in self._parts.bodies.items()
+            },
+            "cameras": {name: {"rendered": True, "movable": False} for name in simulation.cameras},
+            "alternatives": {"camera": list(simulation.cameras)},
+        }
+
+    def resolve(self, name: str) -> tuple[str, int]:
+        if name in self._parts.driven and name not in self._parts.bodies:
+            return "actuator", self._parts.actuator(name).place
+        return "body", self._parts.body(name).place
+
+    def get_body_pose(self, name: str) -> list[float]:
+        return list(self._worlds.get_body_pose_batch(name)[self.index].tolist())
+
+    def set_body_pose(self, name: str, pose: Sequence[float]) -> None:
+        if not (body := self._parts.body(name)).root:
+            raise RefractalError(f"body {name} {_IMMOVABLE}")
+        wanted = np.array([*_vector("a pose", pose, 3, 7), *self.get_body_pose(name)[len(pose) :]])
+        if abs((length := np.linalg.norm(wanted[3:])) - 1) > 0.01:
+            raise RefractalError(f"the quaternion's length is {length:g}; it must be 1")
+        wanted[3:] /= length
+        self._parts.write_poses(body, [self.index], wanted[None])
+        self._worlds.changed([self.index])
+
+    def get_applied_wrench(self, name: str) -> list[float]:
+        body = self._parts.body(name)
+        return list(self._wrenches(body)[body.place].tolist())
+
+    def apply_force(self, name: str, wrench: Sequence[float]) -> None:
+        """In the world's frame, at the centre of mass."""
+        body = self._dynamic(name)
+        change = self._parts.tensor(_vector("a wrench", wrench, 6))
+        composer = body.asset.permanent_wrench_composer
+        # Its `set` clears the lane's other bodies too, so this body's entry is cleared by hand.
+        for buffer in _buffers(composer):
+            buffer[self.index, body.place] = 0
+        composer.add_forces_and_torques_index(
+            forces=change[None, None, :3],
+            torques=change[None, None, 3:],
+            body_ids=self._parts.ids([body.place]),
+            env_ids=self._parts.ids([self.index]),
+            is_global=True,
+        )
+
+    def get_actuator_limit(self, name: str) -> float | None:
+        joint = self._parts.actuator(name)
+        if self._simulation.why_unlimited(joint):
+            return None
+        return float(self._simulation.effort_limits(joint)[self.index])
+
+    def scale_actuator(self, name: str, factor: float) -> None:
+        if (limit := self.get_actuator_limit(name)) is None:
+            return
+        asset, place, _ = self._parts.actuator(name)
+        asset.write_joint_effort_limit_to_sim_index(
+            limits=float(limit * factor),
+            joint_ids=self._parts.ids([place]),
+            env_ids=self._parts.ids([self.index]),
+        )
+
+    def get_body_mass(self, name: str) -> float:
+        return float(self._parts.masses(self._parts.body(name))[self.index])
+
+    def set_body_mass(self, name: str, mass: float) -> None:
+        self._parts.write_masses(self._dynamic(name), [self.index], _vector("a mass", [mass], 1))
+
+    def alternative(self, kind: str, name: str) -> NDArray[np.uint8]:
+        if kind != "camera":
+            raise RefractalError(f"no alternative is of kind {kind}; this engine has only camera")
+        return np.array(self._simulation.images(name)[self.index])
+
+    def render(self, camera: str | None, size: tuple[int, int]) -> NDArray[np.uint8]:
+        if not (camera := camera or next(iter(self._simulation.cameras), None)):
+            raise RefractalError(
+                "Isaac Lab films only through the scene's cameras, and it has none"
+            )
+        return np.array(
+            ImageOps.pad(Image.fromarray(self.alternative("camera", camera)), size[::-1])
+        )
+
+    def _dynamic(self, name: str) -> Body:
+        if not (body := self._parts.body(name)).dynamic:
+            raise RefractalError(f"body {name} is not moved by forces")
+        return body
+
+    def _wrenches(self, body: Body) -> Floats:
+        buffers = _buffers(body.asset.permanent_wrench_composer)
+        return np.hstack([numbers(buffer[self.index]) for buffer in buffers])
+
+
+def _buffers(composer: Any) -> list[Any]:
+    return [warp.to_torch(composer.global_force_at_com_w), warp.to_torch(composer.global_torque_w)]
+
+
+def _vector(what: str, values: Sequence[float], *sizes: int) -> Floats:
+    vector = np.array(values, float)
+    if vector.ndim != 1 or len(vector) not in sizes or not np.isfinite(vector).all():
+        count = " or ".join(map(str, sizes))
+        raise RefractalError(f"{what} is {count} finite numbers, not {vector.tolist()}")
+    return vector

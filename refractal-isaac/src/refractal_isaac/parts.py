@@ -1,0 +1,180 @@
+"""A running scene's bodies and joints, by the names that a catalog uses for them."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pxr import Usd, UsdPhysics
+
+from refractal import RefractalError, did_you_mean
+from refractal_isaac.usd import bodies_of, connected
+
+Floats = NDArray[np.float64]
+Part = TypeVar("Part")
+
+# Isaac Lab puts a quaternion's w last.
+_W_FIRST = [0, 1, 2, 6, 3, 4, 5]
+_W_LAST = [0, 1, 2, 4, 5, 6, 3]
+_UNRESTORED = (
+    "cable_objects",
+    "deformable_objects",
+    "rigid_object_collections",
+    "surface_grippers",
+)
+
+
+class Body(NamedTuple):
+    """Only a `root` can be placed, and only a `dynamic` body is moved by forces."""
+
+    asset: Any
+    place: int
+    root: bool
+    dynamic: bool
+
+
+class Joint(NamedTuple):
+    """`group` is the config of the actuator that drives it, if one does."""
+
+    asset: Any
+    place: int
+    group: Any
+
+    def gains(self) -> tuple[float, float]:
+        """The solver's stiffness and damping."""
+        data, where = self.asset.data, (0, self.place)
+        return float(data.joint_stiffness.torch[where]), float(data.joint_damping.torch[where])
+
+
+class Parts:
+    """Poses are in the frame of their own environment, with w first."""
+
+    def __init__(self, scene: Any) -> None:
+        for kind in _UNRESTORED:
+            if names := getattr(scene, kind):
+                what = kind.replace("_", " ")
+                raise RefractalError(f"{what} are not supported, and it has {', '.join(names)}")
+        self.scene, self.device = scene, scene.device
+        self.articulations = list(scene.articulations.values())
+        self.assets = [*self.articulations, *scene.rigid_objects.values()]
+        if not self.assets:
+            raise RefractalError("it has no articulation and no rigid object, so nothing can move")
+        self.bodies = _named(list(_bodies(scene)))
+        self.joints = _named(list(_joints(scene)))
+        self.driven = {name: joint for name, joint in self.joints.items() if joint.group}
+
+    def body(self, name: str) -> Body:
+        return _find("body", name, self.bodies)
+
+    def joint(self, name: str) -> Joint:
+        return _find("joint", name, self.joints)
+
+    def actuator(self, name: str) -> Joint:
+        return _find("driven joint", name, self.driven)
+
+    def tensor(self, values: Any) -> Any:
+        return torch.tensor(np.ascontiguousarray(values), dtype=torch.float32, device=self.device)
+
+    def ids(self, indexes: Any) -> Any:
+        return torch.tensor(np.ascontiguousarray(indexes), dtype=torch.int32, device=self.device)
+
+    def poses(self, body: Body) -> Floats:
+        return self._local(body.asset.data.body_link_pose_w.torch[:, body.place])
+
+    def write_poses(self, body: Body, lanes: Any, poses: Floats) -> None:
+        ids, pose = self.ids(lanes), self.tensor(poses[:, _W_LAST])
+        pose[:, :3] += self.scene.env_origins[ids]
+        body.asset.write_root_pose_to_sim_index(root_pose=pose, env_ids=ids)
+
+    def masses(self, body: Body) -> Floats:
+        return numbers(body.asset.data.body_mass.torch[:, body.place])
+
+    def write_masses(self, body: Body, lanes: Any, masses: Floats) -> None:
+        """The inertia follows, as it would for the same shape."""
+        if not (masses > 0).all():
+            raise RefractalError(f"a mass must be above 0, not {masses.min():g}")
+        where = {"env_ids": self.ids(lanes), "body_ids": self.ids([body.place])}
+        inertias = body.asset.data.body_inertia.torch[where["env_ids"], body.place]
+        inertias = inertias * self.tensor(masses / self.masses(body)[lanes])[:, None]
+        body.asset.set_masses_index(masses=self.tensor(masses[:, None]), **where)
+        body.asset.set_inertias_index(inertias=inertias[:, None].contiguous(), **where)
+
+    def states(self) -> Floats:
+        """All positions and then all velocities, with nothing for a root that is fixed."""
+        positions, velocities = [], []
+        for asset in self.assets:
+            if not getattr(asset, "is_fixed_base", False):
+                positions.append(self._local(asset.data.root_link_pose_w.torch))
+                velocities.append(numbers(asset.data.root_com_vel_w.torch))
+            if asset in self.articulations:
+                positions.append(numbers(asset.data.joint_pos.torch))
+                velocities.append(numbers(asset.data.joint_vel.torch))
+        return np.hstack([*positions, *velocities])
+
+    def mounts(self) -> list[Floats]:
+        """The poses of the roots that `states` leaves out."""
+        fixed = (asset for asset in self.articulations if asset.is_fixed_base)
+        return [self._local(asset.data.root_link_pose_w.torch) for asset in fixed]
+
+    def _local(self, poses: Any) -> Floats:
+        local = numbers(poses)[:, _W_FIRST]
+        local[:, :3] -= numbers(self.scene.env_origins)
+        return local
+
+
+def numbers(tensor: Any) -> Floats:
+    """A copy, as Isaac Lab's tensors are views of the simulation."""
+    return np.array(tensor.cpu().numpy(), np.float64)
+
+
+def _find(kind: str, name: str, known: Mapping[str, Part]) -> Part:
+    if name not in known:
+        raise RefractalError(f"the scene has no {kind} {name}{did_you_mean(name, known)}")
+    return known[name]
+
+
+def _named(parts: Sequence[tuple[str, str, Part]]) -> dict[str, Part]:
+    """By its own name, or as ASSET/NAME where two share one."""
+    uses = Counter(name for _, name, _ in parts)
+    return {name if uses[name] == 1 else f"{key}/{name}": part for key, name, part in parts}
+
+
+def _bodies(scene: Any) -> Iterator[tuple[str, str, Body]]:
+    top = scene.stage.GetPrimAtPath(scene.env_prim_paths[0])
+    prims = list(Usd.PrimRange(top, Usd.TraverseInstanceProxies()))
+    welds = [prim for prim in prims if prim.IsA(UsdPhysics.FixedJoint)]
+    rigid = {p.GetPath(): api for p in prims if (api := UsdPhysics.RigidBodyAPI(p))}
+    held = {path for joint in welds if len(pair := bodies_of(joint)) == 1 for path in pair}
+    held |= {
+        path
+        for path, api in rigid.items()
+        if api.GetKinematicEnabledAttr().Get() or not api.GetRigidBodyEnabledAttr().Get()
+    }
+    held = connected(held, welds)
+    moving = Counter(path.name for path in rigid if path not in held)
+    for key, asset in {**scene.articulations, **scene.rigid_objects}.items():
+        jointed = key in scene.articulations
+        for place, name in enumerate(asset.body_names):
+            root = not jointed or name == asset.backend_body_names[0]
+            fixed = jointed and root and asset.is_fixed_base
+            dynamic = not fixed and name in moving
+            yield key, name if jointed else key, Body(asset, place, root, dynamic)
+        moving.subtract(asset.body_names)
+    if loose := sorted(+moving):
+        raise RefractalError(
+            f"{', '.join(loose)} can move, but is in no articulation and is no rigid object, so"
+            " no reset would put it back"
+        )
+
+
+def _joints(scene: Any) -> Iterator[tuple[str, str, Joint]]:
+    for key, asset in scene.articulations.items():
+        groups = {
+            place: group
+            for group in asset.cfg.actuators.values()
+            for place in asset.find_joints(group.joint_names_expr)[0]
+        }
+        for place, name in enumerate(asset.joint_names):
+            yield key, name, Joint(asset, place, groups.get(place))

@@ -1,0 +1,75 @@
+"""A scene with no task: an action is a target for each driven joint."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from isaaclab.scene import InteractiveScene
+from isaaclab.sim import SimulationContext
+
+from refractal import ActionSpec, BatchReport, RefractalError
+from refractal_isaac.parts import Floats, Joint, numbers
+from refractal_isaac.simulation import Simulation
+
+
+class SceneSimulation(Simulation):
+    def __init__(self, cfg: Any) -> None:
+        self._sim, self._substeps = SimulationContext(cfg.sim), cfg.decimation
+        scene = InteractiveScene(cfg.scene)
+        self._sim.reset()
+        for asset in scene.articulations.values():
+            pose, speed = asset.data.default_joint_pos.torch, asset.data.default_joint_vel.torch
+            if asset.cfg.spawn is not None:
+                asset.write_joint_state_to_sim_index(position=pose.clone(), velocity=speed.clone())
+        for asset in (*scene.articulations.values(), *scene.rigid_objects.values()):
+            if asset.cfg.spawn is not None and not getattr(asset, "is_fixed_base", False):
+                speed = asset.data.default_root_vel.torch.clone()
+                asset.write_root_velocity_to_sim_index(root_velocity=speed)
+        scene.update(cfg.sim.dt)
+        super().__init__(cfg, scene)
+        if not (driven := self.parts.driven):
+            raise RefractalError("no joint of an articulation has a drive, so a policy cannot act")
+        # The columns of an action, and the joints that they go to, by asset and kind of target.
+        self._routes: dict[tuple[Any, str], list[tuple[int, int]]] = defaultdict(list)
+        ranges = []
+        for column, joint in enumerate(driven.values()):
+            kind = _kind_of_target(joint)
+            self._routes[joint.asset, kind].append((column, joint.place))
+            ranges.append(self._range(joint, kind))
+        low, high = zip(*ranges, strict=True)
+        self.action_spec = ActionSpec(len(driven), tuple(driven), low, high)
+
+    def _range(self, joint: Joint, kind: str) -> tuple[float, float]:
+        limit = self.effort_limits(joint)[0] if kind == "effort" else np.inf
+        ends = numbers(joint.asset.data.joint_pos_limits.torch[0, joint.place])
+        ends = ends if kind == "position" else np.array([-limit, limit])
+        low, high = np.where(abs(ends) < 1e6, ends, [-np.inf, np.inf]).tolist()
+        return low, high
+
+    def step(self, actions: Floats) -> BatchReport:
+        scene, values = self.scene, self.parts.tensor(actions)
+        for (asset, kind), route in self._routes.items():
+            columns, places = map(list, zip(*route, strict=True))
+            wanted = values[:, columns]
+            if kind == "effort":  # the solver limits only what a drive's gains add
+                limits = asset.data.joint_effort_limits.torch[:, places]
+                wanted = wanted.clamp(-limits, limits)
+            getattr(asset.actuators.target_command, kind).torch[:, places] = wanted
+        for _ in range(self._substeps):
+            scene.write_data_to_sim()
+            self._sim.step(render=False)
+            scene.update(scene.physics_dt)
+        return BatchReport()
+
+    def states(self) -> Floats:
+        return self.parts.states()
+
+
+def _kind_of_target(joint: Joint) -> str:
+    if not getattr(joint.group.class_type, "is_implicit_model", False):
+        gains = [joint.group.stiffness, joint.group.damping]
+        # None leaves it to the file or to a network, and both then follow a position.
+        stiff, damped = (any(g.values()) if isinstance(g, dict) else g != 0 for g in gains)
+    else:
+        stiff, damped = map(bool, joint.gains())
+    return "position" if stiff else "velocity" if damped else "effort"

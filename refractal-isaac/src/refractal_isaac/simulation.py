@@ -1,0 +1,96 @@
+"""What the adapter asks of a scene or a task, and the parts of the answer that both share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from isaaclab.sensors import Camera
+from numpy.typing import NDArray
+
+from refractal import ActionSpec, BatchReport, RefractalError, Start, did_you_mean
+from refractal_isaac.parts import Floats, Joint, Parts, numbers
+from refractal_isaac.snapshot import Snapshot
+
+# What Isaac Lab reads for a joint that has no limit.
+_UNLIMITED = 1e6
+# MuJoCo Warp's flags for a full buffer. The higher ones only say that the solver stopped early.
+_OVERFLOWS = (1 << 9) - 1
+
+
+class Simulation(ABC):
+    action_spec: ActionSpec
+    # The parameters that `begin` consumes.
+    own_parameters: tuple[str, ...] = ()
+    env: Any = None
+
+    def __init__(self, cfg: Any, scene: Any) -> None:
+        self.scene, self.parts = scene, Parts(scene)
+        self.step_sec = float(cfg.sim.dt * cfg.decimation)
+        self.snapshot = Snapshot(self.parts)
+        self.returns = np.zeros(scene.num_envs)
+        self.cameras = {
+            name: sensor
+            for name, sensor in scene.sensors.items()
+            if isinstance(sensor, Camera) and "rgb" in sensor.cfg.data_types
+        }
+        self._data = getattr(getattr(scene.sim.physics_manager, "_solver", None), "mjw_data", None)
+        if self._data:
+            # It would print to stdout from inside its kernels.
+            scene.sim.physics_manager._solver.mjw_model.opt.warn_overflow = False
+
+    def begin(self, lanes: Sequence[int], starts: Sequence[Start]) -> None:  # noqa: B027
+        """Enter episodes in lanes that have just been restored."""
+
+    @abstractmethod
+    def step(self, actions: Floats) -> BatchReport: ...
+
+    @abstractmethod
+    def states(self) -> NDArray[Any]:
+        """What policies see, with a row for every lane."""
+
+    def hidden(self) -> list[Floats]:
+        """What else tells two worlds apart, beside `Parts.states`."""
+        return self.parts.mounts()
+
+    def changed(self, lanes: Sequence[int]) -> None:
+        """Have poses and images follow a write."""
+        self.scene.sim.forward()
+        for camera in self.cameras.values():
+            camera.reset(self.parts.ids(lanes))
+
+    def images(self, camera: str) -> NDArray[np.uint8]:
+        if camera not in self.cameras:
+            hint = did_you_mean(camera, self.cameras)
+            raise RefractalError(f"the scene renders no camera {camera}{hint}")
+        return np.asarray(self.cameras[camera].data.output["rgb"].torch[..., :3].cpu().numpy())
+
+    def effort_limits(self, joint: Joint) -> Floats:
+        return numbers(joint.asset.data.joint_effort_limits.torch[:, joint.place])
+
+    def why_unlimited(self, joint: Joint) -> str | None:
+        """Why scaling its effort limit would not scale what the joint can do."""
+        if not getattr(joint.group.class_type, "is_implicit_model", False):
+            return "has an explicit actuator, whose effort the joint's limit does not bound"
+        if self.effort_limits(joint)[0] >= _UNLIMITED:
+            return "has no effort limit, so scaling it would do nothing"
+        return None
+
+    def accelerations(self) -> list[Floats]:
+        """Before constraints. When these overflow, the solver leaves the lane at rest."""
+        return [self._data.qacc_smooth.numpy()] if self._data else []
+
+    def overflowed(self) -> Mapping[int, Exception]:
+        """The lanes in which the solver dropped contacts or constraints since the last call."""
+        if not self._data:
+            return {}
+        lanes = np.flatnonzero(self._data.overflow.numpy() & _OVERFLOWS).tolist()
+        self._data.overflow.zero_()
+        message = (
+            "the solver's buffers were full, and it dropped contacts; raise njmax and nconmax under"
+            " overrides, as in sim.physics.solver_cfg.njmax"
+        )
+        return dict.fromkeys(lanes, RefractalError(message))
+
+    def close(self) -> None:  # noqa: B027
+        """Called before the simulation's context is cleared."""

@@ -1,0 +1,168 @@
+"""A USD file as an Isaac Lab scene: its articulations, free bodies and cameras."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from isaaclab.actuators import ImplicitActuatorCfg
+from isaaclab.assets import ArticulationCfg, AssetBaseCfg, RigidObjectCfg
+from isaaclab.scene import InteractiveSceneCfg
+from isaaclab.sensors import CameraCfg
+from isaaclab.sim import UsdFileCfg
+from isaaclab_newton.renderers import NewtonWarpRendererCfg
+from pxr import Gf, Sdf, Tf, Usd, UsdGeom, UsdPhysics, UsdUtils
+
+from refractal import RefractalError, did_you_mean
+
+_ROOT = "{ENV_REGEX_NS}/Model"
+# A scene's config keeps its settings and its assets under one set of names.
+_TAKEN = {*InteractiveSceneCfg.__dataclass_fields__, "terrain", "_model"}
+
+
+def files_of(path: Path) -> list[Path]:
+    """The file, and the layers and textures that it pulls in."""
+    found, waiting = {path: None}, [path]
+    while waiting:
+        layer = waiting.pop()
+        for name in _references(layer):
+            if "://" in name:
+                raise RefractalError(
+                    f"{layer.name} refers to {name}, which cannot be hashed; use a local copy"
+                )
+            pattern = (layer.parent / name).resolve()
+            tiles = pattern.parent.glob(pattern.name.replace("<UDIM>", "[0-9]" * 4))
+            files = list(tiles) if "<UDIM>" in name else [pattern] * pattern.is_file()
+            # Shaders are found on the renderer's own path.
+            if not files and pattern.suffix != ".mdl":
+                raise RefractalError(f"{layer.name} refers to {name}, and there is no such file")
+            waiting += (file for file in files if file not in found)
+            found |= dict.fromkeys(files)
+    return list(found)
+
+
+def _references(path: Path) -> list[str]:
+    if path.suffix.lower() not in (".usd", ".usda", ".usdc"):
+        return []
+    names: list[str] = []
+
+    def note(name: str) -> str:
+        names.append(name)
+        return name
+
+    try:
+        UsdUtils.ModifyAssetPaths(Sdf.Layer.OpenAsAnonymous(str(path)), note)
+    except Tf.ErrorException as error:
+        cause = " ".join(each.commentary.strip() for each in error.args[:1])
+        raise RefractalError(f"{path.name} cannot be read: {cause}") from None
+    return [name for name in names if name]
+
+
+def scene_of(path: Path, cameras: Sequence[str], size: Sequence[int], newton: bool) -> Any:
+    if not re.fullmatch(r"\.usd[acz]?", path.suffix.lower()):
+        raise RefractalError(f"{path.name} is no USD file; the engine mujoco reads MJCF")
+    files_of(path)  # before a stage is composed, which would fetch what is remote
+    stage = Usd.Stage.Open(str(path))
+    top = _checked_top(stage)
+    prims = list(Usd.PrimRange(top, Usd.TraverseInstanceProxies()))
+    placed = Gf.Transform(UsdGeom.XformCache().GetLocalToWorldTransform(top))
+    turn = placed.GetRotation().GetQuat()
+    cfg = InteractiveSceneCfg(num_envs=1, env_spacing=10.0)
+    cfg._model = AssetBaseCfg(
+        prim_path=_ROOT,
+        spawn=UsdFileCfg(usd_path=str(path)),
+        init_state=AssetBaseCfg.InitialStateCfg(
+            pos=tuple(placed.GetTranslation()), rot=(*turn.imaginary, turn.real)
+        ),
+    )
+
+    def add(prim: Any, kind: Any, **fields: Any) -> None:
+        if (name := prim.GetName()) in _TAKEN or name in vars(cfg):
+            raise RefractalError(f"the name of {prim.GetPath()} is taken; rename that prim")
+        inner = str(prim.GetPath()).removeprefix(str(top.GetPath()))
+        setattr(cfg, name, kind(prim_path=_ROOT + inner, spawn=None, **fields))
+
+    joints = [prim for prim in prims if prim.IsA(UsdPhysics.Joint)]
+    jointed = {body for joint in joints for body in bodies_of(joint)}
+    roots = [prim for prim in prims if prim.HasAPI(UsdPhysics.ArticulationRootAPI)]
+    if loose := jointed.difference(*(_links(root, joints) for root in roots)):
+        raise RefractalError(
+            f"{min(loose)} has a joint but is in no articulation, so no reset would put it back;"
+            " apply PhysicsArticulationRootAPI to a prim above it"
+        )
+    for prim in prims:
+        if prim in roots:
+            add(prim, ArticulationCfg, actuators={}, init_state=_as_authored())
+        elif prim.HasAPI(UsdPhysics.RigidBodyAPI) and prim.GetPath() not in jointed:
+            add(prim, RigidObjectCfg)
+    known = {prim.GetName(): prim for prim in prims if prim.IsA(UsdGeom.Camera)}
+    renderer = {"renderer_cfg": NewtonWarpRendererCfg()} if newton else {}
+    for name in cameras:
+        if name not in known:
+            raise RefractalError(f"the model has no camera {name}{did_you_mean(name, known)}")
+        view = {"height": size[0], "width": size[1], "update_latest_camera_pose": True}
+        add(known[name], CameraCfg, **view, **renderer)
+    _add_drives(cfg, top, joints)
+    return cfg
+
+
+def _as_authored() -> Any:
+    return ArticulationCfg.InitialStateCfg(joint_pos={}, joint_vel={})
+
+
+def _add_drives(cfg: Any, top: Any, joints: list[Any]) -> None:
+    for asset in vars(cfg).values():
+        if not isinstance(asset, ArticulationCfg):
+            continue
+        root = top.GetPrimAtPath(str(top.GetPath()) + asset.prim_path.removeprefix(_ROOT))
+        links = _links(root, joints)
+        driven = [
+            re.escape(joint.GetName())
+            for joint in joints
+            if UsdPhysics.DriveAPI.GetAll(joint) and links.intersection(bodies_of(joint))
+        ]
+        if driven:
+            # With no gains given, it keeps the file's.
+            drives = ImplicitActuatorCfg(joint_names_expr=driven, stiffness=None, damping=None)
+            asset.actuators = {"drives": drives}
+
+
+def _links(root: Any, joints: Sequence[Any]) -> set[Any]:
+    own = {prim.GetPath() for prim in Usd.PrimRange(root, Usd.TraverseInstanceProxies())}
+    return connected(own | set(bodies_of(root)), joints)
+
+
+def bodies_of(prim: Any) -> list[Any]:
+    """The paths of the bodies that a joint holds."""
+    if not (joint := UsdPhysics.Joint(prim)):
+        return []
+    targets = (*joint.GetBody0Rel().GetTargets(), *joint.GetBody1Rel().GetTargets())
+    stage = prim.GetStage()
+    return [path for path in targets if stage.GetPrimAtPath(path).HasAPI(UsdPhysics.RigidBodyAPI)]
+
+
+def connected(bodies: set[Any], joints: Sequence[Any]) -> set[Any]:
+    """Those bodies, and all that the joints tie to them."""
+    pairs = [set(bodies_of(joint)) for joint in joints]
+    while grown := {body for pair in pairs if pair & bodies for body in pair} - bodies:
+        bodies = bodies | grown
+    return bodies
+
+
+def _checked_top(stage: Any) -> Any:
+    if not (top := stage.GetDefaultPrim()):
+        raise RefractalError("it names no defaultPrim, so there is nothing to load")
+    units = UsdGeom.GetStageMetersPerUnit(stage), UsdPhysics.GetStageKilogramsPerUnit(stage)
+    if units != (1, 1) or UsdGeom.GetStageUpAxis(stage) != "Z":
+        raise RefractalError(
+            'Isaac Lab converts no units, so it must have metersPerUnit = 1, upAxis = "Z" and'
+            " masses in kilograms"
+        )
+    for prim in stage.Traverse():
+        physical = prim.HasAPI(UsdPhysics.CollisionAPI) or prim.HasAPI(UsdPhysics.RigidBodyAPI)
+        if physical and not prim.GetPath().HasPrefix(top.GetPath()):
+            raise RefractalError(
+                f"{prim.GetPath()} is outside the defaultPrim, {top.GetPath()}, and would be left"
+                " out; move it there"
+            )
+    return top

@@ -1,0 +1,52 @@
+"""Isaac Lab's own cartpole tasks, on a local model, and a policy for them."""
+
+from pathlib import Path
+
+from isaaclab.envs import mdp
+from isaaclab.managers import EventTermCfg
+from isaaclab.utils import configclass
+from isaaclab.utils.noise import UniformNoiseCfg
+from isaaclab_tasks.core.cartpole import cartpole_direct_env_cfg, cartpole_manager_env_cfg
+
+MODEL = str(Path(__file__).with_name("cartpole.usda"))
+
+
+@configclass
+class Managed(cartpole_manager_env_cfg.CartpoleEnvCfg):
+    def __post_init__(self):
+        super().__post_init__()
+        self.scene.ground, self.scene.robot.spawn.usd_path = None, MODEL
+
+
+@configclass
+class Direct(cartpole_direct_env_cfg.CartpoleEnvCfg):
+    def __post_init__(self):
+        super().__post_init__()
+        self.scene.ground, self.scene.cartpole.spawn.usd_path = None, MODEL
+
+
+@configclass
+class Noisy(Managed):
+    def __post_init__(self):
+        super().__post_init__()
+        self.observations.policy.enable_corruption = True
+        self.observations.policy.joint_pos_rel.noise = UniformNoiseCfg(n_min=-0.1, n_max=0.1)
+        self.events.shove = EventTermCfg(
+            func=mdp.push_by_setting_velocity,
+            mode="interval",
+            interval_range_s=(1, 2),
+            params={"velocity_range": {}},
+        )
+
+
+class Balancer:
+    def __init__(self, path):
+        self.gains = {"idle": [0, 0, 0, 0], "active": [0.01, 0.6, 0.12, 0.12]}[path]
+
+    def act_batch(self, observations, episodes):
+        return observations["states"] @ [[gain] for gain in self.gains]
+
+
+def settled(world):
+    _, angle, _, turning = world.state()[:4]
+    return abs(angle) < 0.1 and abs(turning) < 1 and world.episode_return > 0.3

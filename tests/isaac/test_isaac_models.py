@@ -1,0 +1,65 @@
+"""What a USD model may not be, and what of it is hashed."""
+
+import re
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from refractal import Placement, RefractalError, Start
+from refractal_isaac.adapter import IsaacAdapter
+
+TABLE = 'def Cube "table" (prepend apiSchemas'
+
+
+def referring(target):
+    return TABLE, TABLE.replace("(", f"(prepend references = @{target}@\n")
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (("metersPerUnit = 1", "metersPerUnit = 0.01"), "converts no units"),
+        (('upAxis = "Z"', 'upAxis = "Y"'), "converts no units"),
+        (('defaultPrim = "Scene"', ""), "names no defaultPrim"),
+        (("def Camera", "def {"), "scoop.usda cannot be read"),
+        (referring("gone.usda"), "refers to gone.usda, and there is no such file"),
+        (referring("https://assets.invalid/a.usd"), "cannot be hashed"),
+        (('(prepend apiSchemas = ["PhysicsArticulationRootAPI"])', ""), "no reset would put it"),
+    ],
+)
+def test_a_model_that_would_mislead_is_refused(starter, edit, message):
+    model = starter() / "scoop.usda"
+    model.write_text(model.read_text().replace(*edit))
+    with pytest.raises(RefractalError, match=re.escape(message)):
+        IsaacAdapter(model, placement=Placement())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"cameras": ["tpo"]}, "did you mean top"),
+        ({"substeps": 0}, "substeps must be a whole number"),
+        ({"physics": "bullet"}, "newton or physx"),
+        ({"physics": "physx"}, "need isaacsim, which is not installed"),
+        ({"overrides": {"sim.gravty": [0, 0, 0]}}, "did you mean gravity"),
+        ({"overrides": {"scene.num_envs": 9}}, "the plan decides that"),
+        ({"placement": Placement(device="cuda:63")}, "the plan puts it on cuda:63"),
+    ],
+)
+def test_a_bad_argument_is_refused(starter, arguments, message):
+    with pytest.raises(RefractalError, match=re.escape(message)):
+        IsaacAdapter(starter() / "scoop.usda", **{"placement": Placement()} | arguments)
+
+
+def test_a_model_as_windows_saves_it_plays_alike(starter):
+    def play(model):
+        with closing(IsaacAdapter(model, placement=Placement())) as worlds:
+            worlds.reset_batch(lanes := np.arange(1), [Start()])
+            worlds.step_batch(np.array([[0.3, 0.1]]), lanes == 0, lanes == 0)
+            return worlds.state_batch(lanes)
+
+    model = starter() / "scoop.usda"
+    other = model.with_name("Écope 2.usda")
+    other.write_bytes(model.read_bytes().replace(b"\n", b"\r\n"))
+    assert np.array_equal(play(other), play(model))
