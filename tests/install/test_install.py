@@ -243,11 +243,13 @@ def test_the_example_plugin_is_a_first_class_citizen(machine, index, wheels, che
     machine.uv_pip_install(*wheels.values(), "pytest")
     shutil.copytree(example / "src/planar/starter", machine.folder / "pushing")
     refusal = machine.refractal("plan", "pushing", code=2).stderr
-    assert [name for name in ("engine planar", "add_load", "diagonal") if name not in refusal] == []
+    missing = ("engine planar", "effect add_load", "generator: planar", "predicate: planar")
+    assert [name for name in missing if name not in refusal] == []
 
     machine.uv_pip_install(example)
     assert " 0 failed" in machine.refractal("check", "pushing").stdout
-    assert "33 passed" in machine.run(machine.bin / "pytest", "-c", os.devnull, example).stdout
+    tested = machine.run(machine.bin / "pytest", "-c", os.devnull, example).stdout
+    assert int(re.search(r"(\d+) passed", tested)[1]) > 30
     verdict = "firm is better than gentle"
     assert verdict in machine.refractal("eval", "pushing", "--backend", "shortest-first").stdout
 

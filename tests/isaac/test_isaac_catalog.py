@@ -3,6 +3,9 @@
 import json
 import subprocess
 import sys
+import sysconfig
+import venv
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -14,11 +17,11 @@ from refractal.testing import check_catalog
 WIDTH, SAMPLES, WEAK = 8, 16, 0.05
 
 
-def command(*arguments):
-    line = [sys.executable, "-m", "refractal", *map(str, arguments)]
+def command(*arguments, python=sys.executable, code=0):
+    line = [python, "-m", "refractal", *map(str, arguments)]
     done = subprocess.run(line, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    assert done.returncode == code, done.stderr
+    return done.stderr if code else done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +72,19 @@ def test_both_arms_of_a_pair_start_alike_in_one_lane(rows):
 
 def test_the_back_end_and_its_version_are_locked(folder):
     assert "isaaclab 3.0.0, newton 1.6.1, mujoco-warp" in (folder / "build.lock").read_text()
+
+
+def test_without_isaac_lab_it_plans_alike_and_run_says_what_to_install(folder, tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    (packages,) = tmp_path.glob("lib/*/site-packages")
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if not entry.name.startswith(("isaaclab", "newton", "pxr", "torch", "warp")):
+            (packages / entry.name).symlink_to(entry)
+    python, plan = tmp_path / "bin/python", folder / "again.json"
+    command("plan", folder, "-o", plan, python=python)
+    assert refractal.load_plan(plan).plan_id == refractal.load_plan(folder / "plan.json").plan_id
+    refusal = command("run", plan, "-o", tmp_path / "results", python=python, code=2)
+    assert "needs isaaclab; docs/isaac.md" in refusal
 
 
 def test_a_replay_ends_where_the_episode_did(folder, rows):

@@ -44,7 +44,7 @@ class IsaacAdapter(BatchAdapter):
         physics: str = "newton",
         overrides: Mapping[str, Any] | None = None,
     ) -> None:
-        size = list(image_size) if isinstance(image_size, list | tuple) else [image_size] * 2
+        size: Any = list(image_size) if isinstance(image_size, list | tuple) else [image_size] * 2
         if len(size) != 2 or not all(type(side) is int and side > 0 for side in size):
             raise RefractalError(f"image_size must be [height, width], not {image_size!r}")
         if not isinstance(cameras, list | tuple):

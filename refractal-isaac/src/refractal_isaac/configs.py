@@ -33,7 +33,7 @@ def set_up(scene: Any, substeps: Any, timestep: Any, physics: Any) -> Any:
         raise RefractalError(f"physics must be newton or physx, not {physics!r}")
     newton = NewtonCfg(solver_cfg=MJWarpSolverCfg(integrator="implicitfast"))
     sim = SimulationCfg(dt=timestep, physics=newton if physics == "newton" else PhysxCfg())
-    return SceneSetup(scene=scene, sim=sim, decimation=substeps)
+    return SceneSetup(scene=scene, sim=sim, decimation=substeps)  # type: ignore[call-arg]
 
 
 def with_presets(cfg: Any, presets: Any) -> Any:
@@ -58,7 +58,9 @@ def prepare(cfg: Any, overrides: Any, width: int, device: str) -> None:
     for path, value in sorted(overrides.items()):
         _override(cfg, path, value)
     cfg.scene.num_envs, cfg.sim.device, cfg.sim.save_logs_to_file = width, device, False
-    renderers = (getattr(asset, "renderer_cfg", None) for asset in vars(cfg.scene).values())
+    renderers = [
+        each.renderer_cfg for each in vars(cfg.scene).values() if isinstance(each, CameraCfg)
+    ]
     for each in (cfg.sim.physics, *renderers):
         if device == "cpu" and hasattr(each, "use_cuda_graph"):
             each.use_cuda_graph = False

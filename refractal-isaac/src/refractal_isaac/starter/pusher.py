@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +12,12 @@ GOAL_X = 0.25
 
 
 class Pusher:
-    def __init__(self, path):
+    def __init__(self, path: str) -> None:
         settings = json.loads(Path(path).read_text())
         self.aim_error, self.stride = settings["aim_error"], settings["stride"]
-        self.errors = {}  # how far each running episode misjudges the puck
+        self.errors: dict[int, float] = {}  # how far each running episode misjudges the puck
 
-    def act_batch(self, observations, episodes):
+    def act_batch(self, observations: dict[str, Any], episodes: Any) -> np.ndarray:
         # The joints `along` and `across`, then the puck's pose, then the velocities.
         along, across, puck_x, puck_y = observations["states"][:, :4].T
         for row in np.flatnonzero(episodes.steps == 0):
