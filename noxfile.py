@@ -71,12 +71,12 @@ def mjx(session: nox.Session) -> None:
 
 def sync_isaac(session: nox.Session) -> None:
     """As docs/isaac.md does. Isaac Lab's own requirements include NVIDIA's proprietary ones."""
-    session.conda_install("pytorch=2.13.0=cpu_generic*", channel="conda-forge")
+    session.conda_install("pytorch=2.13.0=cpu_generic*", "uv", channel="conda-forge")
     install = ("uv", "pip", "install", "--quiet", f"--python={session.bin}/python")
-    session.run_install(*install, "--no-deps", "isaaclab==3.0.0", external=True)
+    session.run_install(*install, "--no-deps", "isaaclab==3.0.0")
     members = [f"--editable=refractal-{name}" for name in ("core", "isaac", "stats")]
     others = ("--requirements=refractal-isaac/newton.txt", "hypothesis", "pytest")
-    session.run_install(*install, "--compile-bytecode", *members, *others, external=True)
+    session.run_install(*install, "--compile-bytecode", *members, *others)
 
 
 def offline(session: nox.Session, *command: str) -> None:
