@@ -8,8 +8,11 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import click
 import duckdb
+import pytest
 from click.testing import CliRunner
+from vla_eval.results import ResultCollector
 
 import refractal
 from refractal.cli.main import main
@@ -47,6 +50,46 @@ def test_the_learned_checkpoints_are_trained_served_and_told_apart(tmp_path, mon
                 assert result.exit_code == 0, result.output
     early, late = json.loads(result.stdout)["checkpoints"]
     assert early["rate"] < 0.6 < 0.8 < late["rate"]
+
+
+def commands_on(page):
+    """The words after `refractal` in each of its shell lines."""
+    lines = "".join(examples(page, "sh")).splitlines()
+    found = (re.fullmatch(r"(?:\w+=\S+ )?refractal (.*)", line) for line in lines)
+    return [shlex.split(match[1], comments=True) for match in found if match]
+
+
+def test_the_commands_of_the_reference_pages_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    keep_a_tenth(refractal.init_catalog("refractal-demo"))
+    for name in ("xvla", "pi0"):
+        collector = ResultCollector("Bench", metric_keys={"success": "mean"})
+        for number in range(20):
+            collector.record("lift", {"episode_id": number, "metrics": {"success": number > 2}})
+        Path(f"{name}.json").write_text(collector.to_json({"params": {"seed": 7}}))
+    Path("trials.csv").write_text(examples("importing.md", "csv")[0])
+    meant = {"CATALOG": "refractal-demo", "old.json": "plan.json"}
+    # The defaults that cost the most time, and that other tests cover.
+    quick = {"run": {"jobs": 1}, "report": {"videos": 0}}
+
+    def run(page, *only):
+        for words in (words for words in commands_on(page) if not only or words[0] in only):
+            result = CliRunner().invoke(main, [meant.get(w, w) for w in words], default_map=quick)
+            assert result.exit_code == 0, (words, result.output)
+
+    run("importing.md")
+    run("planning.md")
+    run("identity.md")
+    run("report.md", "report")
+    assert len(list(Path("refractal-demo").glob("results/*/report.html"))) == 1
+
+
+@pytest.mark.parametrize("page", sorted(path.name for path in ROOT.glob("docs/*.md")))
+def test_every_command_in_the_manual_is_one_that_refractal_takes(page):
+    for name, *words in commands_on(page):
+        command = refractal.Plugins().load("commands", name)
+        _, left_over, _ = command.make_parser(click.Context(command)).parse_args(words)
+        assert left_over == []
 
 
 def test_the_python_example_and_the_query_run(tmp_path, monkeypatch):

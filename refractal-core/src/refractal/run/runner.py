@@ -76,7 +76,7 @@ def run_plan(
         raise RefractalError("--last-unit is for one worker's part of a round; add --worker")
     if workers:
         expect_outages()
-    request = make_request(plan, results, plugins, workers=workers, **options)
+    request = make_request(plan, results, plugins, True, workers=workers, **options)
     plan, store, is_remote = request.plan, request.store, isinstance(target, RemoteBackend)
     folder = WritableResults(store, manifest_of(plan))
     folder = Share(store, plan, request.workers, last_unit) if workers else folder
@@ -155,7 +155,7 @@ def render_plan(
     target = load_backend(plugins, backend, backend_options, images)
     if not (isinstance(target, RemoteBackend) and target.file_name):
         raise RefractalError(f"the backend {backend} has no file to render; try compose or k8s")
-    request = make_request(plan, results, plugins, reads_results=upload, **options)
+    request = make_request(plan, results, plugins, upload, **options)
     text = target.render(request.deployment(images, threading.Event()))
     if upload:
         folder = WritableResults(request.store, manifest_of(request.plan))
