@@ -7,11 +7,13 @@ import numpy as np
 import polars as pl
 import pytest
 from isaac_catalog import editing, evaluate, make_external
+from isaaclab.actuators import ActuatorNetLSTMCfg
 
 import refractal
 from refractal import Placement, RefractalError, Start
 from refractal.testing import check_catalog
 from refractal_isaac.adapter import IsaacAdapter
+from refractal_isaac.configs import named_files
 from refractal_stats import compare
 
 SEEDS = 8
@@ -66,12 +68,56 @@ def test_a_task_runs_to_a_verdict(starter, config):
 
 
 @pytest.fixture
-def open_task(starter, monkeypatch):
+def config_of(starter, monkeypatch):
     monkeypatch.syspath_prepend(starter())
-    configs = importlib.import_module("balancing")
-    return lambda name, **params: IsaacAdapter.batch_of(getattr(configs, name))(
-        placement=Placement(width=2), **params
-    )
+    return lambda module, name: getattr(importlib.import_module(module), name)
+
+
+@pytest.fixture
+def open_task(config_of):
+    return lambda name, module="balancing", **params: IsaacAdapter.batch_of(
+        config_of(module, name)
+    )(placement=Placement(width=2), **params)
+
+
+def test_a_fixed_root_starts_where_its_config_puts_it(open_task):
+    overrides = {"scene.gantry.init_state.pos": [-0.15, 0.3, 0.02]}
+    with closing(open_task("Yard", "yard", overrides=overrides)) as worlds:
+        worlds.reset_batch(lanes := np.arange(2), [Start()] * 2)
+        worlds.step_batch(np.zeros((2, 2)), lanes >= 0, lanes >= 0)
+        assert worlds.get_body_pose_batch("scoop")[:, 1] == pytest.approx([0.3, 0.3])
+
+
+def test_an_actuator_draws_its_delay_from_the_episode(open_task):
+    lanes, ends, overrides = np.arange(2), [], {"sim.use_newton_actuators": False}
+    with closing(open_task("Lagging", "yard", overrides=overrides)) as lab:
+        for seed in range(4):
+            lab.reset_batch(lanes, [Start(rng=np.random.default_rng(seed)) for _ in lanes])
+            for target in (0, 0.2, 0.2):
+                lab.step_batch(np.full((2, 2), target), lanes >= 0, lanes >= 0)
+            ends.append(lab.state_batch(lanes)[:, 0])
+    first, second = np.transpose(ends)
+    assert np.array_equal(first, second)
+    assert np.ptp(first) > 0.005
+
+
+def test_networks_and_assets_outside_the_scene_are_hashed(config_of, tmp_path):
+    (network := tmp_path / "motor.pt").touch()
+    cfg = config_of("balancing", "Direct")()
+    cfg.robot, cfg.scene.cartpole = cfg.scene.cartpole, None
+    cfg.robot.actuators["net"] = ActuatorNetLSTMCfg(network_file=str(network))
+    assert {path.name for path in named_files(cfg)} == {"cartpole.usda", "motor.pt"}
+
+
+def test_a_force_that_the_task_erases_is_an_error_in_that_episode_alone(open_task):
+    with closing(open_task("Thrusting")) as worlds:
+        worlds.reset_batch(lanes := np.arange(2), [Start()] * 2)
+        worlds.lane(1).apply_force("cart", [50, 0, 0, 0, 0, 0])
+        errors = worlds.step_batch(np.zeros((2, 1)), lanes >= 0, lanes >= 0).errors
+        assert list(errors) == [1]
+        assert "erased the applied force" in str(errors[1])
+        worlds.reset_batch(lanes, [Start()] * 2)
+        assert worlds.step_batch(np.zeros((2, 1)), lanes >= 0, lanes >= 0).errors == {}
 
 
 def test_an_ended_lane_keeps_its_last_state_and_its_return(open_task):
@@ -102,15 +148,18 @@ def test_shared_randomness_is_refused_with_the_overrides_that_end_it(open_task):
 
 
 @pytest.mark.parametrize(
-    ("params", "message"),
+    ("name", "params", "message"),
     [
-        ({"overrides": {"observations.policy.history_length": 3}}, "keep a history"),
-        ({"presets": ["newton_mjwrap"]}, "did you mean newton_mjwarp"),
+        ("Managed", {"overrides": {"observations.policy.history_length": 3}}, "keep a history"),
+        ("Managed", {"presets": ["newton_mjwrap"]}, "did you mean newton_mjwarp"),
+        ("Managed", {"overrides": {"seed": 3}}, "use the scenario parameter seed"),
+        ("Sinking", {}, "builds on the gravity that the last one left"),
+        ("Loaded", {}, "changes the body_mass of the others"),
     ],
 )
-def test_a_task_that_cannot_be_trusted_is_refused(open_task, params, message):
+def test_a_task_that_cannot_be_trusted_is_refused(open_task, name, params, message):
     with pytest.raises(RefractalError, match=message):
-        open_task("Managed", **params)
+        open_task(name, **params)
 
 
 def test_a_class_of_another_simulator_is_refused():

@@ -26,6 +26,8 @@ def referring(target):
         (referring("gone.usda"), "refers to gone.usda, and there is no such file"),
         (referring("https://assets.invalid/a.usd"), "cannot be hashed"),
         (('(prepend apiSchemas = ["PhysicsArticulationRootAPI"])', ""), "no reset would put it"),
+        (('PhysicsPrismaticJoint "along"', 'PhysicsJoint "along"'), "along has a drive, which"),
+        (("PhysicsFixedJoint", "PhysicsJoint"), "without a limit, which Newton would lock"),
     ],
 )
 def test_a_model_that_would_mislead_is_refused(starter, edit, message):
@@ -44,12 +46,35 @@ def test_a_model_that_would_mislead_is_refused(starter, edit, message):
         ({"physics": "physx"}, "need isaacsim, which is not installed"),
         ({"overrides": {"sim.gravty": [0, 0, 0]}}, "did you mean gravity"),
         ({"overrides": {"scene.num_envs": 9}}, "the plan decides that"),
+        ({"overrides": {"decimation": 0}}, "decimation must be a whole number above 0"),
+        ({"overrides": {"sim.dt": -1}}, "sim.dt must be seconds"),
+        ({"overrides": {"sim.physics_material.static_friction": 0}}, "Newton does not read that"),
+        ({"overrides": {"scene.puck.init_state.pos": [0, 0, 1]}}, "starts as its USD file has it"),
         ({"placement": Placement(device="cuda:63")}, "the plan puts it on cuda:63"),
     ],
 )
 def test_a_bad_argument_is_refused(starter, arguments, message):
     with pytest.raises(RefractalError, match=re.escape(message)):
         IsaacAdapter(starter() / "scoop.usda", **{"placement": Placement()} | arguments)
+
+
+def test_the_gravity_of_the_model_is_used(starter):
+    model = starter() / "scoop.usda"
+    moon = 'def PhysicsScene "moon" {\n float physics:gravityMagnitude = 1.6\n}\n'
+    model.write_text(model.read_text() + moon)
+    with closing(IsaacAdapter(model, placement=Placement())) as worlds:
+        worlds.reset_batch(lanes := np.arange(1), [Start(params={"puck.z": 1})])
+        worlds.step_batch(np.zeros((1, 2)), lanes == 0, lanes == 0)
+        assert worlds.state_batch(lanes)[0, 11:14] == pytest.approx([0, 0, -1.6 * 0.04])
+
+
+def test_dropped_contacts_are_an_error_in_their_own_lane(starter):
+    small = {"placement": Placement(width=2), "overrides": {"sim.physics.solver_cfg.njmax": 1}}
+    with closing(IsaacAdapter(starter() / "scoop.usda", **small)) as worlds:
+        worlds.reset_batch(lanes := np.arange(2), [Start(params={"puck.z": 1}), Start()])
+        errors = worlds.step_batch(np.zeros((2, 2)), lanes >= 0, lanes >= 0).errors
+    assert list(errors) == [1]
+    assert "raise njmax" in str(errors[1])
 
 
 def test_a_model_as_windows_saves_it_plays_alike(starter):

@@ -18,7 +18,7 @@ from isaaclab.scene import InteractiveSceneCfg
 
 from refractal_isaac import configs, parameters, usd
 from refractal_isaac.lane import Lane
-from refractal_isaac.parts import Floats
+from refractal_isaac.parts import Body, Floats
 from refractal_isaac.scenes import SceneSimulation
 from refractal_isaac.simulation import Simulation
 
@@ -27,6 +27,10 @@ Mask = NDArray[np.bool_]
 
 # MuJoCo's bound on a position, velocity or acceleration.
 _SANE = 1e10
+_OVERWRITTEN = (
+    "the task writes its own wrenches to that asset, which erased the applied force; push another"
+    " asset, or have the task use its instantaneous_wrench_composer"
+)
 
 
 class IsaacAdapter(BatchAdapter):
@@ -49,8 +53,10 @@ class IsaacAdapter(BatchAdapter):
             raise RefractalError(f"image_size must be [height, width], not {image_size!r}")
         if not isinstance(cameras, list | tuple):
             raise RefractalError(f"cameras must be a list of names, not {cameras!r}")
-        scene = usd.scene_of(Path(model_path).resolve(), cameras, size, physics == "newton")
+        stage = usd.open_stage(path := Path(model_path).resolve())
+        scene = usd.scene_of(stage, path, cameras, size, physics == "newton")
         cfg = configs.set_up(scene, substeps, timestep, physics)
+        cfg.sim.gravity = usd.gravity_of(stage)
         self._open(cfg, SceneSimulation, overrides, placement)
 
     @classmethod
@@ -68,7 +74,7 @@ class IsaacAdapter(BatchAdapter):
     def _open(self, cfg: Any, kind: Any, overrides: Any, placement: Placement) -> None:
         self.width = placement.width
         configs.prepare(cfg, overrides or {}, self.width, runtime.find_device(placement.device))
-        self._files = list(configs.spawned_files(cfg.scene))
+        self._files = list(configs.named_files(cfg))
         with runtime.quietly(), ExitStack() as opened:
             runtime.claim()
             opened.callback(runtime.release)
@@ -82,6 +88,8 @@ class IsaacAdapter(BatchAdapter):
         self._lanes = [Lane(self, simulation, index) for index in range(self.width)]
         self._shown: Sequence[str] = ()
         self._wrecked = np.zeros(self.width, bool)
+        # The lanes in which `apply_force` has acted on a body.
+        self.forced: dict[Body, Mask] = {}
         # Read for all lanes at once, and kept until the next step or write.
         self._state: Floats | None = None
         self._poses: dict[str, Floats] = {}
@@ -114,11 +122,15 @@ class IsaacAdapter(BatchAdapter):
         if (parked := self._wrecked & ~live).any():
             self._restore(np.flatnonzero(parked))
         self._forget()
+        forces = {body: body.wrenches() for body, where in self.forced.items() if where.any()}
         report = self._simulation.step(np.where(live[:, None], actions, 0))
         watched = np.hstack([self._states(), *self._simulation.accelerations()])
         self._wrecked = ~(np.abs(watched) < _SANE).all(axis=1)
-        full = self._simulation.overflowed()
-        errors = {lane: full[lane] for lane in full if live[lane] and not self._wrecked[lane]}
+        faults = dict(self._simulation.overflowed())
+        for body, before in forces.items():
+            erased = self.forced[body] & (body.wrenches() != before).any(axis=1)
+            faults |= dict.fromkeys(np.flatnonzero(erased).tolist(), RefractalError(_OVERWRITTEN))
+        errors = {lane: faults[lane] for lane in faults if live[lane] and not self._wrecked[lane]}
         return attrs.evolve(report, diverged=self._wrecked.copy(), errors=errors)
 
     def state_batch(self, lanes: Indices) -> Floats:
@@ -152,7 +164,8 @@ class IsaacAdapter(BatchAdapter):
 
     def _restore(self, lanes: Indices) -> None:
         self._simulation.snapshot.restore(self._simulation.parts.ids(lanes))
-        self._wrecked[lanes] = False
+        for marks in (self._wrecked, *self.forced.values()):
+            marks[lanes] = False
 
     def _states(self) -> Floats:
         if self._state is None:

@@ -1,6 +1,7 @@
 """Preparing an Isaac Lab config, and refusing one under which lanes would not be alike."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,14 @@ from isaaclab_physx.physics import PhysxCfg
 
 from refractal import RefractalError, did_you_mean
 from refractal_isaac.usd import files_of
+
+_PLANNED = "the plan decides that, from the resource_shape"
+_NOT_OVERRIDDEN = {
+    "scene.num_envs": _PLANNED,
+    "sim.device": _PLANNED,
+    "seed": "each episode has its own; use the scenario parameter seed",
+}
+_FILE_FIELDS = ("usd_path", "asset_path", "network_file")
 
 
 @configclass
@@ -55,23 +64,45 @@ def prepare(cfg: Any, overrides: Any, width: int, device: str) -> None:
     if isinstance(cfg.sim.physics, NewtonCfg):
         # Newton's worlds cannot meet, and single precision is the same for all only at the origin.
         cfg.scene.env_spacing = 0.0
-    for path, value in sorted(overrides.items()):
-        _override(cfg, path, value)
+    for path in sorted(overrides, key=str):
+        if reason := _why_ignored(cfg, str(path)):
+            raise RefractalError(f"override {path}: {reason}")
+        _override(cfg, str(path), overrides[path])
+    if type(cfg.decimation) is not int or cfg.decimation < 1:
+        raise RefractalError(f"decimation must be a whole number above 0, not {cfg.decimation!r}")
+    if not 0 < (cfg.sim.dt or 0) <= 1:
+        raise RefractalError(f"sim.dt must be seconds, above 0 and up to 1, not {cfg.sim.dt!r}")
     cfg.scene.num_envs, cfg.sim.device, cfg.sim.save_logs_to_file = width, device, False
-    renderers = [
-        each.renderer_cfg for each in vars(cfg.scene).values() if isinstance(each, CameraCfg)
-    ]
-    for each in (cfg.sim.physics, *renderers):
-        if device == "cpu" and hasattr(each, "use_cuda_graph"):
-            each.use_cuda_graph = False
-    for name, asset in vars(cfg.scene).items():
-        if reason := _why_unfit(asset, cfg.sim.dt * cfg.decimation):
-            raise RefractalError(f"scene.{name} {reason}")
+    for path, part in _parts(cfg):
+        if device == "cpu" and hasattr(part, "use_cuda_graph"):
+            part.use_cuda_graph = False
+        if reason := _why_unfit(part, cfg.sim.dt * cfg.decimation):
+            raise RefractalError(f"{path} {reason}")
+
+
+def _parts(cfg: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Every config within one, by its dotted path. A task may keep assets outside its scene."""
+    if is_dataclass(cfg) and not isinstance(cfg, type):
+        yield path, cfg
+        cfg = vars(cfg)
+    elif isinstance(cfg, list | tuple):
+        cfg = dict(enumerate(cfg))
+    for key, inner in cfg.items() if isinstance(cfg, dict) else ():
+        yield from _parts(inner, f"{path}.{key}".lstrip("."))
+
+
+def _why_ignored(cfg: Any, path: str) -> str | None:
+    """Why an override would change the scene's hash and nothing else."""
+    if path.startswith("sim.physics_material") and isinstance(cfg.sim.physics, NewtonCfg):
+        return "Newton does not read that; its default friction is sim.physics.default_shape_cfg.mu"
+    match path.split("."):
+        case ["scene", name, "init_state", *_] if isinstance(cfg, SceneSetup):
+            if getattr(getattr(cfg.scene, name, None), "spawn", True) is None:
+                return f"{name} starts as its USD file has it; use a scenario parameter"
+    return _NOT_OVERRIDDEN.get(path)
 
 
 def _override(cfg: Any, path: str, value: Any) -> None:
-    if path in ("scene.num_envs", "sim.device"):
-        raise RefractalError(f"override {path}: the plan decides that, from the resource_shape")
     for key in path.split("."):
         fields = cfg if isinstance(cfg, dict) else getattr(cfg, "__dict__", {})
         if key not in fields:
@@ -100,12 +131,14 @@ def _why_unfit(asset: Any, step_sec: float) -> str | None:
     return None
 
 
-def spawned_files(scene: Any) -> Iterator[Path]:
-    """The local USD files that a scene's config names, with all that they pull in."""
-    for asset in vars(scene).values():
-        holders: Sequence[Any] = (asset, getattr(asset, "spawn", None))
-        for name in (getattr(holder, "usd_path", None) for holder in holders):
-            if isinstance(name, str) and "://" not in name:
-                if not Path(name).is_file():
-                    raise RefractalError(f"there is no file {name}; build its path from __file__")
-                yield from files_of(Path(name).resolve())
+def named_files(cfg: Any) -> Iterator[Path]:
+    """The local models and actuator networks that a config names, with all that they pull in."""
+    for _, part in _parts(cfg):
+        for value in (getattr(part, field, None) for field in _FILE_FIELDS):
+            for name in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(name, str | Path) and "://" not in str(name):
+                    if not Path(name).is_file():
+                        raise RefractalError(
+                            f"there is no file {name}; build its path from __file__"
+                        )
+                    yield from files_of(Path(name).resolve())

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import warp
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from refractal import RefractalError
-from refractal_isaac.parts import Body, Floats, numbers
+from refractal_isaac.parts import Body, Floats
 from refractal_isaac.simulation import Simulation
 
 if TYPE_CHECKING:
@@ -72,18 +71,18 @@ class Lane:
         self._worlds.changed([self.index])
 
     def get_applied_wrench(self, name: str) -> list[float]:
-        body = self._parts.body(name)
-        return list(self._wrenches(body)[body.place].tolist())
+        buffers = self._parts.body(name).wrench_buffers()
+        return [value for buffer in buffers for value in buffer[self.index].tolist()]
 
     def apply_force(self, name: str, wrench: Sequence[float]) -> None:
         """In the world's frame, at the centre of mass."""
         body = self._dynamic(name)
         change = self._parts.tensor(_vector("a wrench", wrench, 6))
-        composer = body.asset.permanent_wrench_composer
-        # Its `set` clears the lane's other bodies too, so this body's entry is cleared by hand.
-        for buffer in _buffers(composer):
-            buffer[self.index, body.place] = 0
-        composer.add_forces_and_torques_index(
+        # The composer's `set` clears the lane's other bodies too, so this one is cleared by hand.
+        for buffer in body.wrench_buffers():
+            buffer[self.index] = 0
+        self._worlds.forced.setdefault(body, np.zeros(self._worlds.width, bool))[self.index] = True
+        body.asset.permanent_wrench_composer.add_forces_and_torques_index(
             forces=change[None, None, :3],
             torques=change[None, None, 3:],
             body_ids=self._parts.ids([body.place]),
@@ -131,14 +130,6 @@ class Lane:
         if not (body := self._parts.body(name)).dynamic:
             raise RefractalError(f"body {name} is not moved by forces")
         return body
-
-    def _wrenches(self, body: Body) -> Floats:
-        buffers = _buffers(body.asset.permanent_wrench_composer)
-        return np.hstack([numbers(buffer[self.index]) for buffer in buffers])
-
-
-def _buffers(composer: Any) -> list[Any]:
-    return [warp.to_torch(composer.global_force_at_com_w), warp.to_torch(composer.global_torque_w)]
 
 
 def _vector(what: str, values: Sequence[float], *sizes: int) -> Floats:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+import warp
 from numpy.typing import NDArray
 from pxr import Usd, UsdPhysics
 
@@ -33,6 +34,15 @@ class Body(NamedTuple):
     place: int
     root: bool
     dynamic: bool
+
+    def wrench_buffers(self) -> list[Any]:
+        """Views of the force and the torque on it in each lane, in the world's frame."""
+        composer = self.asset.permanent_wrench_composer
+        buffers = composer.global_force_at_com_w, composer.global_torque_w
+        return [warp.to_torch(buffer)[:, self.place] for buffer in buffers]
+
+    def wrenches(self) -> Floats:
+        return np.hstack([numbers(buffer) for buffer in self.wrench_buffers()])
 
 
 class Joint(NamedTuple):

@@ -1,14 +1,17 @@
 """A scene with no task: an action is a target for each driven joint."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from isaaclab.scene import InteractiveScene
 from isaaclab.sim import SimulationContext
 
-from refractal import ActionSpec, BatchReport, RefractalError
+from refractal import ActionSpec, BatchReport, RefractalError, Start
 from refractal_isaac.parts import Floats, Joint, numbers
+from refractal_isaac.runtime import generator_state, seeded
 from refractal_isaac.simulation import Simulation
 
 
@@ -22,11 +25,20 @@ class SceneSimulation(Simulation):
             if asset.cfg.spawn is not None:
                 asset.write_joint_state_to_sim_index(position=pose.clone(), velocity=speed.clone())
         for asset in (*scene.articulations.values(), *scene.rigid_objects.values()):
-            if asset.cfg.spawn is not None and not getattr(asset, "is_fixed_base", False):
+            if asset.cfg.spawn is None:
+                continue
+            # Spawning alone leaves a root that a joint holds where its file anchors it.
+            pose = asset.data.default_root_pose.torch.clone()
+            pose[:, :3] += scene.env_origins
+            asset.write_root_pose_to_sim_index(root_pose=pose)
+            if not getattr(asset, "is_fixed_base", False):
                 speed = asset.data.default_root_vel.torch.clone()
                 asset.write_root_velocity_to_sim_index(root_velocity=speed)
         scene.update(cfg.sim.dt)
+        before = generator_state(scene.device)
         super().__init__(cfg, scene)
+        # Taking the snapshot resets the scene, at which an actuator may draw its delay.
+        self._draws = not torch.equal(before, generator_state(scene.device))
         if not (driven := self.parts.driven):
             raise RefractalError("no joint of an articulation has a drive, so a policy cannot act")
         # The columns of an action, and the joints that they go to, by asset and kind of target.
@@ -45,6 +57,11 @@ class SceneSimulation(Simulation):
         ends = ends if kind == "position" else np.array([-limit, limit])
         low, high = np.where(abs(ends) < 1e6, ends, [-np.inf, np.inf]).tolist()
         return low, high
+
+    def begin(self, lanes: Sequence[int], starts: Sequence[Start]) -> None:
+        for lane, start in zip(lanes, starts, strict=True) if self._draws else ():
+            with seeded(int(start.rng.integers(2**32)), self.scene.device):
+                self.scene.reset(self.parts.ids([lane]))
 
     def step(self, actions: Floats) -> BatchReport:
         scene, values = self.scene, self.parts.tensor(actions)

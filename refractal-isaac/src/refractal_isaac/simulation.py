@@ -39,7 +39,8 @@ class Simulation(ABC):
             # It would print to stdout from inside its kernels.
             scene.sim.physics_manager._solver.mjw_model.opt.warn_overflow = False
 
-    def begin(self, lanes: Sequence[int], starts: Sequence[Start]) -> None:  # noqa: B027
+    @abstractmethod
+    def begin(self, lanes: Sequence[int], starts: Sequence[Start]) -> None:
         """Enter episodes in lanes that have just been restored."""
 
     @abstractmethod

@@ -63,6 +63,12 @@ class Snapshot:
         for row in (*model, *state):
             yield _Saved(asset, *row, getattr(asset.data, row[0]).torch.clone(), row in model)
 
+    def read(self) -> list[tuple[str, Any]]:
+        """A copy of all that `restore` writes, as it is now, with a row for every lane."""
+        return [
+            (each.field, getattr(each.asset.data, each.field).torch.clone()) for each in self._saved
+        ]
+
     def restore(self, ids: Any, everything: bool = False) -> None:
         for asset, field, writer, keyword, values, lazy in self._saved:
             wanted = values[ids]

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
+import warp
 from isaaclab.envs import ManagerBasedRLEnv
 from isaaclab.utils.string import string_to_callable
 from numpy.typing import NDArray
@@ -19,6 +20,10 @@ from refractal_isaac.simulation import Simulation
 _SHARED_RANDOMNESS = (
     "the task draws random numbers as it steps or observes, from a generator that all lanes share;"
     " turn its noise off under overrides, and use perturbations instead"
+)
+_RESETS_OTHERS = (
+    "resetting one lane changes the {} of the others; its reset, and its events of the modes reset"
+    " and startup, must write only to the env_ids that they are given"
 )
 
 
@@ -81,26 +86,46 @@ class TaskSimulation(Simulation):
             self.changed([0])
             return np.array(self.states()[0])
 
+        before = self.snapshot.read()
         # A reset may read limits that Isaac Lab only fills in during its first step.
         start()
+        for (field, old), (_, new) in zip(before, self.snapshot.read(), strict=True):
+            if not torch.allclose(old[1:], new[1:], atol=1e-6, equal_nan=True):
+                raise RefractalError(_RESETS_OTHERS.format(field))
         self.step(actions := np.full((self.env.num_envs, self.action_spec.size), 0.5))
-        first = start()
+        first, model = start(), self._model()
         self.step(actions)
         self._pushed = {
             joint[:2]
             for joint in self.parts.driven.values()
             if joint.asset.actuators.target_command.effort.torch[0, joint.place]
         }
-        stepped = self.states()[0]
+        stepped = np.array(self.states())
         self.changed([0])
-        if not np.allclose(stepped, self.states()[0], atol=1e-4, equal_nan=True):
+        if not np.allclose(stepped[0], self.states()[0], atol=1e-4, equal_nan=True):
             raise RefractalError(
                 "its observations keep a history, which one lane's reset would advance in all the"
                 " others; turn that off under overrides, and keep it in the policy's memory"
             )
         if not np.allclose(first, start(), atol=1e-4, equal_nan=True):
             raise RefractalError("its reset leaves some of the last episode in the observation")
+        if not np.allclose(stepped[1:], self.states()[1:], atol=1e-4, equal_nan=True):
+            raise RefractalError(_RESETS_OTHERS.format("observations"))
+        if drifting := [name for name, now in self._model().items() if now != model[name]]:
+            raise RefractalError(
+                f"each reset builds on the {', '.join(drifting)} that the last one left; have its"
+                " event set an absolute value, as with operation: abs"
+            )
         self.overflowed()
+
+    def _model(self) -> dict[str, int]:
+        """A hash of each array of Newton's model, which holds more than a snapshot restores."""
+        model = getattr(self.scene.sim.physics_manager, "get_model", lambda: None)()
+        return {
+            name: hash(array.numpy().tobytes())
+            for name, array in getattr(model, "__dict__", {}).items()
+            if isinstance(array, warp.array)
+        }
 
     def begin(self, lanes: Sequence[int], starts: Sequence[Start]) -> None:
         for lane, start in zip(lanes, starts, strict=True):

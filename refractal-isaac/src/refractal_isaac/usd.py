@@ -18,6 +18,8 @@ from refractal import RefractalError, did_you_mean
 _ROOT = "{ENV_REGEX_NS}/Model"
 # A scene's config keeps its settings and its assets under one set of names.
 _TAKEN = {*InteractiveSceneCfg.__dataclass_fields__, "terrain", "_model"}
+_EARTH = 9.81
+_AXES = ("transX", "transY", "transZ", "rotX", "rotY", "rotZ")
 
 
 def files_of(path: Path) -> list[Path]:
@@ -58,11 +60,30 @@ def _references(path: Path) -> list[str]:
     return [name for name in names if name]
 
 
-def scene_of(path: Path, cameras: Sequence[str], size: Sequence[int], newton: bool) -> Any:
+def open_stage(path: Path) -> Any:
     if not re.fullmatch(r"\.usd[acz]?", path.suffix.lower()):
         raise RefractalError(f"{path.name} is no USD file; the engine mujoco reads MJCF")
     files_of(path)  # before a stage is composed, which would fetch what is remote
-    stage = Usd.Stage.Open(str(path))
+    return Usd.Stage.Open(str(path))
+
+
+def gravity_of(stage: Any) -> tuple[float, ...]:
+    """Isaac Lab makes a PhysicsScene of its own, and does not read the file's."""
+    found = set()
+    for scene in filter(None, map(UsdPhysics.Scene, stage.Traverse())):
+        # USD's defaults, a zero direction and a negative magnitude, mean down and the Earth's.
+        direction = Gf.Vec3d(scene.GetGravityDirectionAttr().Get())
+        direction = direction.GetNormalized() if direction.GetLength() else Gf.Vec3d(0, 0, -1)
+        magnitude = scene.GetGravityMagnitudeAttr().Get()
+        found.add(tuple(direction * (magnitude if magnitude >= 0 else _EARTH)))
+    if len(found) > 1:
+        raise RefractalError("its PhysicsScene prims differ in gravity; keep one of them")
+    return found.pop() if found else (0.0, 0.0, -_EARTH)
+
+
+def scene_of(
+    stage: Any, path: Path, cameras: Sequence[str], size: Sequence[int], newton: bool
+) -> Any:
     top = _checked_top(stage)
     prims = list(Usd.PrimRange(top, Usd.TraverseInstanceProxies()))
     placed = Gf.Transform(UsdGeom.XformCache().GetLocalToWorldTransform(top))
@@ -83,6 +104,11 @@ def scene_of(path: Path, cameras: Sequence[str], size: Sequence[int], newton: bo
         setattr(cfg, name, kind(prim_path=_ROOT + inner, spawn=None, **fields))
 
     joints = [prim for prim in prims if prim.IsA(UsdPhysics.Joint)]
+    for joint in joints:
+        if reason := _why_misread(joint, newton):
+            raise RefractalError(
+                f"{joint.GetPath()} {reason}; build it of revolute and prismatic joints"
+            )
     jointed = {body for joint in joints for body in bodies_of(joint)}
     roots = [prim for prim in prims if prim.HasAPI(UsdPhysics.ArticulationRootAPI)]
     if loose := jointed.difference(*(_links(root, joints) for root in roots)):
@@ -104,6 +130,17 @@ def scene_of(path: Path, cameras: Sequence[str], size: Sequence[int], newton: bo
         add(known[name], CameraCfg, **view, **renderer)
     _add_drives(cfg, top, joints)
     return cfg
+
+
+def _why_misread(joint: Any, newton: bool) -> str | None:
+    if joint.IsA(UsdPhysics.RevoluteJoint) or joint.IsA(UsdPhysics.PrismaticJoint):
+        return None
+    if UsdPhysics.DriveAPI.GetAll(joint):
+        return "has a drive, which needs a joint with one axis"
+    free = [axis for axis in _AXES if not joint.HasAPI(UsdPhysics.LimitAPI, axis)]
+    if newton and free and joint.GetTypeName() == "PhysicsJoint":
+        return f"leaves {', '.join(free)} without a limit, which Newton would lock"
+    return None
 
 
 def _as_authored() -> Any:

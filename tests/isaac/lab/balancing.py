@@ -2,11 +2,16 @@
 
 from pathlib import Path
 
+import torch
 from isaaclab.envs import mdp
 from isaaclab.managers import EventTermCfg
 from isaaclab.utils import configclass
 from isaaclab.utils.noise import UniformNoiseCfg
-from isaaclab_tasks.core.cartpole import cartpole_direct_env_cfg, cartpole_manager_env_cfg
+from isaaclab_tasks.core.cartpole import (
+    cartpole_direct_env,
+    cartpole_direct_env_cfg,
+    cartpole_manager_env_cfg,
+)
 
 MODEL = str(Path(__file__).with_name("cartpole.usda"))
 
@@ -37,6 +42,41 @@ class Noisy(Managed):
             interval_range_s=(1, 2),
             params={"velocity_range": {}},
         )
+
+
+@configclass
+class Sinking(Managed):
+    def __post_init__(self):
+        super().__post_init__()
+        more = {"gravity_distribution_params": ([0, 0, -2], [0, 0, -1]), "operation": "add"}
+        self.events.sink = EventTermCfg(
+            func=mdp.randomize_physics_scene_gravity,
+            mode="startup",
+            params=more | {"distribution": "uniform"},
+        )
+
+
+def load_every_lane(env, env_ids):
+    env.scene["robot"].set_masses_index(masses=1 + torch.rand(env.num_envs, 3))
+
+
+@configclass
+class Loaded(Managed):
+    def __post_init__(self):
+        super().__post_init__()
+        self.events.load = EventTermCfg(func=load_every_lane, mode="startup")
+
+
+class ThrustingEnv(cartpole_direct_env.CartpoleEnv):
+    def _apply_action(self):
+        thrust = torch.ones(self.num_envs, 1, 3)
+        composer = self.scene["cartpole"].permanent_wrench_composer
+        composer.set_forces_and_torques_index(forces=thrust, body_ids=[2])
+
+
+@configclass
+class Thrusting(Direct):
+    class_type: type = ThrustingEnv
 
 
 class Balancer:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from isaaclab import sim
-from isaaclab.actuators import ImplicitActuatorCfg
+from isaaclab.actuators import DelayedPDActuatorCfg, ImplicitActuatorCfg
 from isaaclab.assets import ArticulationCfg, AssetBaseCfg, RigidObjectCfg
 from isaaclab.scene import InteractiveSceneCfg
 from isaaclab.utils import configclass
@@ -34,3 +34,11 @@ class Yard(InteractiveSceneCfg):
         ),
         init_state=RigidObjectCfg.InitialStateCfg(pos=(0.02, 0, 0.015)),
     )
+
+
+@configclass
+class Lagging(Yard):
+    def __post_init__(self):
+        self.gantry.actuators["rails"] = DelayedPDActuatorCfg(
+            joint_names_expr=[".*"], stiffness=40, damping=2, min_delay=0, max_delay=8
+        )
