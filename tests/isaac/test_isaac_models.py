@@ -10,6 +10,7 @@ from refractal import Placement, RefractalError, Start
 from refractal_isaac.adapter import IsaacAdapter
 
 TABLE = 'def Cube "table" (prepend apiSchemas'
+ACCELERATION = 'uniform token drive:linear:physics:type = "acceleration"\n'
 
 
 def referring(target):
@@ -27,6 +28,7 @@ def referring(target):
         (referring("https://assets.invalid/a.usd"), "cannot be hashed"),
         (('(prepend apiSchemas = ["PhysicsArticulationRootAPI"])', ""), "no reset would put it"),
         (('PhysicsPrismaticJoint "along"', 'PhysicsJoint "along"'), "along has a drive, which"),
+        (("float drive", ACCELERATION + "float drive", 1), "a drive of the type acceleration"),
         (("PhysicsFixedJoint", "PhysicsJoint"), "without a limit, which Newton would lock"),
     ],
 )
@@ -56,6 +58,11 @@ def test_a_model_that_would_mislead_is_refused(starter, edit, message):
 def test_a_bad_argument_is_refused(starter, arguments, message):
     with pytest.raises(RefractalError, match=re.escape(message)):
         IsaacAdapter(starter() / "scoop.usda", **{"placement": Placement()} | arguments)
+
+
+def test_a_missing_model_is_named(tmp_path):
+    with pytest.raises(RefractalError, match=r"there is no file .*gone\.usda"):
+        IsaacAdapter(tmp_path / "gone.usda", placement=Placement())
 
 
 def test_the_gravity_of_the_model_is_used(starter):

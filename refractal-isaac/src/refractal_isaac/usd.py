@@ -63,6 +63,8 @@ def _references(path: Path) -> list[str]:
 def open_stage(path: Path) -> Any:
     if not re.fullmatch(r"\.usd[acz]?", path.suffix.lower()):
         raise RefractalError(f"{path.name} is no USD file; the engine mujoco reads MJCF")
+    if not path.is_file():
+        raise RefractalError(f"there is no file {path}")
     files_of(path)  # before a stage is composed, which would fetch what is remote
     return Usd.Stage.Open(str(path))
 
@@ -106,9 +108,7 @@ def scene_of(
     joints = [prim for prim in prims if prim.IsA(UsdPhysics.Joint)]
     for joint in joints:
         if reason := _why_misread(joint, newton):
-            raise RefractalError(
-                f"{joint.GetPath()} {reason}; build it of revolute and prismatic joints"
-            )
+            raise RefractalError(f"{joint.GetPath()} {reason}")
     jointed = {body for joint in joints for body in bodies_of(joint)}
     roots = [prim for prim in prims if prim.HasAPI(UsdPhysics.ArticulationRootAPI)]
     if loose := jointed.difference(*(_links(root, joints) for root in roots)):
@@ -133,13 +133,20 @@ def scene_of(
 
 
 def _why_misread(joint: Any, newton: bool) -> str | None:
+    drives = UsdPhysics.DriveAPI.GetAll(joint)
+    if newton and any(drive.GetTypeAttr().Get() == "acceleration" for drive in drives):
+        return (
+            "has a drive of the type acceleration, whose gains Newton would take for a force's;"
+            " use the type force, with the gains multiplied by the inertia that it moves"
+        )
     if joint.IsA(UsdPhysics.RevoluteJoint) or joint.IsA(UsdPhysics.PrismaticJoint):
         return None
-    if UsdPhysics.DriveAPI.GetAll(joint):
-        return "has a drive, which needs a joint with one axis"
+    remedy = "build it of revolute and prismatic joints"
+    if drives:
+        return f"has a drive, which needs a joint with one axis; {remedy}"
     free = [axis for axis in _AXES if not joint.HasAPI(UsdPhysics.LimitAPI, axis)]
     if newton and free and joint.GetTypeName() == "PhysicsJoint":
-        return f"leaves {', '.join(free)} without a limit, which Newton would lock"
+        return f"leaves {', '.join(free)} without a limit, which Newton would lock; {remedy}"
     return None
 
 
