@@ -129,7 +129,10 @@ def libero_bench(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Measure each figure of docs/performance.md, or run the benchmarks that are named."""
-    sync(session, "--extra=test", *(["--extra=mjx"] if "mjx" in session.posargs else []))
+    extras = ["--extra=test", *(["--extra=mjx"] if "mjx" in session.posargs else [])]
+    sync(session, "--all-packages", *extras)
     every = "running workers serving round_trip planning compare memory startup scale"
     for name in session.posargs or every.split():
         session.run("python", f"benchmarks/{name}.py")
+    if not session.posargs:
+        session.notify("libero_bench")

@@ -1,6 +1,7 @@
 """The cost of a command, as a whole process."""
 
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -20,5 +21,8 @@ def cost_of(command: Sequence[str | Path]) -> tuple[float, float, float]:
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"{' '.join(map(str, command))} exited with {process.returncode}")
-    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, megabytes
+    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, megabytes(usage)
+
+
+def megabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

@@ -24,7 +24,7 @@ from starter import planned, starter
 import refractal
 from refractal_mujoco.profiler import stop_profiler
 
-SCENARIOS, REPEATS, WIDE = 125, 5, 16
+SCENARIOS, REPEATS, WIDE = 100, 15, 4
 BARE = {"bare loop": True, "bare loop, profiler off": False}
 INSTRUCTIONS = {"lift": "Lift the cube and hold it up.", "place": "Put the cube in the bowl."}
 

@@ -9,7 +9,7 @@ import tempfile
 from measuring import measure
 from starter import planned, starter
 
-SCENARIOS, REPEATS = 500, 3
+SCENARIOS, REPEATS = 1250, 3
 
 
 def main() -> None:

@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
@@ -129,12 +128,18 @@ def cautions(model: Any, settings: Sequence[Setting], cameras: Sequence[str]) ->
     return notes
 
 
-@contextmanager
-def _blaming(key: str) -> Iterator[None]:
-    try:
-        yield
-    except RefractalError as error:
-        raise RefractalError(f"parameter {key}: {error}") from None
+class _blaming:
+    """Not a generator, which is slower: each reset enters this once or twice for a parameter."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        if isinstance(error, RefractalError):
+            raise RefractalError(f"parameter {self._key}: {error}") from None
 
 
 def _of(settings: Sequence[Setting], *fields: str) -> list[Setting]:

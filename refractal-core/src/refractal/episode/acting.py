@@ -1,5 +1,6 @@
 """Asking the policy, and playing its chunks: the action of every live lane on each step."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,6 +30,8 @@ class Actor:
         )
         self._episodes: list[Any] = [None] * lanes.width
         self.actions = np.zeros((lanes.width, *self._shape))
+        # Python sums a few hundred numbers sooner than NumPy looks through them.
+        self._few = self.actions.reshape(-1) if self.actions.size <= 256 else None
         self.observe = lanes.live
         # Until a policy returns a chunk there is no queue, and every lane is asked on every step.
         self._queue: Floats | None = None
@@ -56,9 +59,8 @@ class Actor:
             self.observe = lanes.live & (self._empty_at <= lanes.tick + 1)
             if observer.signals:
                 self.observe |= observer.watching()
-        finite = np.isfinite(self.actions)
-        if np.count_nonzero(finite) != finite.size:
-            for lane in np.flatnonzero(~finite.all(axis=1)).tolist():
+        if self._few is None or not math.isfinite(sum(self._few.tolist())):
+            for lane in np.flatnonzero(~np.isfinite(self.actions).all(axis=1)).tolist():
                 lanes.end(lane, "invalid_action", NOT_FINITE)
                 self.actions[lane] = 0
 

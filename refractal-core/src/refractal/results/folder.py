@@ -159,12 +159,14 @@ class WritableResults(Results):
     def follow(self, columns: Sequence[str | pl.Expr]) -> Iterator[pl.DataFrame]:
         """Each `next` gives the attempts that were published since the one before."""
         seen: set[str] = set()
+        nothing = self._scan([]).select(columns).collect()
         while True:
             parts = self._parts()
             names = [part for part in parts if part not in seen] if seen else self._sources(parts)
             seen.update([EPISODES, *parts])
             with self._reading(names):
-                attempts = self._scan(names).select(columns).collect(engine="streaming")
+                news = self._scan(names).select(columns) if names else None
+                attempts = nothing if news is None else news.collect(engine="streaming")
             yield attempts
 
     def gather(self) -> None:

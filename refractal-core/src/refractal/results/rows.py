@@ -106,6 +106,10 @@ def _column(values: list[Any], kind: Any) -> pl.Series:
         return pl.Series(values, dtype=kind)
     lengths = np.array([len(each or ()) for each in values], np.intp)
     items = _column([item for each in values for item in each or ()], kind.inner)
+    if len(values) and lengths.min() == lengths.max() > 0:
+        return items.reshape((len(values), -1)).arr.to_list()
+    if not len(items):
+        return pl.Series([[], None], dtype=kind).gather([int(each is None) for each in values])
     owners = pl.DataFrame({"row": np.repeat(np.arange(len(values)), lengths), "items": items})
     filled = owners.group_by("row", maintain_order=True).agg("items")["items"]
     places = np.where(lengths, np.cumsum(lengths > 0) + 1, [each is None for each in values])

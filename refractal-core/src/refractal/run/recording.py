@@ -21,6 +21,9 @@ log = logging.getLogger(__name__)
 
 Row = dict[str, Any]
 
+# Rows that wait take about 3 kB each, so a fast worker does not wait for the clock.
+_MOST_WAITING = 2000
+
 
 def state_digest(state: Floats | None) -> str | None:
     return None if state is None else hashlib.sha256(state.astype("<f8").tobytes()).hexdigest()
@@ -59,12 +62,15 @@ class Recorder:
         self._rows: list[Row] = []
         self._lock, self._publishing = threading.Lock(), threading.Lock()
         self._failure: Exception | None = None
+        self._due = threading.Event()
 
     def add(self, row: Row) -> None:
         if self._failure:
             raise self._failure
         with self._lock:
             self._rows.append(row)
+            if len(self._rows) % _MOST_WAITING == 0:
+                self._due.set()
 
     @contextmanager
     def publishing(self) -> Iterator[None]:
@@ -75,14 +81,17 @@ class Recorder:
             yield
         finally:
             closed.set()
+            self._due.set()
             thread.join()
             self.publish()
 
     def _publish_until(self, closed: threading.Event) -> None:
         began = time.monotonic()
         try:
-            # Often at first, for the progress bar; then less, to keep the parts few.
-            while not closed.wait(min(0.5 + (time.monotonic() - began) / 10, 3)):
+            while not closed.is_set():
+                # Often at first, for the progress bar; then less, to keep the parts few.
+                self._due.wait(min(0.5 + (time.monotonic() - began) / 10, 3))
+                self._due.clear()
                 self.publish()
         except Exception as error:
             self._failure = error
