@@ -121,7 +121,7 @@ def write_results(folder: str, episodes: int) -> None:
     }
     Path(folder, "manifest.json").write_text(json.dumps(manifest))
     # In row groups of the size that a run gathers.
-    rows.drop("unit", "ease").write_parquet(Path(folder, "episodes.parquet"), row_group_size=50_000)
+    rows.drop("unit", "ease").write_parquet(Path(folder, "episodes.parquet"), row_group_size=10_000)
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ from refractal.results.store import Store
 EPISODES = "episodes.parquet"
 # Parquet metadata of `episodes.parquet`: the parts that it already holds.
 _GATHERED = "refractal.parts"
-_BATCH = 50_000
+_BATCH = 10_000
 
 
 class Results:
