@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 from refractal import formats
@@ -29,7 +30,11 @@ def main(line: int) -> None:
             os.write(line, json.dumps([kind, text]).encode() + b"\n")
 
     link, orders = Link(tell=tell), json.loads(sys.stdin.buffer.readline())
-    threading.Thread(target=_stop_with_parent, args=(link,), daemon=True).start()
+    # A policy that prompts must meet the end of its input, and not wait on the parent's pipe.
+    parent = os.dup(0)
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    threading.Thread(target=_stop_with_parent, args=(parent, link), daemon=True).start()
     threading.Thread(target=_beat, args=(link,), daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: link.stop.set())
     logging.getLogger("refractal").addHandler(_ToParent(link))
@@ -57,8 +62,8 @@ class _ToParent(logging.Handler):
         self._link.tell("warning", record.getMessage())
 
 
-def _stop_with_parent(link: Link) -> None:
-    os.read(0, 1)
+def _stop_with_parent(parent: int, link: Link) -> None:
+    os.read(parent, 1)
     link.stop.set()
     time.sleep(GRACE_SEC)
     os._exit(3)
