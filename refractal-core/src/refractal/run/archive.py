@@ -59,10 +59,17 @@ def open_plan(
         return load_plan(source, catalog=catalog)
     store = store.parent if store.name == PLAN else store
     if (content := store.read(PLAN)) is None:
-        raise RefractalError(f"{store}: no plan here; give a plan file, or RESULTS/PLAN_ID")
-    plan = attrs.evolve(decode_plan(content, store / PLAN, store.disk), results_uri=str(store))
+        raise RefractalError(
+            f"{store}: no plan here; give RESULTS/PLAN_ID, or a plan file, which"
+            " `refractal plan CATALOG -o FILE` writes"
+        )
+    plan = decode_plan(content, store / PLAN, store.disk)
     if store.name != plan.plan_id and len(store.name) == len(plan.plan_id):
         raise RefractalError(f"{store}: holds another plan, {plan.plan_id[:12]}")
+    # A folder that merely has a plan.json in it, such as the catalog, is no place for results.
+    if isinstance(store, Directory) and store.name != plan.plan_id and not store.size(MANIFEST):
+        return load_plan(store.root / PLAN, catalog=catalog)
+    plan = attrs.evolve(plan, results_uri=str(store))
     if catalog:
         return attrs.evolve(plan, catalog_dir=str(Path(catalog).resolve()))
     copied = attrs.evolve(plan, catalog_dir=str((store / _COPY).disk.resolve()))
