@@ -13,6 +13,7 @@ from refractal.plan.model import Plan
 
 FORMAT_VERSION = 1
 _REMEDY = "write it again with `refractal plan CATALOG -o plan.json`"
+_BEFORE_JSON = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"  # byte-order marks and blanks
 
 
 def encode_plan(plan: Plan, folder: Path) -> bytes:
@@ -35,7 +36,11 @@ def load_plan(path: str | Path, *, catalog: str | Path | None = None) -> Plan:
         raise RefractalError(
             f"{path}: not a plan file; `refractal plan CATALOG -o FILE` writes one"
         )
-    plan = decode_plan(path.read_bytes(), path, path.resolve().parent)
+    with path.open("rb") as file:
+        head = file.read(4096)
+    # Weights that are given by mistake may not fit in memory, and their start is enough to refuse.
+    is_json = head.lstrip(_BEFORE_JSON).startswith(b"{")
+    plan = decode_plan(path.read_bytes() if is_json else head, path, path.resolve().parent)
     return attrs.evolve(plan, catalog_dir=str(Path(catalog).resolve())) if catalog else plan
 
 
