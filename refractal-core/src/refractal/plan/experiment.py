@@ -172,6 +172,11 @@ def _doubts(catalog: Catalog, experiment: Experiment) -> Iterator[str]:
             yield catalog.about(task, "instruction", message)
         if task.predicate == "refractal.predicates:never" and not task.success:
             yield catalog.about(task, "predicate", "with no success rule, every episode will fail")
+        held = task.predicate_args.get("for_steps")
+        is_built_in = task.predicate.startswith("refractal.predicates:")
+        if is_built_in and isinstance(held, int) and held > task.max_steps:
+            message = f"for_steps is {held} and max_steps {task.max_steps}, so it can never hold"
+            yield catalog.about(task, "predicate_args", f"{message}; raise max_steps")
         for index, phase in enumerate(task.phases):
             if not phase.predicate:
                 where = (*catalog.where(task), "phases", index)

@@ -1,0 +1,42 @@
+"""What a newcomer gets wrong on the way to a first run."""
+
+import tracemalloc
+
+import pytest
+from toy_catalog import POLICY, cli
+
+import refractal
+
+
+def test_a_policy_that_prompts_is_refused_and_not_waited_for(toy):
+    toy.file("policy.py", f"{POLICY}\ninput('Trust this code? ')\n")
+    with pytest.raises(refractal.RefractalError, match=r"EOFError.*in policy, line"):
+        refractal.run_plan(toy.plan(), jobs=2)
+
+
+def test_running_the_folder_of_a_plan_file_stores_where_the_catalog_says(toy):
+    plan = toy.plan()
+    refractal.save_plan(plan, toy.root / "plan.json")
+    assert cli("run", toy.root, "--jobs", 1).exit_code == 0
+    stored = list(toy.root.rglob("episodes.parquet"))
+    assert stored == [toy.results / plan.plan_id / "episodes.parquet"]
+
+
+def test_a_large_file_that_is_no_plan_is_refused_unread(tmp_path):
+    with (tmp_path / "weights.bin").open("wb") as file:
+        file.truncate(100_000_000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(refractal.RefractalError, match="not a Refractal plan"):
+            refractal.load_plan(tmp_path / "weights.bin")
+        assert tracemalloc.get_traced_memory()[1] < 10_000_000
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("for_steps", "warned"), [(12, False), (13, True)])
+def test_a_predicate_that_must_hold_for_longer_than_the_episode_gets_a_warning(
+    toy, for_steps, warned
+):
+    toy.tasks[0]["predicate_args"]["for_steps"] = for_steps
+    assert ("can never hold" in cli("plan", toy.write()).stderr) == warned
