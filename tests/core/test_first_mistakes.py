@@ -1,6 +1,7 @@
 """What a newcomer gets wrong on the way to a first run."""
 
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 from toy_catalog import POLICY, cli
@@ -40,3 +41,21 @@ def test_a_predicate_that_must_hold_for_longer_than_the_episode_gets_a_warning(
 ):
     toy.tasks[0]["predicate_args"]["for_steps"] = for_steps
     assert ("can never hold" in cli("plan", toy.write()).stderr) == warned
+
+
+def low(**keys):
+    return refractal.Declaration("low", "mine:low", **keys)
+
+
+@pytest.mark.parametrize(
+    ("hook", "remedy"),
+    [
+        (lambda: [low()], "put @hookimpl above it"),
+        (refractal.hookimpl(lambda: low()), "must return a list"),
+        (refractal.hookimpl(lambda: [low(arguments="body")]), "write ('body',)"),
+    ],
+)
+def test_a_slip_in_a_hook_is_reported_with_its_remedy(hook, remedy):
+    plugin = refractal.Plugins(mine=SimpleNamespace(refractal_predicates=hook)).all[-1]
+    assert "refractal_predicates" in plugin.error
+    assert remedy in plugin.error

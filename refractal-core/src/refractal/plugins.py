@@ -91,6 +91,10 @@ class Plugins:
 
     def _refuse_unknown_hooks(self, hooks: object) -> None:
         known = [name for name in vars(hookspecs) if name.startswith("refractal_")]
+        for name in known:
+            is_defined = callable(getattr(hooks, name, None))
+            if is_defined and self._manager.parse_hookimpl_opts(hooks, name) is None:
+                raise RefractalError(f"{name} is not marked as a hook; put @hookimpl above it")
         for caller in self._manager.get_hookcallers(hooks) or ():
             required = any(i.plugin is hooks and not i.optionalhook for i in caller.get_hookimpls())
             if required and not caller.has_spec():
@@ -103,9 +107,7 @@ class Plugins:
         for kind in KINDS:
             for hook in getattr(self._manager.hook, f"refractal_{kind}").get_hookimpls():
                 if hook.plugin_name == key:
-                    provides[kind] = tuple(hook.function() or ())
-                    if not all(isinstance(item, Declaration) for item in provides[kind]):
-                        raise RefractalError(f"refractal_{kind} must return Declaration objects")
+                    provides[kind] = _checked(f"refractal_{kind}", hook.function() or ())
         return provides
 
     def _claim(self, kind: str, declaration: Declaration, plugin: Plugin) -> None:
@@ -149,6 +151,21 @@ class Plugins:
 
     def load(self, kind: str, name: str) -> Any:
         return import_target(self.require(kind, name).target)
+
+
+def _checked(hook: str, returned: Any) -> tuple[Declaration, ...]:
+    if isinstance(returned, Declaration):
+        raise RefractalError(f"{hook} must return a list; put its Declaration in brackets")
+    declarations = tuple(returned)
+    for item in declarations:
+        if not isinstance(item, Declaration):
+            raise RefractalError(f"{hook} must return Declaration objects")
+        for field in ("arguments", "required", "needs"):
+            if isinstance(text := getattr(item, field), str):
+                raise RefractalError(
+                    f"{hook}: {field} of {item.name} is text; write ({text!r},), with the comma"
+                )
+    return declarations
 
 
 def import_target(target: str) -> Any:
