@@ -59,3 +59,14 @@ def test_a_slip_in_a_hook_is_reported_with_its_remedy(hook, remedy):
     plugin = refractal.Plugins(mine=SimpleNamespace(refractal_predicates=hook)).all[-1]
     assert "refractal_predicates" in plugin.error
     assert remedy in plugin.error
+
+
+def test_a_catalog_given_as_results_is_pointed_to_its_own(toy):
+    toy.plan()
+    assert "results_uri" in cli("status", toy.root).stderr
+
+
+def test_an_address_in_place_of_the_policy_is_pointed_to_the_option(toy):
+    toy.run["checkpoints"][0]["server"] = "ws://localhost:8000"
+    with pytest.raises(refractal.CatalogError, match="--server ID=URL"):
+        toy.plan()

@@ -47,12 +47,18 @@ ABOVE_ZERO = Rule(lambda value: value > 0, "a number above 0", {"exclusiveMinimu
 PAIR = Rule(lambda value: len(value) == 2, "two numbers", {"minItems": 2, "maxItems": 2})
 
 Name = Annotated[str, Rule(_is_one_line, "one line of text", {"minLength": 1})]
-ImportString = Annotated[
+_IMPORTABLE = Rule(
+    _is_import_string,
+    "an import string, module:name, such as refractal.predicates:body_near",
+    {"pattern": r"^[^\s:]+:[^\s:]+$"},
+)
+ImportString = Annotated[str, _IMPORTABLE]
+PolicyClass = Annotated[
     str,
     Rule(
-        _is_import_string,
-        "an import string, module:name, such as refractal.predicates:body_near",
-        {"pattern": r"^[^\s:]+:[^\s:]+$"},
+        _IMPORTABLE.holds,
+        "the policy's class, as module:name (an address goes in `run --server ID=URL`)",
+        _IMPORTABLE.schema,
     ),
 ]
 Count = Annotated[int, at_least(1)]

@@ -14,6 +14,7 @@ from refractal.catalog.fields import (
     ImportString,
     Name,
     Natural,
+    PolicyClass,
     Seconds,
     entries,
 )
@@ -204,7 +205,7 @@ class ScenarioSet:
 class Checkpoint:
     id: Annotated[Name, "The arm's name in the results."]
     path: Annotated[Name, "The weights: a file or folder relative to the catalog, or a hub id."]
-    server: Annotated[ImportString, "The policy class, called as Cls(path, **server_args)."]
+    server: Annotated[PolicyClass, "The policy class, called as Cls(path, **server_args)."]
     server_args: Annotated[Arguments, "Keywords for that class."] = attrs.Factory(dict)
     vram_mb: Annotated[Natural, "GPU memory that it reserves; 0 loads it in each worker."] = 8192
     interface: Annotated[Interface, "How it wants the scene."] = attrs.Factory(Interface)

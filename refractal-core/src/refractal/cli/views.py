@@ -55,7 +55,7 @@ def plan_headline(plan: "Plan") -> str:
     pairs = plan.episode_count // arms // experiment.seeds
     return (
         f"Plan {plan.plan_id[:12]}: {plan.episode_count:,} episodes = {counted(pairs, 'scenario')}"
-        f" over {counted(len(experiment.tasks), 'task')} x {counted(experiment.seeds, 'seed')}"
+        f" (counted for each task and level) x {counted(experiment.seeds, 'seed')}"
         f" x {arms} checkpoints"
     )
 

@@ -198,7 +198,10 @@ def find_results(location: str | Path, plan_id: str | None = None) -> list[Resul
     plans = (root / name for name in ([] if own else root.folders()) if len(name) == 64)
     folders = own or [store for store in plans if store.size(MANIFEST) is not None]
     if not folders:
-        raise RefractalError(f"{root}: no results here; give the folder that `refractal run` named")
+        remedy = "give the folder that `refractal run` named"
+        if root.size("run.yaml"):
+            remedy = "it is a catalog, so give the folder that results_uri names in its run.yaml"
+        raise RefractalError(f"{root}: no results here; {remedy}")
     prefix = (plan_id or "").lower()
     matches = [
         Results(store, manifest)
