@@ -30,8 +30,7 @@ class Actor:
         )
         self._episodes: list[Any] = [None] * lanes.width
         self.actions = np.zeros((lanes.width, *self._shape))
-        # Python sums a few hundred numbers sooner than NumPy looks through them.
-        self._few = self.actions.reshape(-1) if self.actions.size <= 256 else None
+        self._flat = self.actions.reshape(-1)
         self.observe = lanes.live
         # Until a policy returns a chunk there is no queue, and every lane is asked on every step.
         self._queue: Floats | None = None
@@ -59,7 +58,8 @@ class Actor:
             self.observe = lanes.live & (self._empty_at <= lanes.tick + 1)
             if observer.signals:
                 self.observe |= observer.watching()
-        if self._few is None or not math.isfinite(sum(self._few.tolist())):
+        # Where each lane costs Python anyway, its sum is quicker than NumPy's search.
+        if self._batched or not math.isfinite(sum(self._flat.tolist())):
             for lane in np.flatnonzero(~np.isfinite(self.actions).all(axis=1)).tolist():
                 lanes.end(lane, "invalid_action", NOT_FINITE)
                 self.actions[lane] = 0
