@@ -45,7 +45,8 @@ class Request:
 class Gatherer:
     def __init__(self, policy: Any, max_batch: int) -> None:
         self._policy, self._max_batch = policy, max_batch
-        self.requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
+        # Not SimpleQueue, which in Python 3.11 can wait for ever once a timeout has run out.
+        self.requests: queue.Queue[Request] = queue.Queue()
         self._by_slot: list[Any] = []
         self._free: list[int] = []
         # Who asked in each of the last two calls, and so is likely to ask again soon.
