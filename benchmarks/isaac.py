@@ -15,13 +15,12 @@ from unittest import mock
 import numpy as np
 import torch
 from starter import editing
+from waves import Wave, recorded
 
 import refractal
 from refractal_isaac.adapter import IsaacAdapter
 
 REPEATS, STEPS, SUBSTEPS = 3, 40, 4
-
-Wave = tuple[list[refractal.Start], list[np.ndarray]]
 
 
 def plan_of(folder: Path, width: int) -> refractal.Plan:
@@ -42,9 +41,7 @@ def plan_of(folder: Path, width: int) -> refractal.Plan:
 
 def run(plan: refractal.Plan) -> tuple[float, list[Wave]]:
     """The CPU seconds of all of `run_plan` but opening and closing, and what it played."""
-    waves: list[Wave] = []
     left_out = []
-    reset, step = IsaacAdapter.reset_batch, IsaacAdapter.step_batch
 
     def untimed(method: Any) -> Any:
         def call(*arguments: Any) -> None:
@@ -54,17 +51,12 @@ def run(plan: refractal.Plan) -> tuple[float, list[Wave]]:
 
         return call
 
-    def reset_batch(self: IsaacAdapter, lanes: Any, starts: Any) -> None:
-        waves.append(([starts[row] for row in np.argsort(lanes)], []))
-        reset(self, lanes, starts)
-
-    def step_batch(self: IsaacAdapter, actions: Any, *masks: Any) -> Any:
-        waves[-1][1].append(actions.astype(np.float32))
-        return step(self, actions, *masks)
-
-    watched = {"reset_batch": reset_batch, "step_batch": step_batch}
-    watched |= {name: untimed(getattr(IsaacAdapter, name)) for name in ("_open", "close")}
-    with mock.patch.multiple(IsaacAdapter, **watched), tempfile.TemporaryDirectory() as results:
+    watched = {name: untimed(getattr(IsaacAdapter, name)) for name in ("_open", "close")}
+    with (
+        recorded(IsaacAdapter) as waves,
+        mock.patch.multiple(IsaacAdapter, **watched),
+        tempfile.TemporaryDirectory() as results,
+    ):
         began = time.process_time()
         refractal.run_plan(plan, results, jobs=1)
         seconds = time.process_time() - began - sum(left_out)

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import polars as pl
 from starter import editing, starter
+from waves import Wave, recorded
 
 import refractal
 from refractal_mujoco import MujocoAdapter
@@ -52,8 +52,6 @@ class Cruise:
         return 1 - observations["states"][:, 7:8]
 """
 
-Wave = tuple[list[refractal.Start], list[np.ndarray]]
-
 
 def timed(work: Callable[[], Any]) -> np.ndarray:
     """CPU seconds and wall seconds."""
@@ -69,18 +67,7 @@ def run(plan: refractal.Plan) -> None:
 
 def record_waves(plan: refractal.Plan) -> list[Wave]:
     """The starts and the actions of each full batch."""
-    waves: list[Wave] = []
-    reset, step = MjxAdapter.reset_batch, MjxAdapter.step_batch
-
-    def reset_batch(self: MjxAdapter, lanes: Any, starts: Any) -> None:
-        waves.append(([starts[row] for row in np.argsort(lanes)], []))
-        reset(self, lanes, starts)
-
-    def step_batch(self: MjxAdapter, actions: Any, *masks: Any) -> Any:
-        waves[-1][1].append(actions.astype(np.float32))
-        return step(self, actions, *masks)
-
-    with mock.patch.multiple(MjxAdapter, reset_batch=reset_batch, step_batch=step_batch):
+    with recorded(MjxAdapter) as waves:
         run(plan)
     return [wave for wave in waves if len(wave[0]) == len(wave[1][0])]
 

@@ -83,13 +83,13 @@ class Plugins:
         try:
             hooks = source.load() if installed else source
             self._manager.register(hooks, key)
-            self._refuse_unknown_hooks(hooks)
+            self._check_hooks(hooks)
             return attrs.evolve(plugin, provides=self._declarations(key))
         except (Exception, SystemExit) as error:
             self._manager.unregister(name=key)
             return attrs.evolve(plugin, error=describe(error))
 
-    def _refuse_unknown_hooks(self, hooks: object) -> None:
+    def _check_hooks(self, hooks: object) -> None:
         known = [name for name in vars(hookspecs) if name.startswith("refractal_")]
         for name in known:
             is_defined = callable(getattr(hooks, name, None))

@@ -108,14 +108,13 @@ def _override(cfg: Any, path: str, value: Any) -> None:
         if key not in fields:
             raise RefractalError(f"override {path}: there is no {key}{did_you_mean(key, fields)}")
         cfg = fields[key]
-    numbers = isinstance(cfg, int | float) and not isinstance(cfg, bool)
-    if value is not None and cfg is not None and not _alike(cfg, value, numbers):
+    if value is not None and cfg is not None and not _alike(cfg, value):
         raise RefractalError(f"override {path}: {value!r} cannot replace a {type(cfg).__name__}")
     fields[key] = tuple(value) if isinstance(cfg, tuple) and value is not None else value
 
 
-def _alike(old: Any, new: Any, is_number: bool) -> bool:
-    if is_number:
+def _alike(old: Any, new: Any) -> bool:
+    if isinstance(old, int | float) and not isinstance(old, bool):
         return type(new) in (int, float)
     kinds = (bool, str, list | tuple, Mapping)
     return any(isinstance(old, kind) and isinstance(new, kind) for kind in kinds)

@@ -52,6 +52,11 @@ class Joint(NamedTuple):
     place: int
     group: Any
 
+    @property
+    def is_implicit(self) -> bool:
+        """Whether the solver computes its effort, and not a model of the actuator."""
+        return bool(getattr(self.group.class_type, "is_implicit_model", False))
+
     def gains(self) -> tuple[float, float]:
         """The solver's stiffness and damping."""
         data, where = self.asset.data, (0, self.place)

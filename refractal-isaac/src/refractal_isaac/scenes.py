@@ -12,7 +12,7 @@ from isaaclab.sim import SimulationContext
 from refractal import ActionSpec, BatchReport, RefractalError, Start
 from refractal_isaac.parts import Floats, Joint, numbers
 from refractal_isaac.runtime import generator_state, seeded
-from refractal_isaac.simulation import Simulation
+from refractal_isaac.simulation import UNLIMITED, Simulation
 
 
 class SceneSimulation(Simulation):
@@ -55,7 +55,7 @@ class SceneSimulation(Simulation):
         limit = self.effort_limits(joint)[0] if kind == "effort" else np.inf
         ends = numbers(joint.asset.data.joint_pos_limits.torch[0, joint.place])
         ends = ends if kind == "position" else np.array([-limit, limit])
-        low, high = np.where(abs(ends) < 1e6, ends, [-np.inf, np.inf]).tolist()
+        low, high = np.where(abs(ends) < UNLIMITED, ends, [-np.inf, np.inf]).tolist()
         return low, high
 
     def begin(self, lanes: Sequence[int], starts: Sequence[Start]) -> None:
@@ -83,7 +83,7 @@ class SceneSimulation(Simulation):
 
 
 def _kind_of_target(joint: Joint) -> str:
-    if not getattr(joint.group.class_type, "is_implicit_model", False):
+    if not joint.is_implicit:
         gains = [joint.group.stiffness, joint.group.damping]
         # None leaves it to the file or to a network, and both then follow a position.
         stiff, damped = (any(g.values()) if isinstance(g, dict) else g != 0 for g in gains)

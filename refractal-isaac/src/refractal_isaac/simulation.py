@@ -13,7 +13,7 @@ from refractal_isaac.parts import Floats, Joint, Parts, numbers
 from refractal_isaac.snapshot import Snapshot
 
 # What Isaac Lab reads for a joint that has no limit.
-_UNLIMITED = 1e6
+UNLIMITED = 1e6
 # MuJoCo Warp's flags for a full buffer. The higher ones only say that the solver stopped early.
 _OVERFLOWS = (1 << 9) - 1
 
@@ -71,9 +71,9 @@ class Simulation(ABC):
 
     def why_unlimited(self, joint: Joint) -> str | None:
         """Why scaling its effort limit would not scale what the joint can do."""
-        if not getattr(joint.group.class_type, "is_implicit_model", False):
+        if not joint.is_implicit:
             return "has an explicit actuator, whose effort the joint's limit does not bound"
-        if self.effort_limits(joint)[0] >= _UNLIMITED:
+        if self.effort_limits(joint)[0] >= UNLIMITED:
             return "has no effort limit, so scaling it would do nothing"
         return None
 

@@ -59,7 +59,8 @@ class Actor:
             if observer.signals:
                 self.observe |= observer.watching()
         # Where each lane costs Python anyway, its sum is quicker than NumPy's search.
-        if self._batched or not math.isfinite(sum(self._flat.tolist())):
+        flat = self._flat
+        if not (np.isfinite(flat).all() if self._batched else math.isfinite(sum(flat.tolist()))):
             for lane in np.flatnonzero(~np.isfinite(self.actions).all(axis=1)).tolist():
                 lanes.end(lane, "invalid_action", NOT_FINITE)
                 self.actions[lane] = 0

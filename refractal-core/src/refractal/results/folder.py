@@ -164,9 +164,11 @@ class WritableResults(Results):
             parts = self._parts()
             names = [part for part in parts if part not in seen] if seen else self._sources(parts)
             seen.update([EPISODES, *parts])
+            if not names:
+                yield nothing
+                continue
             with self._reading(names):
-                news = self._scan(names).select(columns) if names else None
-                attempts = nothing if news is None else news.collect(engine="streaming")
+                attempts = self._scan(names).select(columns).collect(engine="streaming")
             yield attempts
 
     def gather(self) -> None:

@@ -1,6 +1,5 @@
 """`refractal check`: the adapter rules, on each scene of a catalog."""
 
-import itertools
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
@@ -68,12 +67,16 @@ def _starts(catalog: Catalog, scene: Scene) -> list[Start]:
 def _spread(rows: Sequence[str]) -> list[str]:
     """The first, middle and last, and others until each parameter that varies has two values."""
     chosen, first = [rows[i] for i in (0, len(rows) // 2, -1)], json.loads(rows[0])
-    constant = set(first)
-    for number, row in enumerate(itertools.chain(chosen[:], rows)):
+
+    def varied_in(row: str) -> set[str]:
+        params = json.loads(row)
+        return {name for name, value in first.items() if params.get(name, value) != value}
+
+    constant = set(first).difference(*map(varied_in, chosen))
+    for row in rows:
         if not constant:
             break
-        params = json.loads(row)
-        if varied := {name for name in constant if params.get(name, first[name]) != first[name]}:
+        if varied := constant & varied_in(row):
             constant -= varied
-            chosen += [row] * (number > 2)
+            chosen.append(row)
     return chosen
