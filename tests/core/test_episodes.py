@@ -207,7 +207,7 @@ def test_an_exception_is_an_error_after_three_tries_and_never_a_failure(one):
     one.tasks[0].update(predicate="scoring:touchy", predicate_args={})
     success, reason, attempt, error = outcome(one, "success", "failure_reason", "attempt", "error")
     assert (success, reason, attempt) == (None, None, 3)
-    assert error.startswith("predicate scoring:touchy: KeyError: 'elbow' (in scoring, line")
+    assert error.startswith("predicate scoring:touchy: KeyError: 'elbow' (in scoring.py, line")
 
 
 @pytest.mark.parametrize(("played", "x"), [(3, 0.13), (2, 0.10), (1, 0.07)])

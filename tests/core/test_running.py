@@ -120,7 +120,7 @@ def acting(action):
     ("edit", "words"),
     [
         (lambda toy: toy.file("rail.txt", "broken"), "rail cannot be opened"),
-        (raising_predicate, "no attribute 'elbow' (in judge, line 2)"),
+        (raising_predicate, "no attribute 'elbow' (in judge.py, line 2)"),
         (forgetful_predicate, "returned None, not True or False"),
         (lambda toy: toy.checkpoints[1].update(server="policy:Seaker"), "mean policy:Seeker?"),
         (lambda toy: toy.checkpoints[1].update(server="absent:Seeker"), "absent"),

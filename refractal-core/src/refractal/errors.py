@@ -1,7 +1,16 @@
 """Refusals: what Refractal raises sooner than produce a wrong number."""
 
 import difflib
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+# What somebody else's code may raise. Its `sys.exit()` must not end a command as if all were well.
+FAULTS = (Exception, SystemExit)
+
+_OURS = {"refractal", "refractal_isaac", "refractal_libero", "refractal_mujoco", "refractal_stats"}
+_INSTALLED = {"site-packages", "dist-packages"}
+_PYTHON = Path(traceback.__file__).parent
 
 
 class RefractalError(Exception):
@@ -34,13 +43,31 @@ def did_you_mean(name: str, known: Iterable[str], *, listing: bool = True) -> st
 
 
 def describe(error: BaseException) -> str:
-    """An exception from somebody else's code, on one line with where it was raised."""
+    """An exception from somebody else's code: its type, its text and the user's own last line.
+
+    Where all that ran is installed, that is the last line which is not Refractal's or Python's.
+    """
     if isinstance(error, RefractalError):
         return str(error)
-    text = f"{type(error).__name__}: {error}".strip()
-    frame = error.__traceback__
-    while frame and frame.tb_next:
-        frame = frame.tb_next
-    if frame is None or frame.tb_frame.f_globals.get("__name__", "").startswith("refractal."):
-        return text
-    return f"{text} (in {frame.tb_frame.f_globals.get('__name__')}, line {frame.tb_lineno})"
+    text = ": ".join(filter(None, (type(error).__name__, str(error).strip())))
+    lines = list(_foreign_lines(error))
+    own = [line for line in lines if not _INSTALLED.intersection(line[0].parts)]
+    for path, module, number in (own or lines)[:1]:
+        # From its top package down, so that the text is the same on every machine.
+        depth = module.count(".") + 1 + (path.stem == "__init__")
+        text += f" (in {'/'.join(path.parts[-depth:])}, line {number})"
+    return text
+
+
+def _foreign_lines(error: BaseException) -> Iterator[tuple[Path, str, int]]:
+    """The file, module and line of each frame, the last first, and then those of its causes."""
+    chain = [error]
+    while (cause := chain[-1].__cause__) and cause not in chain:
+        chain.append(cause)
+    for each in chain:
+        for frame, number in reversed(list(traceback.walk_tb(each.__traceback__))):
+            path, module = Path(frame.f_code.co_filename), str(frame.f_globals.get("__name__"))
+            is_python = path.is_relative_to(_PYTHON) and not _INSTALLED.intersection(path.parts)
+            # Compiled and generated code has names that are no files.
+            if not is_python and module.partition(".")[0] not in _OURS and path.is_file():
+                yield path, module, number

@@ -10,7 +10,7 @@ import pluggy
 
 from refractal import hookspecs
 from refractal.declarations import Declaration
-from refractal.errors import RefractalError, describe, did_you_mean
+from refractal.errors import FAULTS, RefractalError, describe, did_you_mean
 
 # The hooks that return declarations, less their prefix, and one of what each declares.
 KINDS = {
@@ -85,7 +85,7 @@ class Plugins:
             self._manager.register(hooks, key)
             self._check_hooks(hooks)
             return attrs.evolve(plugin, provides=self._declarations(key))
-        except (Exception, SystemExit) as error:
+        except FAULTS as error:
             self._manager.unregister(name=key)
             return attrs.evolve(plugin, error=describe(error))
 
@@ -172,5 +172,5 @@ def import_target(target: str) -> Any:
     """The object that a `module:name` string names."""
     try:
         return pkgutil.resolve_name(target)
-    except (Exception, SystemExit) as error:
+    except FAULTS as error:
         raise RefractalError(f"{target} cannot be imported: {describe(error)}") from error

@@ -17,7 +17,7 @@ from refractal.episode.loop import start_of
 from refractal.episode.rehearsal import Idle, rehearse
 from refractal.episode.trial import Block, Trial
 from refractal.episode.watching import as_bool
-from refractal.errors import CatalogError, RefractalError, describe
+from refractal.errors import FAULTS, CatalogError, RefractalError, describe
 from refractal.plugins import import_target
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def apply_filter(
             reset_first_lane(worlds, start)
             if not as_bool(keep(world, start.params)):
                 dropped.append(index)
-    except Exception as error:
+    except FAULTS as error:
         message = f"on the scenario {row}: {describe(error)}"
         raise CatalogError([catalog.about(scenario_set, "filter", message)]) from error
     if len(dropped) == len(rows):
@@ -72,11 +72,11 @@ def record_capabilities(
             try:
                 trial = Trial(params=rows[scenario_set.id][0])
                 reset_first_lane(worlds, start_of(idle_block(worlds, scene, task), trial))
-            except Exception:  # the rehearsal reports this, at its own place
+            except FAULTS:  # the rehearsal reports this, at its own place
                 continue
             try:
                 return probe_capabilities(worlds, scene)
-            except Exception as error:
+            except FAULTS as error:
                 message = f"it cannot be perturbed, as its probe failed: {describe(error)}"
                 log.warning("%s", catalog.about(only or scene, "id", message))
                 return None

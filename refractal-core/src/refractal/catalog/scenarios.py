@@ -12,7 +12,7 @@ from refractal.catalog.hashing import canonical_row
 from refractal.catalog.identity import perturbations_text, scenario_digest
 from refractal.catalog.loading import Catalog
 from refractal.catalog.schema import Perturbation, ScenarioSet, Tier
-from refractal.errors import CatalogError, RefractalError, describe
+from refractal.errors import FAULTS, CatalogError, RefractalError, describe
 from refractal.plugins import import_target
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ def _generate(catalog: Catalog, scenario_set: ScenarioSet) -> list[str]:
     except ParamErrors as error:
         at = (*catalog.where(scenario_set), "params")
         raise CatalogError(catalog.at((*at, k), v) for k, v in error.faults.items()) from error
-    except Exception as error:
+    except FAULTS as error:
         message = f"{scenario_set.generator}: {describe(error)}"
         raise CatalogError([catalog.about(scenario_set, "params", message)]) from error
     if not 0 < len(rows) <= MAX_SCENARIOS:

@@ -53,13 +53,13 @@ class Lanes:
             self.ended[lane] = Ending(cause, self.tick - int(self.began[lane]), detail)
             self._changed()
 
-    def fail(self, lane: int, culprit: str, error: Exception) -> None:
+    def fail(self, lane: int, culprit: str, error: BaseException) -> None:
         if isinstance(error, Refused):
             self.end(lane, "refused", str(error))
         else:
             self.end(lane, "exception", f"{culprit}: {describe(error)}")
 
-    def fail_all(self, culprit: str, error: Exception, lanes: Indices | None = None) -> None:
+    def fail_all(self, culprit: str, error: BaseException, lanes: Indices | None = None) -> None:
         """For array code, whose exception belongs to no one lane."""
         for lane in self.active if lanes is None else lanes.tolist():
             self.fail(lane, culprit, error)

@@ -18,6 +18,7 @@ from refractal.episode.adapter import (
 )
 from refractal.episode.lanes import Lanes
 from refractal.episode.provided import ProvidedTask
+from refractal.errors import FAULTS
 
 
 def stack(observations: Sequence[Any]) -> Any:
@@ -67,7 +68,7 @@ class Lifted(BatchAdapter):
         for lane, start in zip(lanes.tolist(), starts, strict=True):
             try:
                 self._adapters[lane].reset(start)
-            except Exception as error:
+            except FAULTS as error:
                 self.lanes.fail(lane, "reset", error)
 
     def observe_batch(self, lanes: Indices) -> Observation:
@@ -83,7 +84,7 @@ class Lifted(BatchAdapter):
                     judged = judged or report.success is not None
                     # Beside another lane's verdict, no verdict would read as a failure.
                     silent = silent or (report.success is None and not report.diverged)
-            except Exception as error:
+            except FAULTS as error:
                 self.lanes.fail(lane, "step", error)
         if flags is None:
             return None

@@ -19,7 +19,7 @@ from refractal.episode.seating import Seating
 from refractal.episode.tape import Tape
 from refractal.episode.trial import Block, Outcome, Trial
 from refractal.episode.watching import Goal, Meter
-from refractal.errors import describe
+from refractal.errors import FAULTS, describe
 
 _WORTH_MEASURING = ("predicate", "terminated", "timeout")
 
@@ -100,7 +100,7 @@ class _Loop:
             self._tape.record(actor.actions)
             try:
                 report = worlds.step_batch(actor.actions, lanes.live, actor.observe)
-            except Exception as error:
+            except FAULTS as error:
                 report = None
                 lanes.fail_all("step", error)
             lanes.tick += 1
@@ -133,7 +133,7 @@ class _Loop:
         try:
             self._worlds.reset_batch(fresh, starts)
             self._keep_states(fresh[self._lanes.live[fresh]], "start_state")
-        except Exception as error:
+        except FAULTS as error:
             if len(fresh) == 1:
                 self._lanes.fail_all("reset", error, fresh)
                 return
@@ -196,14 +196,14 @@ class _Loop:
         success, _ = outcome.verdict(self._block.task.success)
         try:
             policy.end_episode(outcome.lane, success, outcome.ending.steps)
-        except Exception as error:
+        except FAULTS as error:
             if not outcome.errored:
                 _spoil(outcome, f"policy: {describe(error)}")
 
     def _read_final_states(self, outcomes: list[Outcome]) -> None:
         try:
             self._keep_states(_lanes_of(outcomes), "final_state")
-        except Exception as error:
+        except FAULTS as error:
             for outcome in outcomes:
                 _spoil(outcome, f"state: {describe(error)}")
         for outcome in outcomes:

@@ -11,6 +11,7 @@ from refractal.episode.lanes import Lanes
 from refractal.episode.lifting import Lifted, take, unstack
 from refractal.episode.trial import Block
 from refractal.episode.windows import Signal
+from refractal.errors import FAULTS
 
 
 class Observer:
@@ -31,7 +32,7 @@ class Observer:
     def one(self, lane: int) -> Observation | None:
         try:
             observation = self._finish(self.views[lane].observe(), self._instruction)
-        except Exception as error:
+        except FAULTS as error:
             self._lanes.fail(lane, "observe", error)
             return None
         return self._send(lane, observation) if lane in self.signals else observation
@@ -62,20 +63,20 @@ class Observer:
             for row, lane in enumerate(unasked.tolist()):
                 try:
                     self.signals[lane].see(unstack(batch, row))
-                except Exception as error:
+                except FAULTS as error:
                     self._lanes.fail(lane, "perturbation", error)
 
     def _read(self, lanes: Indices) -> Observation | None:
         try:
             return self._finish(self._worlds.observe_batch(lanes), [self._instruction] * len(lanes))
-        except Exception as error:
+        except FAULTS as error:
             self._lanes.fail_all("observe", error, lanes)
             return None
 
     def _send(self, lane: int, observation: Observation) -> Observation | None:
         try:
             return self.signals[lane].send(observation)
-        except Exception as error:
+        except FAULTS as error:
             self._lanes.fail(lane, "perturbation", error)
             return None
 

@@ -11,7 +11,7 @@ from refractal.episode.receipts import Refused
 from refractal.episode.timeline import Timeline
 from refractal.episode.trial import Block, Outcome, Trial
 from refractal.episode.windows import Signal
-from refractal.errors import describe
+from refractal.errors import FAULTS, describe
 
 
 class Perturber:
@@ -34,7 +34,7 @@ class Perturber:
                 worlds.action_spec,
                 lambda: lanes.tick - began,
             )
-        except Exception as error:
+        except FAULTS as error:
             lanes.fail(lane, "perturbation", error)
             return
         self._timelines[lane] = timeline
@@ -51,7 +51,7 @@ class Perturber:
             try:
                 if lanes.live[lane]:
                     timeline.fire()
-            except Exception as error:
+            except FAULTS as error:
                 lanes.fail(lane, "perturbation", error)
 
     def transform_actions(self, actions: Floats) -> None:
@@ -60,7 +60,7 @@ class Perturber:
                 if self._lanes.live[lane]:
                     parts: Observation = {str(i): value for i, value in enumerate(actions[lane])}
                     actions[lane] = np.array(list(signal.send(parts).values()))
-            except Exception as error:
+            except FAULTS as error:
                 self._lanes.fail(lane, "perturbation", error)
 
     def finish(self, outcome: Outcome) -> None:
@@ -82,6 +82,6 @@ class Perturber:
             outcome.ending = (
                 ending if outcome.errored else Ending("refused", ending.steps, str(error))
             )
-        except Exception as error:
+        except FAULTS as error:
             outcome.ending = Ending("exception", ending.steps, f"perturbation: {describe(error)}")
         outcome.receipts = [receipt.to_row(ending.steps) for receipt in timeline.receipts]

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from refractal.catalog.schema import Perturbation
-from refractal.errors import RefractalError, describe
+from refractal.errors import FAULTS, RefractalError, describe
 
 
 class Refused(Exception):
@@ -42,7 +42,7 @@ class Receipt:
             yield
         except RefractalError as error:
             raise self.refuse(str(error)) from error
-        except Exception as error:
+        except FAULTS as error:
             raise RefractalError(f"{self.label}: {describe(error)}") from error
 
     @property

@@ -11,7 +11,7 @@ from refractal.catalog.schema import Metric
 from refractal.episode.adapter import BatchAdapter, BatchReport, Indices
 from refractal.episode.lanes import Lanes
 from refractal.episode.lifting import Lifted
-from refractal.errors import RefractalError, describe, did_you_mean
+from refractal.errors import FAULTS, RefractalError, describe, did_you_mean
 from refractal.plugins import import_target
 
 
@@ -44,7 +44,7 @@ class _Watcher:
         if batched and not (single and isinstance(worlds, Lifted)):
             try:
                 self._batch = self._thing(**arguments)
-            except Exception as error:
+            except FAULTS as error:
                 raise RefractalError(f"{self._label}: {describe(error)}") from error
 
     def _classes(self) -> tuple[type, ...]:
@@ -55,12 +55,12 @@ class _Watcher:
             for lane in lanes.tolist():
                 try:
                     self._begin_one(lane, self._worlds.lane(lane))
-                except Exception as error:
+                except FAULTS as error:
                     self._lanes.fail(lane, self._label, error)
         elif hasattr(self._batch, "reset_batch"):
             try:
                 self._batch.reset_batch(self._worlds, lanes)
-            except Exception as error:
+            except FAULTS as error:
                 self._lanes.fail_all(self._label, error, lanes)
 
     def _begin_one(self, lane: int, world: Any) -> None:
@@ -105,7 +105,7 @@ class Goal(_Watcher):
                 ):
                     self._calls[lane], self.reached[lane] = None, True
                     reached.append(lane)
-            except Exception as error:
+            except FAULTS as error:
                 self._lanes.fail(lane, self._label, error)
         return reached
 
@@ -114,7 +114,7 @@ class Goal(_Watcher):
             holds = np.asarray(self._batch.holds_batch(self._worlds, report))
             if holds.dtype != bool or holds.shape != self.reached.shape:
                 raise RefractalError(f"returned {holds.dtype} {holds.shape}, not one bool a lane")
-        except Exception as error:
+        except FAULTS as error:
             self._lanes.fail_all(self._label, error)
             return []
         reached = np.flatnonzero(holds & self._lanes.live & ~self.reached)
@@ -145,14 +145,14 @@ class Meter(_Watcher):
             try:
                 if self._lanes.active:
                     self._batch.update_batch(self._worlds)
-            except Exception as error:
+            except FAULTS as error:
                 self._lanes.fail_all(self._label, error)
             return
         for lane in self._lanes.active:
             try:
                 if call := self._calls[lane]:
                     call()
-            except Exception as error:
+            except FAULTS as error:
                 self._lanes.fail(lane, self._label, error)
 
     def results(self, lanes: Indices) -> list[dict[str, float] | str]:
@@ -164,7 +164,7 @@ class Meter(_Watcher):
             rows = [
                 {name: column[row] for name, column in columns.items()} for row in range(len(lanes))
             ]
-        except Exception as error:
+        except FAULTS as error:
             return [f"{self._label}: {describe(error)}"] * len(lanes)
         return [self._checked(row.copy) for row in rows]
 
@@ -180,5 +180,5 @@ class Meter(_Watcher):
                 if not isinstance(value, Real | np.bool_):
                     raise RefractalError(f"returned {value!r:.60} for {name}, not a number")
             return {name: float(value) for name, value in metrics.items()}
-        except Exception as error:
+        except FAULTS as error:
             return f"{self._label}: {describe(error)}"

@@ -11,7 +11,7 @@ from typing import Any
 from refractal.catalog.schema import Task
 from refractal.episode.adapter import BatchAdapter, Floats
 from refractal.episode.trial import Outcome
-from refractal.errors import describe
+from refractal.errors import FAULTS, describe
 from refractal.plugins import Plugins
 from refractal.results.actions import pack_actions
 from refractal.results.folder import WritableResults
@@ -113,7 +113,7 @@ class Recorder:
         for hook in self._plugins.hook.refractal_episodes_finished.get_hookimpls():
             try:
                 hook.function(*(given[name] for name in hook.argnames))
-            except Exception as error:
+            except FAULTS as error:
                 log.warning(
                     "plugin %s failed on finished episodes: %s", hook.plugin_name, describe(error)
                 )

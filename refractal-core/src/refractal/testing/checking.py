@@ -10,7 +10,7 @@ import numpy as np
 
 from refractal.episode.adapter import Adapter, BatchAdapter, Placement, Start
 from refractal.episode.lifting import Lifted
-from refractal.errors import RefractalError, did_you_mean
+from refractal.errors import FAULTS, RefractalError, did_you_mean
 from refractal.testing import episodes, lanes, primitives, sequences
 from refractal.testing.lab import Inapplicable, Lab, Opener, Subject
 from refractal.testing.rig import Broken, seen_in
@@ -97,13 +97,13 @@ def _prepare(lab: Lab) -> None:
         if lab.plain[1].report.diverged:
             raise Broken("its first step is reported as diverged")
         _ = lab.capabilities, lab.writes
-    except Exception as error:
+    except FAULTS as error:
         where = f" (the last call was {lab.calls[-1]})"
         raise RefractalError(f"no rule can be tried, as {seen_in(error)}{where}") from error
 
 
 def _discard(lab: Lab) -> None:
-    with suppress(Exception):  # `repeatable` reports a `close` that raises
+    with suppress(*FAULTS):  # `repeatable` reports a `close` that raises
         lab.close()
 
 
@@ -116,7 +116,7 @@ def _judge(name: str, rule: Callable[[Lab], str | None], lab: Lab, is_waived: bo
         return attrs.evolve(passed, detail=rule(lab) or "")
     except Inapplicable as reason:
         return attrs.evolve(passed, status="skipped", detail=str(reason))
-    except Exception as error:
+    except FAULTS as error:
         # The episode that went wrong, and the one before it; a shrunk sequence needs them all.
         resets = [i for i, call in enumerate(lab.calls) if call.startswith("reset(")]
         is_whole = len(resets) < 3 or rule in (

@@ -8,7 +8,7 @@ import numpy as np
 
 from refractal.catalog.interface import Interface
 from refractal.episode.fields import digest_observation
-from refractal.errors import RefractalError
+from refractal.errors import FAULTS, RefractalError
 from refractal.testing.lab import STEPS, Inapplicable, Lab
 from refractal.testing.rig import Broken, Frame, distance, fields_of, gap
 from refractal.testing.writes import FORCE, KINDS, agrees, shown
@@ -134,7 +134,7 @@ def _defaults_return(lab: Lab) -> None:
     lab.fresh()
     try:
         alone = lab.play(bare)
-    except Exception:  # it has no defaults
+    except FAULTS:  # it has no defaults
         return
     lab.reset(1)
     if found := lab.departure(lab.play(bare), alone):
@@ -220,7 +220,7 @@ def parameters_apply(lab: Lab) -> str | None:
             raise Broken(f"{name} = {value!r} and {values[-1]!r} give the same episode")
     try:
         lab.reset(attrs.evolve(first, params={**copy.deepcopy(first.params), UNKNOWN: 1.0}))
-    except Exception:
+    except FAULTS:
         return f"no second value was given for {', '.join(untried)}" if untried else None
     raise Broken(f"a reset with the parameter {UNKNOWN} raised nothing")
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from refractal.episode.adapter import Floats
 from refractal.episode.lifting import unstack
-from refractal.errors import describe
+from refractal.errors import FAULTS, describe
 from refractal.testing.episodes import blow_up
 from refractal.testing.lab import STEPS, Inapplicable, Lab
 from refractal.testing.rig import Broken, gap, unlike
@@ -48,7 +48,7 @@ def _open_two_lanes(lab: Lab) -> None:
     lab.close()
     try:
         lab.fresh(width=2)
-    except Exception as error:
+    except FAULTS as error:
         if not takes_two_adapters:
             raise
         # A run with two lanes would stop at the same place, so no wrong number can come of it.

@@ -8,7 +8,7 @@ import numpy as np
 
 from refractal.episode.adapter import Floats
 from refractal.episode.fields import digest_observation
-from refractal.errors import RefractalError
+from refractal.errors import FAULTS, RefractalError
 from refractal.testing.episodes import UNKNOWN, move_on
 from refractal.testing.lab import STEPS, Inapplicable, Lab, Write
 from refractal.testing.rig import Broken, gap, unlike
@@ -90,7 +90,7 @@ def unknown_names_raise(lab: Lab) -> None:
     for name, *arguments in calls:
         try:
             answer = getattr(world, name)(*arguments)
-        except Exception:
+        except FAULTS:
             continue
         raise Broken(f"{name}({', '.join(map(repr, arguments))}) returned {answer!r:.60}")
 

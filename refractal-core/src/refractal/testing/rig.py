@@ -26,7 +26,7 @@ class Broken(Exception):
     """A rule was broken; the argument says what was seen."""
 
 
-def seen_in(error: Exception) -> str:
+def seen_in(error: BaseException) -> str:
     if isinstance(error, Broken):
         return str(error)
     return f"it {'refused:' if isinstance(error, RefractalError) else 'raised'} {describe(error)}"

@@ -6,6 +6,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+from refractal.errors import FAULTS
 from refractal.testing.episodes import form_of
 from refractal.testing.lab import Inapplicable, Lab
 from refractal.testing.rig import Broken, seen_in
@@ -119,7 +120,7 @@ def _machine(lab: Lab, failures: list[tuple[list[str], str]]) -> type:
             try:
                 call()
                 self.session.check_readings()
-            except Exception as error:
+            except FAULTS as error:
                 seen = seen_in(error)
                 failures.append((lab.calls[:], seen))
                 self.failed = True
