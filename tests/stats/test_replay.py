@@ -254,7 +254,8 @@ def test_a_moved_results_folder_replays_without_its_catalog(tmp_path):
     moved = shutil.move(run(tmp_path / "catalog", fates=1).location, tmp_path / "moved")
     shutil.rmtree(tmp_path / "catalog")
     results = refractal.open_results(moved)
-    assert refractal.replay_episode(results, results.episodes()["episode_id"][0]).matches
+    episode = results.episodes()["episode_id"][0]
+    assert refractal.replay_episode(results, episode, trust=True).matches
 
 
 def test_reused_episodes_keep_their_actions_unless_there_were_none(tmp_path, results, episode):

@@ -21,6 +21,7 @@ from refractal.build.measuring import measure_scene
 from refractal.build.probing import apply_filter, idle_block, record_capabilities, rehearse_scene
 from refractal.build.stamping import stamp
 from refractal.build.tasks import identify_tasks
+from refractal.build.trust import catalog_origin, code_key, remember, words_of
 from refractal.build.weights import pin_weights
 from refractal.catalog.hashing import digest
 from refractal.catalog.loading import Catalog, load_catalog
@@ -81,6 +82,7 @@ def build_catalog(
             raise CatalogError(problems)
         measured = _measure(catalog, rows, providers, plugins) if measure else {}
     _write(catalog, lock)
+    _remember(catalog, lock, rows)
     return Build(
         lock_path=str(catalog.root / LOCK_NAME),
         scene_hashes={name: digest(facts.identity) for name, facts in lock.scenes.items()},
@@ -165,6 +167,16 @@ def _measure(
         for scene in catalog.scenes
         if scene.id in samples
     }
+
+
+def _remember(catalog: Catalog, lock: Lock, rows: dict[str, list[str]]) -> None:
+    """Results of these scenes can then be replayed from this folder, wherever they were made."""
+    for scene in catalog.scenes:
+        facts = lock.scenes[scene.id]
+        sets = (each.id for each in catalog.scenario_sets if each.scene == scene.id)
+        words = words_of(catalog.tasks, (row for name in sets for row in rows[name]))
+        origin = catalog_origin(catalog.root, facts.probed_with, words)
+        remember(code_key(scene, facts, facts.probed_with), origin)
 
 
 def _write(catalog: Catalog, lock: Lock) -> None:

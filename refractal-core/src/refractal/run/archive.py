@@ -9,6 +9,7 @@ import attrs
 
 from refractal import formats
 from refractal.build.fingerprints import model_folder
+from refractal.build.trust import catalog_origin, code_key, origins, remember, words_of
 from refractal.catalog.hashing import files_under
 from refractal.episode.opening import catalog_path
 from refractal.errors import RefractalError
@@ -17,17 +18,26 @@ from refractal.plan.planfile import decode_plan, encode_plan, load_plan
 from refractal.results.locating import open_store
 from refractal.results.manifest import FORMAT_VERSION, MANIFEST, PLAN
 from refractal.results.store import Directory, Store
+from refractal.run.conditions import recorded_providers
 from refractal.run.hosting import refuse_changed_files
 from refractal.run.manifest import manifest_of
 
 _COPY = "catalog"
 
 
-def archive(store: Store, plan: Plan, weights_of: Callable[[str], bool]) -> None:
-    """The manifest comes last: a folder that has one has all the rest."""
+def archive(
+    store: Store, plan: Plan, weights_of: Callable[[str], bool], *, plays: bool = False
+) -> None:
+    """The manifest comes last: a folder that has one has all the rest.
+
+    `plays` says that this run takes no episodes over from other results.
+    """
     copy = store / _COPY
     if plan.root == copy.disk.resolve():  # the plan came from here
         return
+    for name in (name for name in plan.catalog_files if Path(name).name != name):
+        raise RefractalError(f"the plan is damaged: {name} is not one of a catalog's own files")
+    _remember(store, plan, began_here=plays and store.size(MANIFEST) is None)
     for name, text in plan.catalog_files.items():
         copy.write(name, text.encode())
     for name in _inside(plan, _hashed_files(plan)):
@@ -42,6 +52,32 @@ def archive(store: Store, plan: Plan, weights_of: Callable[[str], bool]) -> None
     named = plan if is_beside else attrs.evolve(plan, catalog_dir=str(copy.disk))
     store.write(PLAN, encode_plan(named, store.disk))
     store.write(MANIFEST, formats.encode(manifest_of(plan), FORMAT_VERSION))
+
+
+def _remember(store: Store, plan: Plan, began_here: bool) -> None:
+    """Only for a catalog built here or a run begun here, so resuming vouches for nobody's code."""
+    experiment, subclasses = plan.experiment, recorded_providers(store)
+    for name, planned in experiment.scenes.items():
+        built = origins(code_key(planned.scene, planned.facts, planned.facts.probed_with))
+        own = [each.words for each in built if each.place == str(plan.root)]
+        if began_here and not own:
+            sets = (each for each in experiment.scenario_sets if each.definition.scene == name)
+            tasks = (each.task for each in experiment.tasks.values())
+            own = [words_of(tasks, (row for each in sets for row in each.rows))]
+        subclass = subclasses.get(name)
+        for words in own:
+            key = code_key(planned.scene, planned.facts, subclass)
+            remember(key, origin := catalog_origin(plan.root, subclass, words))
+            remember(key, attrs.evolve(origin, place=str(store), is_catalog=False))
+
+
+def copied_plan(store: Store, plan: Plan, weights_of: Callable[[str], bool] | None = None) -> Plan:
+    """`plan` with the results' copy of its catalog, which is fetched if it is in a bucket."""
+    copied = attrs.evolve(plan, catalog_dir=str((store / _COPY).disk.resolve()))
+    if not isinstance(store, Directory):
+        files = {*plan.catalog_files, *_inside(copied, _hashed_files(copied))}
+        _fetch(store, files, _weights(copied, weights_of) if weights_of else [])
+    return copied
 
 
 def open_plan(
@@ -72,14 +108,12 @@ def open_plan(
     plan = attrs.evolve(plan, results_uri=str(store))
     if catalog:
         return attrs.evolve(plan, catalog_dir=str(Path(catalog).resolve()))
-    copied = attrs.evolve(plan, catalog_dir=str((store / _COPY).disk.resolve()))
-    weights = _weights(copied, weights_of)
+    copied = copied_plan(store, plan, weights_of)
     if not isinstance(store, Directory):
-        _fetch(store, {*plan.catalog_files, *_inside(copied, _hashed_files(copied))}, weights)
         return copied
     with suppress(RefractalError):  # the copy lacks files from outside the catalog's folder
         refuse_changed_files(copied)
-        if all((copied.root / name).exists() for name in weights):
+        if all((copied.root / name).exists() for name in _weights(copied, weights_of)):
             return copied
     return plan
 

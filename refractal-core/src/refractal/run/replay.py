@@ -23,11 +23,11 @@ from refractal.plugins import Plugins
 from refractal.results.actions import unpack_actions
 from refractal.results.folder import Results, WritableResults
 from refractal.results.locating import open_store
-from refractal.run.archive import open_plan
 from refractal.run.conditions import recorded_providers
-from refractal.run.hosting import Host, refuse_changed_files
+from refractal.run.hosting import Host
 from refractal.run.recording import Row, state_digest
 from refractal.run.settings import Settings
+from refractal.run.trusting import plan_to_replay
 
 _FPS = 20.0
 _MOST_FILM_BYTES = 2**31
@@ -62,10 +62,12 @@ def replay_episode(
     image_size: tuple[int, int] = (240, 320),
     every: int = 1,
     plugins: Plugins | None = None,
+    trust: bool = False,
 ) -> Replay:
     """Replay the episode whose id starts with `episode`, with a frame for `every` so many steps.
 
-    It imports the adapter that the results name, so replay only results that you trust.
+    It runs the scene's code. That must be as it was when this user ran the results where they are,
+    or built a catalog that is still there; `trust` runs whatever the results hold.
     """
     if results.manifest.source is not None:
         raise RefractalError("these results were imported, so they hold no actions to replay")
@@ -79,15 +81,19 @@ def replay_episode(
         )
     # An engine that repeats only within a tolerance does so best in the recorded layout.
     lane, width = row["lane"] or 0, row["width"] or 1
-    plan = open_plan(results.location)
-    refuse_changed_files(plan)
-    providers = recorded_providers(open_store(results.location))
+    store, task = open_store(results.location), row["task_id"]
+    if (plan := results.plan) is None or task not in plan.experiment.tasks:
+        raise RefractalError(f"{store}: its plan.json is missing, or has no task {task}")
+    providers = recorded_providers(store)
+    subclass = providers.get(plan.experiment.tasks[task].task.scene)
+    plan, guard = plan_to_replay(store, plan, task, row["params"], subclass, trust)
     host = Host(plan, plugins or Plugins(), Settings(providers=providers))
     worker, assignment = next(
-        (w, each) for w in plan.workers for each in w.assignments if each.task == row["task_id"]
+        (w, each) for w in plan.workers for each in w.assignments if each.task == task
     )
     with (
         importing_from(plan.root),
+        guard,
         closing(host.open(worker, attrs.evolve(assignment, envs=width))) as worlds,
     ):
         film = _Film(
@@ -122,6 +128,8 @@ def _find(results: Results, prefix: str) -> Row:
         count = "several episodes' ids start" if len(rows) else "no episode's id starts"
         raise RefractalError(f"{results.location}: {count} with {prefix}")
     row = rows.row(0, named=True)
+    if not row["episode_id"].isalnum():  # it names the video
+        raise RefractalError(f"{results.location}: {row['episode_id']!r:.80} is no episode's id")
     if row["error"]:
         raise RefractalError(f"episode {prefix} has no outcome to replay: {row['error']}")
     if row["actions"] is None:

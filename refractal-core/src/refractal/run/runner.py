@@ -108,7 +108,8 @@ def run_plan(
         if workers and not request.allow_changes:  # also before any row, and as late as can be
             refuse_changed_conditions(store, conditions)
         record_conditions(store, conditions)
-        archive(store, plan, lambda checkpoint: is_remote and request.is_loaded(checkpoint))
+        plays = reused is None
+        archive(store, plan, lambda name: is_remote and request.is_loaded(name), plays=plays)
         if reused is not None:
             folder.publish("reused", reused)
             log.info("Reused %s episodes.", f"{len(reused):,}")

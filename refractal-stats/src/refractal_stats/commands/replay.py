@@ -43,6 +43,7 @@ def _size(_context: click.Context, _option: click.Parameter, text: str) -> tuple
     "--every", default=1, type=click.IntRange(min=1), metavar="N", help="Film every Nth step."
 )
 @click.option("--no-video", is_flag=True, help="Only check the final state.")
+@click.option("--trust", is_flag=True, help="Run the code in results that someone else made.")
 @refractal.json_option
 @click.pass_context
 def command(
@@ -56,6 +57,7 @@ def command(
     size: tuple[int, int],
     every: int,
     no_video: bool,
+    trust: bool,
     as_json: bool,
 ) -> None:
     """Play an episode's recorded actions again, check where they end, and film it.
@@ -79,6 +81,7 @@ def command(
             image_size=size,
             every=every,
             plugins=context.obj,
+            trust=trust,
         )
     path = None
     if replay.matches and replay.frames:

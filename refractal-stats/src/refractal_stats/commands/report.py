@@ -26,6 +26,7 @@ from refractal_stats.report.writing import MOST_VIDEOS, VIDEOS, write_report
     metavar="N",
     help="How many disagreements to film; 0 loads no simulator.",
 )
+@click.option("--trust", is_flag=True, help="Run the code in results that someone else made.")
 @refractal.json_option
 def command(results: str, plan_id: str | None, as_json: bool, **options: Any) -> None:
     """Write a comparison as one HTML file that works offline, with charts and videos.

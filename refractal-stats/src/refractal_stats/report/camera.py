@@ -31,7 +31,9 @@ def _film(results: Results, job: dict[str, Any], stem: Path, blind: dict[str, st
     for episode in job["episodes"]:
         if job["scene"] in blind:
             break
-        replay = replay_episode(results, episode, image_size=_SIZE, every=job["every"])
+        replay = replay_episode(
+            results, episode, image_size=_SIZE, every=job["every"], trust=job["trust"]
+        )
         if replay.no_frames_reason:
             blind[job["scene"]] = replay.no_frames_reason
         elif not replay.matches:

@@ -29,7 +29,7 @@ class Film:
 
 @contextmanager
 def filming(
-    results: Results, disagreements: Sequence[Disagreement]
+    results: Results, disagreements: Sequence[Disagreement], trust: bool
 ) -> Iterator[Callable[[], list[Film]]]:
     """Start filming, and give a function that waits for a film of each."""
     if results.manifest.source is not None or not disagreements:
@@ -39,6 +39,7 @@ def filming(
         {
             "scene": each.scene,
             "episodes": [side.episode_id for side in each.sides],
+            "trust": trust,
             "every": max(side.steps for side in each.sides) // _MOST_FRAMES + 1,
         }
         for each in disagreements

@@ -17,13 +17,15 @@ _MOST_SCENES, _MOST_SWEEPS = 6, 12
 _FEWEST_LISTED = 4
 
 
-def render(results: Results, study: Study, videos: int) -> tuple[str, list[films.Film]]:
+def render(
+    results: Results, study: Study, videos: int, trust: bool
+) -> tuple[str, list[films.Film]]:
     """The page, and a film or the reason for none for each video that it has room for."""
     comparison = study.comparison
     baseline = comparison.comparisons[0].baseline
     found = disagreements.find(results, study.grid, baseline, videos or _FEWEST_LISTED)
     plan = records.plan_of(results)
-    with films.filming(results, found if videos else ()) as wait:
+    with films.filming(results, found if videos else (), trust) as wait:
         content = _figures(study, canvas.arms(baseline, study.grid.checkpoints))
         content |= {
             "receipts": records.receipts(results),

@@ -57,10 +57,11 @@ def write_report(
     margin: float | None = None,
     gate: Gate = "overall",
     dichotomy: Dichotomy = "majority",
+    trust: bool = False,
 ) -> Report:
     """Write what `compare` finds to `output`, by default `report.html` beside the episodes.
 
-    Filming imports the adapter that the results name; give `videos=0` unless you trust them.
+    Filming runs the scene's code, so someone else's results are filmed only with `trust`.
     """
     if not 0 <= videos <= MOST_VIDEOS:
         raise RefractalError(f"videos must be from 0 to {MOST_VIDEOS}, not {videos}")
@@ -68,7 +69,7 @@ def write_report(
         raise RefractalError(f"{output}: the report's name must end in .html")
     with opened(results) as results:
         found = study(results, baseline, margin, gate, dichotomy)
-        html, films = page.render(results, found, videos)
+        html, films = page.render(results, found, videos, trust)
     if output:
         write_whole(Path(output), html.encode())
     path = str(output) if output else results.attach("report.html", html.encode())

@@ -1,0 +1,86 @@
+"""Where this user has built or run a scene, kept in their own data folder.
+
+Nothing in a results folder can say that its code is safe to run, since anyone can write one.
+"""
+
+import atexit
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import attrs
+import platformdirs
+
+from refractal import formats
+from refractal.build.lock import SceneFacts
+from refractal.catalog.hashing import canonical, digest, digest_text
+from refractal.catalog.modules import local_sources
+from refractal.catalog.schema import Scene, Task
+from refractal.errors import RefractalError
+
+DATA_FOLDER = "REFRACTAL_DATA_DIR"
+_OPENED_WITH = ("engine", "model", "assets", "adapter", "adapter_args", "external")
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
+
+
+@attrs.frozen(kw_only=True)
+class Origin:
+    """A catalog's folder, or the location of results that have a copy of one.
+
+    `words` is all the text that resets were given there, as an adapter may take it for a file name.
+    `subclass_sources` has the modules of a `--provider`, which the scene's identity leaves out.
+    """
+
+    place: str
+    is_catalog: bool
+    words: frozenset[str]
+    subclass_sources: dict[str, str]
+
+
+def code_key(scene: Scene, facts: SceneFacts, subclass: str | None) -> str:
+    """A digest of all that opening a scene imports, reads and calls."""
+    fields = formats.to_data(scene)
+    return digest([facts.identity, [fields[name] for name in _OPENED_WITH], subclass])
+
+
+def words_of(tasks: Iterable[Task], rows: Iterable[str]) -> frozenset[str]:
+    refs = (canonical(task.provider_ref) for task in tasks)
+    texts = (text for some in (refs, rows) for text in some)
+    return frozenset(word for text in texts for word in _QUOTED.findall(text))
+
+
+def catalog_origin(root: Path, subclass: str | None, words: frozenset[str]) -> Origin:
+    sources = local_sources(root, [subclass])
+    return Origin(place=str(root), is_catalog=True, words=words, subclass_sources=sources)
+
+
+def origins(key: str) -> list[Origin]:
+    found = []
+    with suppress(OSError):
+        for path in sorted((_records() / key).glob("*.json")):
+            with suppress(Exception):  # a damaged record vouches for nothing
+                found.append(formats.from_data(json.loads(path.read_bytes()), Origin))
+    return found
+
+
+def remember(key: str, origin: Origin) -> None:
+    earlier = (each.words for each in origins(key) if each.place == origin.place)
+    record = attrs.asdict(origin) | {"words": sorted(origin.words.union(*earlier))}
+    name, content = f"{digest_text(ascii(origin.place))}.json", json.dumps(record).encode()
+    try:
+        formats.write_file(_records() / key / name, content)
+    except (OSError, RefractalError):
+        # With no home to write to, this process and its children still know their own run.
+        with suppress(OSError, RefractalError):
+            os.environ[DATA_FOLDER] = scratch = tempfile.mkdtemp(prefix="refractal-")
+            atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+            formats.write_file(_records() / key / name, content)
+
+
+def _records() -> Path:
+    return Path(os.environ.get(DATA_FOLDER) or platformdirs.user_data_dir("refractal"), "trusted")
