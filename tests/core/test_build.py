@@ -127,10 +127,10 @@ def test_a_build_that_finds_a_fault_says_where_and_writes_nothing(toy, edit, mes
     assert snapshot(toy) == before
 
 
-def test_a_task_that_needs_no_policy_gets_a_warning(toy, caplog):
+def test_a_task_that_needs_no_action_gets_a_warning(toy, caplog):
     toy.tasks[0]["predicate_args"]["within"] = 10
     toy.build()
-    assert "tasks.0.predicate: it holds after one step of doing nothing" in caplog.text
+    assert "tasks.0.predicate: it holds at the reset of each scenario tried" in caplog.text
 
 
 @pytest.mark.parametrize("engine", ["toy", "toy-array"])

@@ -79,7 +79,7 @@ def test_the_example_plugin_adds_a_predicate_whose_arguments_are_checked(toy, in
     toy.tasks[:] = [
         toy.tasks[0] | {"predicate": "my_plugin:body_below", "predicate_args": arguments}
     ]
-    assert toy.rows().select("success", "steps").unique().rows() == [(True, 1)]
+    assert toy.rows()["error"].str.contains("already holds at the reset").all(ignore_nulls=False)
     arguments["hieght"] = arguments.pop("height")
     with pytest.raises(refractal.CatalogError, match="did you mean height"):
         toy.plan()

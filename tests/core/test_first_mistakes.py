@@ -11,7 +11,7 @@ import refractal
 
 def test_a_policy_that_prompts_is_refused_and_not_waited_for(toy):
     toy.file("policy.py", f"{POLICY}\ninput('Trust this code? ')\n")
-    with pytest.raises(refractal.RefractalError, match=r"EOFError.*in policy, line"):
+    with pytest.raises(refractal.RefractalError, match=r"EOFError.*in policy.py, line"):
         refractal.run_plan(toy.plan(), jobs=2)
 
 

@@ -289,3 +289,45 @@ def test_a_template_takes_only_its_own_options(tmp_path):
     result = cli("init", tmp_path, "--set", "suite=libero_10")
     assert (result.exit_code, list(tmp_path.iterdir())) == (2, [])
     assert "the template starter has no option suite" in result.stderr
+
+
+def test_the_default_budget_may_not_cut_the_benchmarks_short(toy):
+    toy.file(
+        "slow.py",
+        "from toy_benchmark import Rails\n"
+        "class Slow(Rails):\n    get_metadata = lambda self: {'max_steps': 520}",
+    )
+    toy.scene["external"]["provider"] = "slow:Slow"
+    del toy.tasks[1]["max_steps"]
+    with pytest.raises(CatalogError, match=r"^tasks.yaml:\d+: tasks.1.max_steps: .* allows 520"):
+        toy.build()
+
+
+ENDING = """
+from toy_benchmark import Rails
+
+
+class Ending(Rails):
+    '''Start 3 is done after 3 steps, and start 0 when the benchmark's 12 are up.'''
+
+    def reset(self, task):
+        self.left = task["episode_idx"] or 12
+        return super().reset(task)
+
+    def check_done(self, step):
+        self.left -= 1
+        return not self.left
+
+
+def one(world):
+    return {"one": 1}
+"""
+
+
+def test_a_benchmark_that_is_done_at_its_own_budget_did_not_terminate(toy):
+    toy.file("ending.py", ENDING)
+    toy.scene["external"]["provider"] = "ending:Ending"
+    toy.scene["metrics"] = [{"extractor": "ending:one", "produces": ["one"]}]
+    rule = {"success": {"all_of": [{"metric": "one", "at_least": 1}]}, "on_termination": "fail"}
+    toy.tasks[:] = [task("right", "go right", predicate="refractal.predicates:never", **rule)]
+    assert set(toy.rows().select("steps", "success").rows()) == {(3, False), (12, True)}

@@ -1,5 +1,7 @@
 """Gymnasium's own environments, and each kind of space."""
 
+from functools import partial
+
 import gymnasium
 import numpy as np
 import pytest
@@ -155,7 +157,7 @@ def test_nested_spaces_are_flattened_in_their_own_order(caplog):
     assert observation["states"].tolist() == [5, 1, 2]
     assert observation["images"]["eye"].shape == (2, 4, 3)
     report = world.step(np.array([0.5, -0.25, 0.0, 0.9, 0.2]), True)
-    assert report == refractal.StepReport(success=True, terminated=True)
+    assert report == refractal.StepReport(success=True, truncated=True)
     action = world.info["action"]
     assert action in Nested.action_space
     assert (action["arm"].tolist(), action["mode"][0]) == ([[0.5, -0.25]], 1)
@@ -207,6 +209,7 @@ LAST_STEP = {
     "task": {
         "predicate": "refractal.predicates:never",
         "success": {"all_of": [{"metric": "solved", "at_least": 1}]},
+        "on_termination": "judge",
     },
 }
 
@@ -228,3 +231,72 @@ def test_no_verdict_is_an_error_even_beside_episodes_that_go_on(tmp_path):
     status = refractal.run_plan(refractal.make_plan(tmp_path), jobs=1)
     found = by_seed(refractal.open_results(status.location), "success")
     assert [found["new", seed] for seed in range(3)] == [(True,), (None,), (True,)]
+
+
+DRIVER = """
+import numpy as np
+
+
+class Policy:
+    def __init__(self, path, push):
+        self.push = push
+
+    def act(self, observation, episode):
+        states = observation["states"]
+        if len(states) == 2:
+            return [1 + self.push * (1 if states[1] >= 0 else -1)]
+        return [self.push] * 3
+
+
+def total(world):
+    return {"return": world.episode_return}
+"""
+
+
+def by_return(folder, name, arms, floor, **task):
+    rule = {"all_of": [{"metric": "return", "at_least": floor}]}
+    task = {"predicate": "refractal.predicates:never", "success": rule, **task}
+    arms = {str(push): {"push": push} for push in arms}
+    external = {"ref": {"id": name}}
+    return write(folder, external, DRIVER, arms, SEEDS, scene=BY_RETURN["scene"], task=task)
+
+
+def plain_loop(name, push, seed, **params):
+    """The return, the steps, and whether it terminated."""
+    exec(DRIVER, module := {})
+    env, policy, rewards, ended = (
+        gymnasium.make(name, **params),
+        module["Policy"](None, push),
+        [],
+        [],
+    )
+    seen, _ = env.reset(seed=seed)
+    while not any(ended):
+        action = np.array(policy.act({"states": seen}, None), env.action_space.dtype)
+        seen, reward, *ended, _ = env.step(action.reshape(env.action_space.shape))
+        rewards.append(reward)
+    return sum(rewards), len(rewards), ended[0]
+
+
+def test_a_hopper_needs_its_budget_written_and_its_falls_explained(tmp_path):
+    hopper = partial(by_return, tmp_path, "Hopper-v5", (0, 0.1), 30)
+    with pytest.raises(CatalogError, match="write `max_steps: 1000`"):
+        results_of(hopper())
+    with pytest.raises(RefractalError, match="`on_termination: fail` if it is a failure"):
+        results_of(hopper(max_steps=1000))
+    results = results_of(hopper(max_steps=1000, on_termination="fail"), results=tmp_path / "new")
+    for (arm, seed), found in by_seed(results, "steps", "failure_reason").items():
+        total, steps, fell = plain_loop("Hopper-v5", float(arm), seed)
+        assert (total > 30, fell, found) == (True, True, (steps, "terminated"))
+
+
+@pytest.mark.parametrize(
+    ("meaning", "floor", "winner"), [("judge", -199, "1"), ("fail", -200, "0")]
+)
+def test_a_mountain_car_terminates_at_its_goal_and_is_truncated_short_of_it(
+    tmp_path, meaning, floor, winner
+):
+    folder = by_return(tmp_path, "MountainCar-v0", (0, 1), floor, on_termination=meaning)
+    for (arm, seed), found in by_seed(results_of(folder), "steps", "success").items():
+        _, steps, arrived = plain_loop("MountainCar-v0", int(arm), seed)
+        assert (arrived, found) == (arm == "1", (steps, arm == winner))

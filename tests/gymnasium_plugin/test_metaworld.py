@@ -111,3 +111,8 @@ def test_it_keeps_every_rule_of_the_conformance_kit(tmp_path):
     verdicts = {each.rule: each for _, each in check_catalog(catalog(tmp_path), budget=2)}
     assert [str(each) for each in verdicts.values() if each.status == "failed"] == []
     assert verdicts["writes_act"].status == verdicts["any_order_works"].status == "passed"
+
+
+def test_its_time_limit_is_known():
+    world = wrap_environment(gymnasium.make, EXTERNAL["ref"], EXTERNAL["params"])
+    assert world.own_max_steps == world.env.unwrapped.max_path_length == 500

@@ -84,7 +84,7 @@ class IsaacAdapter(BatchAdapter):
             self._opened = opened.pop_all()
         simulation = self._simulation
         self.scene, self.env = simulation.scene, simulation.env
-        self.action_spec = simulation.action_spec
+        self.action_spec, self.own_max_steps = simulation.action_spec, simulation.max_steps
         self._lanes = [Lane(self, simulation, index) for index in range(self.width)]
         self._shown: Sequence[str] = ()
         self._wrecked = np.zeros(self.width, bool)

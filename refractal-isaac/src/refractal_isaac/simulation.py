@@ -23,6 +23,7 @@ class Simulation(ABC):
     # The parameters that `begin` consumes.
     own_parameters: tuple[str, ...] = ()
     env: Any = None
+    max_steps: int | None = None
 
     def __init__(self, cfg: Any, scene: Any) -> None:
         self.scene, self.parts = scene, Parts(scene)

@@ -64,6 +64,7 @@ class TaskSimulation(Simulation):
         self._shape = (env.num_envs, *space.shape)
         low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
         self.action_spec = ActionSpec(len(low), low=low, high=high)
+        self.max_steps = int(env.max_episode_length)
         self._observed: NDArray[Any] | None = None
 
     def _own_stream(self, lane: int) -> AbstractContextManager[None]:
@@ -150,7 +151,8 @@ class TaskSimulation(Simulation):
             success = env.termination_manager.get_term("success")
         return BatchReport(
             success=None if success is None else numbers(success).reshape(env.num_envs) > 0,
-            terminated=numbers(ended | timed_out) > 0,
+            terminated=numbers(ended) > 0,
+            truncated=numbers(timed_out) > 0,
         )
 
     def changed(self, lanes: Sequence[int]) -> None:

@@ -45,6 +45,14 @@ def wrap_environment(
         raise
 
 
+def _time_limits(env: Any) -> Iterator[int]:
+    """Not from the spec, which misses a `TimeLimit` that the environment's own maker adds."""
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            yield env._max_episode_steps
+        env = env.env
+
+
 class Environment(Adapter):
     """Predicates and extractors may read `env`, the last `info` and `episode_return`."""
 
@@ -53,6 +61,7 @@ class Environment(Adapter):
     def __init__(self, env: Any) -> None:
         self.env, self.action_spec = env, action_spec(env.action_space)
         self.engine_version = ", ".join(self._versions())
+        self.own_max_steps = min(_time_limits(env), default=None)
         self._camera = None
         if env.render_mode == "rgb_array" and not image_names(env.observation_space):
             self._camera = getattr(env.unwrapped, "camera_name", None) or "image"
@@ -123,7 +132,12 @@ class Environment(Adapter):
         # Some say only on their last step. An episode in which it was never said has no verdict.
         if success is None and (self._judged or (not ended and self._steps_left)):
             success = False
-        return StepReport(success=success, terminated=ended, diverged=self._diverged())
+        return StepReport(
+            success=success,
+            terminated=bool(terminated),
+            truncated=bool(truncated),
+            diverged=self._diverged(),
+        )
 
     def _diverged(self) -> bool:
         return False

@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from refractal.build.tasks import cut_short
 from refractal.catalog.identity import scenario_digest
 from refractal.catalog.interface import Interface
 from refractal.catalog.loading import Catalog
@@ -110,6 +111,7 @@ def rehearse_scene(
     tasks = [task for task in catalog.tasks if task.id in sound]
     for task in tasks:
         visit(task)
+        yield from cut_short(catalog, task, worlds.own_max_steps)
         phases = tuple(phase for phase in task.phases if phase.predicate not in absent)
         present = attrs.evolve(_bare(task) if task.predicate in absent else task, phases=phases)
         try:
@@ -119,7 +121,10 @@ def rehearse_scene(
                 task, "phases" if str(error).startswith("phase") else "predicate", str(error)
             )
             continue
-        if (outcome.ending.cause, outcome.ending.steps) == ("predicate", 1) and not task.success:
+        if outcome.ending.cause == "unearned":
+            message = "it holds at the reset of each scenario tried; such episodes will be refused"
+            log.warning("%s", catalog.about(task, "predicate", message))
+        elif (outcome.ending.cause, outcome.ending.steps) == ("predicate", 1) and not task.success:
             message = "it holds after one step of doing nothing, so any policy may succeed"
             log.warning("%s", catalog.about(task, "predicate", message))
     for index, metric in enumerate(scene.metrics):

@@ -39,15 +39,29 @@ def identify_tasks(
         )
         if found and found.start_states is not None:
             problems += _start_problems(catalog, task, found, rows)
-        if found and found.max_steps not in (None, task.max_steps):
+        own = found.max_steps if found else None
+        if cut := list(cut_short(catalog, task, own)):
+            problems += cut
+        elif own not in (None, task.max_steps):
             message = (
-                f"the benchmark allows {found.max_steps} steps, not {task.max_steps}, so rates"
+                f"the benchmark allows {own} steps, not {task.max_steps}, so rates"
                 " will not be comparable with published ones"
             )
             log.warning("%s", catalog.about(task, "max_steps", message))
     if problems:
         raise CatalogError(problems)
     return facts
+
+
+def cut_short(catalog: Catalog, task: Task, limit: int | None) -> Iterator[str]:
+    """The default budget is hashed, so it cannot follow a scene whose own `limit` is longer."""
+    written = catalog.documents["tasks"].data["tasks"][catalog.where(task)[1]]
+    if written.get("max_steps") is None and limit is not None and limit > task.max_steps:
+        message = (
+            f"left out, it would cut episodes at {task.max_steps} steps, but scene {task.scene}"
+            f" allows {limit:,}; write `max_steps: {limit}`, or the shorter budget that you mean"
+        )
+        yield catalog.about(task, "max_steps", message)
 
 
 def _start_problems(

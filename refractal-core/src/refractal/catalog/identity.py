@@ -74,6 +74,7 @@ def task_identity(
         provider_ref=task.provider_ref,
         provided=provided,
         success=success,
+        on_termination=task.on_termination,
         sources=dict(sources),
     )
 

@@ -142,7 +142,15 @@ class Task:
     max_steps: Annotated[Count, "The most actions in an episode."] = 400
     provider_ref: Annotated[Arguments, "How a provider identifies the task."] = attrs.Factory(dict)
     success: Annotated[Success | None, "Decides from metrics, in place of the predicate."] = None
+    on_termination: Annotated[
+        Literal["fail", "judge"] | None,
+        "Whether an episode that the scene terminates fails, or is judged by the success rule.",
+    ] = None
     description: Annotated[str, "Free text."] = ""
+
+    def __attrs_post_init__(self) -> None:
+        if self.on_termination == "judge" and not self.success:
+            raise FieldError("there is no success rule to judge by", "on_termination")
 
 
 @attrs.frozen(kw_only=True)

@@ -55,10 +55,15 @@ class Start:
 
 @attrs.frozen(kw_only=True)
 class StepReport:
-    """What the simulator says of a step. `success` is None when it has no opinion."""
+    """What the simulator says of a step. `success` is None when it has no opinion.
+
+    `terminated` is an end that the task defines, such as a fall or the goal. `truncated` is the
+    scene's own time limit.
+    """
 
     success: bool | None = None
     terminated: bool = False
+    truncated: bool = False
     diverged: bool = False
 
 
@@ -68,6 +73,7 @@ class BatchReport:
 
     success: Mask | None = None
     terminated: Mask | None = None
+    truncated: Mask | None = None
     diverged: Mask | None = None
     # By lane, what makes that episode alone an error. Raising would make all of them one.
     errors: Mapping[int, Exception] = attrs.Factory(dict)
@@ -98,6 +104,8 @@ class Simulator(ABC):
     conventions: Mapping[str, Sequence[str]] = {}
     # The most worlds that one thread can hold, if there is a limit.
     max_envs: int | None = None
+    # The steps after which it truncates an episode, if it has a time limit.
+    own_max_steps: int | None = None
 
     @property
     def drawn_by(self) -> str | None:

@@ -59,7 +59,8 @@ class BenchmarkAdapter(Adapter):
         self._random, self._used, self._warned = GlobalRandom(0), False, False
         self._task: dict[str, Any] = {}
         self._raw: Any = None
-        self._steps_left = 0
+        self._steps = 0
+        self._budget: int | None = None
         self.result: Mapping[str, Any] = {}
         if os.environ.get("MUJOCO_GL") == "osmesa" and "cpu" in getattr(cls, "render_backends", ()):
             cls.configure_render("cpu")
@@ -67,6 +68,7 @@ class BenchmarkAdapter(Adapter):
             self.benchmark = cls(**self._keywords)
             tasks = _in_scene(list(self.benchmark.get_tasks()), ref, self._keywords)
         metadata: dict[str, Any] = getattr(self.benchmark, "get_metadata", dict)()
+        self.own_max_steps = metadata.get("max_steps")
         self._tasks = [(_provided(task, metadata), task) for task in tasks]
         self.action_spec = _action_spec(self.benchmark, metadata)
 
@@ -106,7 +108,7 @@ class BenchmarkAdapter(Adapter):
                 self.benchmark = self._cls(**self._keywords)
                 self.benchmark.get_tasks()  # where many load their simulator
         self._used, self._random = True, GlobalRandom(seed)
-        self._steps_left, self.result = start.max_steps or -1, {}
+        self._steps, self._budget, self.result = 0, start.max_steps, {}
         with self._random, _no_questions():
             if _has(self.benchmark, _AWAITED):
                 self._wait(self.benchmark.start_episode(self._task))
@@ -136,16 +138,22 @@ class BenchmarkAdapter(Adapter):
                 done = benchmark.check_done(step) if hasattr(benchmark, "check_done") else step.done
             if getattr(benchmark, "has_diverged", bool)():
                 return StepReport(diverged=True)
-            self._steps_left -= 1
+            self._steps += 1
             # As in vla-eval, only the end counts: some benchmarks let a success be undone.
-            if not done and self._steps_left:
+            if not done and self._steps != self._budget:
                 return StepReport(success=False)
             if _has(benchmark, _AWAITED):
                 self.result = self._wait(benchmark.get_result())
             else:
                 self.result = benchmark.get_step_result(step)
         success = self.result.get("success")
-        return StepReport(success=None if success is None else bool(success), terminated=bool(done))
+        # The interface has one flag for every end, so only the count tells a time limit.
+        is_late = self.own_max_steps is not None and self._steps >= self.own_max_steps
+        return StepReport(
+            success=None if success is None else bool(success),
+            terminated=bool(done) and not is_late,
+            truncated=bool(done) and is_late,
+        )
 
     def state(self) -> Floats:
         """robosuite's own where there is one; the interface offers only the observation."""

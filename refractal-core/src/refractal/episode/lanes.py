@@ -6,12 +6,20 @@ from typing import Literal
 import attrs
 import numpy as np
 
-from refractal.episode.adapter import Indices
+from refractal.episode.adapter import Indices, Mask
 from refractal.episode.receipts import Refused
 from refractal.errors import describe
 
 Cause = Literal[
-    "predicate", "terminated", "timeout", "diverged", "invalid_action", "exception", "refused"
+    "predicate",
+    "terminated",
+    "truncated",
+    "timeout",
+    "diverged",
+    "invalid_action",
+    "exception",
+    "refused",
+    "unearned",
 ]
 
 
@@ -46,12 +54,21 @@ class Lanes:
         self.began[lanes] = self.tick
         self._changed()
 
+    def choose(self, lanes: Indices) -> None:
+        """Make these the only live lanes."""
+        self.live[:] = False
+        self.begin(lanes)
+
     def end(self, lane: int, cause: Cause, detail: str | None = None) -> None:
         """End a lane's episode. Of several causes on one step, the first stands."""
         if self.live[lane]:
             self.live[lane] = False
             self.ended[lane] = Ending(cause, self.tick - int(self.began[lane]), detail)
             self._changed()
+
+    def end_each(self, lanes: Mask | None, cause: Cause) -> None:
+        for lane in () if lanes is None else np.flatnonzero(lanes).tolist():
+            self.end(lane, cause)
 
     def fail(self, lane: int, culprit: str, error: BaseException) -> None:
         if isinstance(error, Refused):

@@ -56,6 +56,7 @@ class Lifted(BatchAdapter):
         self.starts_belong_to_task = adapters[0].starts_belong_to_task
         self.gives_instruction = adapters[0].gives_instruction
         self.conventions = adapters[0].conventions
+        self.own_max_steps = adapters[0].own_max_steps
 
     @property
     def drawn_by(self) -> str | None:
@@ -79,8 +80,13 @@ class Lifted(BatchAdapter):
         for lane in self.lanes.active:
             try:
                 if report := self._adapters[lane].step(actions[lane], observe.item(lane)):
-                    flags = np.zeros((3, self.width), bool) if flags is None else flags
-                    flags[:, lane] = report.success, report.terminated, report.diverged
+                    flags = np.zeros((4, self.width), bool) if flags is None else flags
+                    flags[:, lane] = (
+                        report.success,
+                        report.terminated,
+                        report.truncated,
+                        report.diverged,
+                    )
                     judged = judged or report.success is not None
                     # Beside another lane's verdict, no verdict would read as a failure.
                     silent = silent or (report.success is None and not report.diverged)
@@ -89,7 +95,9 @@ class Lifted(BatchAdapter):
         if flags is None:
             return None
         success = flags[0] if judged and not silent else None
-        return BatchReport(success=success, terminated=flags[1], diverged=flags[2])
+        return BatchReport(
+            success=success, terminated=flags[1], truncated=flags[2], diverged=flags[3]
+        )
 
     def state_batch(self, lanes: Indices) -> Floats:
         return np.array([self._adapters[lane].state() for lane in lanes.tolist()], np.float64)

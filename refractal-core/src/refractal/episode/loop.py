@@ -18,10 +18,11 @@ from refractal.episode.policy import Episode, Hosted
 from refractal.episode.seating import Seating
 from refractal.episode.tape import Tape
 from refractal.episode.trial import Block, Outcome, Trial
+from refractal.episode.unearned import Referee
 from refractal.episode.watching import Goal, Meter
 from refractal.errors import FAULTS, describe
 
-_WORTH_MEASURING = ("predicate", "terminated", "timeout")
+_WORTH_MEASURING = ("predicate", "terminated", "truncated", "timeout")
 
 
 def run_episodes(
@@ -70,6 +71,9 @@ class _Loop:
             for p in task.phases
             if p.predicate
         }
+        # A predicate that holds on the step of a fall must not hide the fall.
+        self._termination_comes_first = bool(task.success or task.on_termination)
+        self._referee = Referee(block, worlds, lanes, self._phases)
         self._meters = [Meter(metric, worlds, lanes) for metric in block.scene.metrics]
         self._followers = [meter for meter in self._meters if meter.follows_steps]
         self._seating, self._lanes_came_free = seating, True
@@ -89,7 +93,8 @@ class _Loop:
             if not self._running:
                 return
             if lanes.tick in perturber.due:
-                perturber.fire()
+                with self._referee.watching_writes(perturber.due[lanes.tick]):
+                    perturber.fire()
             actor.decide()
             if perturber.actions:
                 perturber.transform_actions(actor.actions)
@@ -126,10 +131,12 @@ class _Loop:
         self._actor.begin(fresh, episodes)
         for watcher in (self._goal, *self._phases.values(), *self._meters):
             watcher.begin(fresh[lanes.live[fresh]])
+        self._referee.begin(taken)
 
     def _reset(self, fresh: Indices) -> None:
         """A scenario that cannot start is no error of those that were reset with it."""
         starts = [start_of(self._block, self._running[lane].trial) for lane in fresh.tolist()]
+        self._referee.streams.update(zip(fresh.tolist(), (s.rng for s in starts), strict=True))
         try:
             self._worlds.reset_batch(fresh, starts)
             self._keep_states(fresh[self._lanes.live[fresh]], "start_state")
@@ -148,20 +155,23 @@ class _Loop:
 
     def _judge(self, report: BatchReport | None) -> None:
         lanes = self._lanes
-        if report and report.diverged is not None:
-            for lane in np.flatnonzero(report.diverged).tolist():
-                lanes.end(lane, "diverged")
+        if report:
+            lanes.end_each(report.diverged, "diverged")
         for lane, fault in report.errors.items() if report else ():
             lanes.fail(lane, "step", fault)
         for meter in self._followers:
             meter.update()
         for phase in self._phases.values():
             phase.update(report)
-        for lane in self._goal.update(report):
+        reached = self._goal.update(report)
+        if report and self._termination_comes_first:
+            lanes.end_each(report.terminated, "terminated")
+        for lane in reached:
             lanes.end(lane, "predicate")
-        if report and report.terminated is not None:
-            for lane in np.flatnonzero(report.terminated).tolist():
-                lanes.end(lane, "terminated")
+        if report:
+            lanes.end_each(report.terminated, "terminated")
+            lanes.end_each(report.truncated, "truncated")
+        self._referee.follow(report)
         if lanes.tick >= self._next_timeout:
             budget = self._block.task.max_steps
             for lane in np.flatnonzero(lanes.live & (lanes.began + budget <= lanes.tick)).tolist():
@@ -185,7 +195,8 @@ class _Loop:
                 outcome.actions = self._tape.of(outcome.lane, outcome.ending.steps)
             outcome.duration_sec = now - outcome.started_at
             for phase in () if outcome.errored else self._block.task.phases:
-                goal = self._phases.get(phase.name)
+                is_void = phase.name in self._referee.void[outcome.lane]
+                goal = None if is_void else self._phases.get(phase.name)
                 outcome.phases[phase.name] = goal.reached.item(outcome.lane) if goal else None
             del self._running[outcome.lane]
         self._seating.release(ended)
@@ -193,7 +204,8 @@ class _Loop:
         return outcomes
 
     def _tell_host(self, policy: Hosted, outcome: Outcome) -> None:
-        success, _ = outcome.verdict(self._block.task.success)
+        task = self._block.task
+        success, _ = outcome.verdict(task.success, task.on_termination)
         try:
             policy.end_episode(outcome.lane, success, outcome.ending.steps)
         except FAULTS as error:

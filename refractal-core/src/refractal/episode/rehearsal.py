@@ -40,7 +40,10 @@ def rehearse(
         # Two where they fit, since array code may handle only its first row.
         trials = [Trial(params=row, perturbations=perturbations)] * min(worlds.width, 2)
         outcome, *_ = run_episodes(worlds, attempt, trials)
+        if outcome.ending.cause == "unearned" and attempt is brief:
+            continue  # nothing was tried in it
         # A refusal here may be due to the one step, or to an effect that fired too early.
-        if outcome.ending.cause == "refused" or outcome.ending.detail in (None, NOT_FINITE):
+        is_refused = outcome.ending.cause in ("refused", "unearned")
+        if is_refused or outcome.ending.detail in (None, NOT_FINITE):
             return outcome
     raise RefractalError(str(outcome.ending.detail))

@@ -63,15 +63,19 @@ class Outcome:
     @property
     def errored(self) -> bool:
         """An error is no verdict on the policy, either way."""
-        return self.ending.cause in ("exception", "refused")
+        return self.ending.cause in ("exception", "refused", "unearned")
 
-    def verdict(self, rule: Success | None) -> tuple[bool | None, str | None]:
+    def verdict(
+        self, rule: Success | None, on_termination: str | None = None
+    ) -> tuple[bool | None, str | None]:
         """Whether it succeeded, and the reason if it failed."""
         cause = self.ending.cause
         if self.errored:
             return None, None
-        if rule is None or cause in ("diverged", "invalid_action"):
-            return (True, None) if cause == "predicate" else (False, cause)
+        fell = cause == "terminated" and on_termination == "fail"
+        if rule is None or fell or cause in ("diverged", "invalid_action"):
+            reason = "timeout" if cause == "truncated" else cause
+            return (True, None) if cause == "predicate" else (False, reason)
         return (True, None) if _passes(rule, self.metrics) else (False, "metrics")
 
 

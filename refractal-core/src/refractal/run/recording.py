@@ -11,7 +11,7 @@ from typing import Any
 from refractal.catalog.schema import Task
 from refractal.episode.adapter import BatchAdapter, Floats
 from refractal.episode.trial import Outcome
-from refractal.errors import FAULTS, describe
+from refractal.errors import FAULTS, RefractalError, describe
 from refractal.plugins import Plugins
 from refractal.results.actions import pack_actions
 from refractal.results.folder import WritableResults
@@ -31,14 +31,23 @@ def state_digest(state: Floats | None) -> str | None:
 
 def row_of(outcome: Outcome, task: Task, worlds: BatchAdapter) -> Row:
     """The trial's tag is the part of the row that was known before the episode ran."""
-    success, reason = outcome.verdict(task.success)
+    success, reason = outcome.verdict(task.success, task.on_termination)
     ending = outcome.ending
+    # The run stops. Making errors of these episodes alone would leave the falls out of the rate.
+    if success and ending.cause == "terminated" and task.on_termination is None:
+        raise RefractalError(
+            f"task {task.id}: the scene terminated an episode after {ending.steps:,} steps, and the"
+            " success rule passes it. Say in tasks.yaml what that means: `on_termination: fail` if"
+            " it is a failure, such as a fall, or `on_termination: judge` if the rule is to decide,"
+            " as when reaching the goal ends the episode"
+        )
+    error_kind = "refused" if ending.cause == "unearned" else ending.cause
     row: Row = outcome.trial.tag | {
         "success": success,
         "failure_reason": reason,
         "failure_detail": None if outcome.errored else ending.detail,
         "error": ending.detail if outcome.errored else None,
-        "error_kind": ending.cause if outcome.errored else None,
+        "error_kind": error_kind if outcome.errored else None,
         "steps": ending.steps,
         "start_digest": state_digest(outcome.start_state),
         "final_digest": state_digest(outcome.final_state),

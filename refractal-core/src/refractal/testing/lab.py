@@ -199,7 +199,7 @@ class Lab:
                 return f"{field} differs {when}"
             if not seen and (size := gap(first.state, second.state)) > self.tolerance:
                 return f"the state differs by {size:.3g} {when}"
-            for flag in () if seen else ("success", "terminated", "diverged"):
+            for flag in () if seen else ("success", "terminated", "truncated", "diverged"):
                 if (said := getattr(first.report, flag)) != getattr(second.report, flag):
                     return f"{flag} is {said} and not {not said} {when}"
         return None if len(ours) == len(theirs) else "one of them ends sooner"

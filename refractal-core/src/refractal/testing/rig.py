@@ -111,8 +111,12 @@ class Rig:
 
     @property
     def over(self) -> set[int]:
-        """The lanes that have terminated or diverged, which are not stepped again."""
-        return {lane for lane, last in self.reports.items() if last.terminated or last.diverged}
+        """The lanes that have ended or diverged, which are not stepped again."""
+        return {
+            lane
+            for lane, last in self.reports.items()
+            if last.terminated or last.truncated or last.diverged
+        }
 
     def world(self, lane: int = 0) -> Any:
         return self.worlds.lane(lane)
@@ -173,6 +177,7 @@ def _single(report: Any) -> StepReport:
     return StepReport(
         success=bool(report.success),
         terminated=bool(report.terminated),
+        truncated=bool(report.truncated),
         diverged=bool(report.diverged),
     )
 
@@ -184,7 +189,7 @@ def _row(report: Any, lane: int, width: int) -> StepReport:
     report, flags = report or BatchReport(), {}
     if lane in report.errors:
         raise report.errors[lane]
-    for name in ("success", "terminated", "diverged"):
+    for name in ("success", "terminated", "truncated", "diverged"):
         if (mask := getattr(report, name)) is not None and np.shape(mask) != (width,):
             raise Broken(f"the report's {name} has the shape {np.shape(mask)}, not ({width},)")
         flags[name] = mask is not None and bool(mask[lane])
