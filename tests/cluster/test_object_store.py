@@ -82,7 +82,7 @@ def test_a_worker_that_starts_in_an_outage_waits_and_large_weights_arrive(starte
     [
         ({"AWS_SECRET_ACCESS_KEY": "mistyped"}, "403"),
         ({"AWS_ENDPOINT": "http://127.0.0.1:9"}, "127.0.0.1:9"),
-        ({"AWS_ACCESS_KEY_ID": ""}, "no credentials in the environment"),
+        ({"AWS_ACCESS_KEY_ID": ""}, "set AWS_ACCESS_KEY_ID"),
     ],
 )
 def test_a_wrong_setting_is_refused_at_once(bucket, env, words):

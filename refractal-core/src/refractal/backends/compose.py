@@ -21,20 +21,24 @@ from refractal.backends.manifests import (
 )
 from refractal.errors import RefractalError
 from refractal.plan.model import Server, Worker
-from refractal.results.bucket import INSTANCE_CREDENTIALS
+from refractal.results.credentials import INSTANCE_CREDENTIALS
 from refractal.run.deployment import Deployment, RemoteBackend
 from refractal.serving.address import KEY_VARIABLE, key_variable
 
 log = logging.getLogger(__name__)
 
 _TOKEN = "REFRACTAL_SERVE_TOKEN"
-# Passed on by name, so that no value is in the file.
+# Passed on by name, so that no value is in the file. Without its endpoint, a worker would take the
+# credentials to the vendor's own servers.
 _SETTINGS = {
     "s3": "AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN AWS_REGION AWS_DEFAULT_REGION"
-    " AWS_ENDPOINT AWS_ENDPOINT_URL AWS_ALLOW_HTTP",
-    "gs": "GOOGLE_SERVICE_ACCOUNT_KEY",
+    " AWS_ENDPOINT AWS_ENDPOINT_URL AWS_ENDPOINT_URL_S3 AWS_ALLOW_HTTP"
+    " AWS_VIRTUAL_HOSTED_STYLE_REQUEST AWS_SERVER_SIDE_ENCRYPTION AWS_SSE_KMS_KEY_ID"
+    " AWS_SSE_CUSTOMER_KEY_BASE64",
+    "gs": "GOOGLE_SERVICE_ACCOUNT_KEY GOOGLE_BASE_URL",
     "az": "AZURE_STORAGE_ACCOUNT_NAME AZURE_STORAGE_ACCOUNT_KEY AZURE_STORAGE_SAS_KEY"
-    " AZURE_CLIENT_ID AZURE_CLIENT_SECRET AZURE_TENANT_ID",
+    " AZURE_CLIENT_ID AZURE_CLIENT_SECRET AZURE_TENANT_ID AZURE_AUTHORITY_HOST"
+    " AZURE_STORAGE_ENDPOINT AZURE_ENDPOINT",
 }
 _ASK_HEALTH = f"import http.client as h; c = h.HTTPConnection('127.0.0.1', {PORT}); c.request('GET', '/health'); assert c.getresponse().status == 200"  # noqa: E501
 _UNDER_WAY = ("created", "running", "restarting", "paused")

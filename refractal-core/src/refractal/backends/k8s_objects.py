@@ -9,7 +9,7 @@ import attrs
 from refractal.backends.manifests import GRACE_SEC, PORT, RETRIES, USER, literal
 from refractal.catalog.hashing import digest
 from refractal.plan.model import Server, Worker
-from refractal.results.bucket import INSTANCE_CREDENTIALS
+from refractal.results.credentials import INSTANCE_CREDENTIALS
 from refractal.run.deployment import Deployment
 
 LABEL = "refractal.dev/run"

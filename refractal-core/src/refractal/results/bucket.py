@@ -2,7 +2,6 @@
 
 import atexit
 import logging
-import os
 import re
 import shutil
 import tempfile
@@ -21,34 +20,13 @@ from obstore.exceptions import BaseError, GenericError
 from obstore.store import from_url
 
 from refractal.errors import RefractalError, StorageError
+from refractal.results.credentials import require_credentials
 from refractal.results.store import Store
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# With none of these set, obstore would ask the machine's metadata service, so that is opt-in.
-CREDENTIALS = {
-    "s3": (
-        "AWS_ACCESS_KEY_ID",
-        "AWS_WEB_IDENTITY_TOKEN_FILE",
-        "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-        "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-        "AWS_SKIP_SIGNATURE",
-    ),
-    "gs": (
-        "GOOGLE_APPLICATION_CREDENTIALS",
-        "GOOGLE_SERVICE_ACCOUNT",
-        "GOOGLE_SERVICE_ACCOUNT_KEY",
-    ),
-    "az": (
-        "AZURE_STORAGE_ACCOUNT_KEY",
-        "AZURE_STORAGE_SAS_KEY",
-        "AZURE_CLIENT_SECRET",
-        "AZURE_FEDERATED_TOKEN_FILE",
-    ),
-}
-INSTANCE_CREDENTIALS = "REFRACTAL_INSTANCE_CREDENTIALS"
 # Less than a worker may go without a step, so that waiting is not taken for hanging.
 _PATIENCE_SEC = 300.0
 _DOWNLOADS = 16
@@ -66,12 +44,7 @@ class _Link:
     """One process's connection to a bucket, and what it has copied from there."""
 
     def __init__(self, url: str) -> None:
-        names = CREDENTIALS[url.partition(":")[0]]
-        if not (any(map(os.environ.get, names)) or os.environ.get(INSTANCE_CREDENTIALS) == "1"):
-            raise RefractalError(
-                f"{url}: no credentials in the environment; set {names[0]} and what goes with it,"
-                f" or {INSTANCE_CREDENTIALS}=1 to use this cloud machine's own"
-            )
+        require_credentials(url)
         # Retried here and not in obstore, which would hold Ctrl-C back meanwhile.
         once: Any = {"max_retries": 1, "retry_timeout": timedelta(seconds=10), "backoff": _BACKOFF}
         try:

@@ -5,7 +5,8 @@ from pathlib import Path
 from urllib.request import url2pathname
 
 from refractal.errors import RefractalError, did_you_mean
-from refractal.results.bucket import CREDENTIALS, Bucket
+from refractal.results.bucket import Bucket
+from refractal.results.credentials import CREDENTIALS
 from refractal.results.store import Directory, Store
 
 
