@@ -12,12 +12,12 @@ from typing import Any
 
 import polars as pl
 
-from refractal import formats
 from refractal.errors import RefractalError, StorageError
 from refractal.plan.model import Plan
 from refractal.plan.planfile import decode_plan
+from refractal.results import seals
 from refractal.results.locating import open_store
-from refractal.results.manifest import FORMAT_VERSION, MANIFEST, PLAN, Manifest
+from refractal.results.manifest import MANIFEST, PLAN, Manifest
 from refractal.results.rows import COLUMNS, PART_COLUMNS, counted, in_batches, in_order
 from refractal.results.stopping import STOPPING, Stopping
 from refractal.results.store import Store
@@ -34,6 +34,7 @@ class Results:
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self._store = store
         self.manifest = manifest
+        self._checked: set[tuple[str, int, int]] = set()
 
     @property
     def location(self) -> str:
@@ -60,8 +61,7 @@ class Results:
         if (content := self._store.read(STOPPING)) is None:
             return None
         remedy = "delete it and run the plan again with --until-decided"
-        place = self._store / STOPPING
-        return formats.decode(content, Stopping, FORMAT_VERSION, place, remedy)
+        return seals.decode_sealed(content, Stopping, self._store / STOPPING, remedy)
 
     def episodes(self, columns: Sequence[str | pl.Expr] | None = None) -> pl.DataFrame:
         """The row that counts for each episode attempted so far, finished run or not.
@@ -91,16 +91,33 @@ class Results:
     def _sources(self, parts: list[str]) -> list[str]:
         if self._store.size(EPISODES) is None:
             return parts
-        (path,) = self._store.fetch([EPISODES])
+        (path,) = self._fetch([EPISODES])
         with self._reading([EPISODES]), path.open("rb") as file:
             gathered = set(json.loads(pl.read_parquet_metadata(file).get(_GATHERED, "[]")))
         return [EPISODES, *(part for part in parts if part not in gathered)]
+
+    def _fetch(self, names: Sequence[str]) -> list[Path]:
+        paths = self._store.fetch(names)
+        for name, path in zip(names, paths, strict=True):
+            facts = path.stat()
+            if (version := (name, facts.st_size, facts.st_ctime_ns)) not in self._checked:
+                if not seals.is_sound(path):
+                    raise self._damaged(name, seals.MISMATCH)
+                self._checked.add(version)
+        return paths
+
+    def _damaged(self, name: str, problem: str) -> RefractalError:
+        again = "run the plan" if self.manifest.source is None else "import the files"
+        return RefractalError(
+            f"{self._store / name}: {problem}; move it away and {again} again to replace its"
+            " episodes"
+        )
 
     def _scan(self, names: Sequence[str], schema: dict[str, Any] = COLUMNS) -> pl.LazyFrame:
         if not names:
             return pl.LazyFrame(schema=schema)
         return pl.scan_parquet(
-            self._store.fetch(names),
+            self._fetch(names),
             glob=False,
             hive_partitioning=False,
             schema=schema,
@@ -117,10 +134,7 @@ class Results:
             damaged = next((name for name in names if not self._readable(name)), None)
             if damaged is None:  # such as a full temporary folder
                 raise StorageError(f"{self._store}: cannot be gathered: {cause}") from error
-            raise RefractalError(
-                f"{self._store / damaged}: cannot be read ({cause}); move it away and run the"
-                " plan again to replace its episodes"
-            ) from error
+            raise self._damaged(damaged, f"cannot be read ({cause})") from error
 
     def _readable(self, name: str) -> bool:
         try:
@@ -137,7 +151,8 @@ class WritableResults(Results):
         if attempts.is_empty():
             return
         content = io.BytesIO()
-        attempts.write_parquet(content, statistics=False)
+        attempts.write_parquet(content, statistics=False, metadata=seals.UNSEALED)
+        seals.seal_parquet(content)
         self._store.write(f"parts/{writer}-{uuid.uuid4().hex}.parquet", content.getvalue())
 
     def has_attempts(self) -> bool:
@@ -145,7 +160,7 @@ class WritableResults(Results):
 
     def record_stopping(self, record: Stopping | None) -> None:
         if record:
-            self._store.write(STOPPING, formats.encode(record, FORMAT_VERSION))
+            self._store.write(STOPPING, seals.encode_sealed(record))
         else:
             self._store.remove(STOPPING)
 
@@ -180,7 +195,10 @@ class WritableResults(Results):
         with tempfile.TemporaryDirectory() as scratch, self._reading(names):
             path = Path(scratch, EPISODES)
             rows = in_order(self._counted(names), self.manifest.episode_count, Path(scratch))
-            rows.sink_parquet(path, row_group_size=_BATCH, metadata={_GATHERED: json.dumps(parts)})
+            metadata = {_GATHERED: json.dumps(parts), **seals.UNSEALED}
+            rows.sink_parquet(path, row_group_size=_BATCH, metadata=metadata)
+            with path.open("r+b") as file:
+                seals.seal_parquet(file)
             self._store.write(EPISODES, path)
 
 
@@ -188,8 +206,8 @@ def read_manifest(store: Store) -> Manifest | None:
     content = store.read(MANIFEST)
     if content is None:
         return None
-    remedy = "delete it and run the plan again to rewrite it"
-    return formats.decode(content, Manifest, FORMAT_VERSION, store / MANIFEST, remedy)
+    remedy = "delete it and run the plan again, or import the files again, to rewrite it"
+    return seals.decode_sealed(content, Manifest, store / MANIFEST, remedy)
 
 
 def find_results(location: str | Path, plan_id: str | None = None) -> list[Results]:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import attrs
 
-from refractal import formats
 from refractal.build.fingerprints import model_folder
 from refractal.build.trust import catalog_origin, code_key, origins, remember, words_of
 from refractal.catalog.hashing import files_under
@@ -16,7 +15,8 @@ from refractal.errors import RefractalError
 from refractal.plan.model import Plan
 from refractal.plan.planfile import decode_plan, encode_plan, load_plan
 from refractal.results.locating import open_store
-from refractal.results.manifest import FORMAT_VERSION, MANIFEST, PLAN
+from refractal.results.manifest import MANIFEST, PLAN
+from refractal.results.seals import encode_sealed
 from refractal.results.store import Directory, Store
 from refractal.run.conditions import recorded_providers
 from refractal.run.hosting import refuse_changed_files
@@ -51,7 +51,7 @@ def archive(
     is_beside = isinstance(store, Directory)
     named = plan if is_beside else attrs.evolve(plan, catalog_dir=str(copy.disk))
     store.write(PLAN, encode_plan(named, store.disk))
-    store.write(MANIFEST, formats.encode(manifest_of(plan), FORMAT_VERSION))
+    store.write(MANIFEST, encode_sealed(manifest_of(plan)))
 
 
 def _remember(store: Store, plan: Plan, began_here: bool) -> None:
