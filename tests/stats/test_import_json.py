@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -51,18 +52,31 @@ def per_task(*words):
     return {"per_task": tasks, "per_group": {}, "overall": {}}
 
 
+def as_written_by(version, word, seed=1000, group="libero_goal"):
+    """One task, with the keys that that version of LeRobot gives it."""
+    (task,) = per_task(word)["per_task"]
+    if version >= "0.7.0":
+        task |= {"n_episodes": len(word), "n_success": word.count("1")}
+    if version >= "0.7.1":
+        task["metrics"]["per_episode"] = per_episode(word, seed)["per_episode"]
+    return {"per_task": [task | {"task_group": group}]}
+
+
 @pytest.fixture
 def load(tmp_path_factory):
     """Each checkpoint has a document, a text or a list of them, given by a wildcard."""
 
-    def run(ignore_seeds=False, **arms):
+    def run(ignore_seeds=False, same_starts=False, allow_changes=False, **arms):
         folder = tmp_path_factory.mktemp("import")
         for name, documents in arms.items():
             for i, each in enumerate(documents if isinstance(documents, list) else [documents]):
                 text = each if isinstance(each, str) else json.dumps(each)
                 (folder / f"{name}{i}.json").write_text(text)
         sources = [(name, folder / f"{name}*.json") for name in arms]
-        return compare(import_results(folder / "out", sources, ignore_seeds=ignore_seeds))
+        options = {"same_starts": same_starts, "allow_changes": allow_changes}
+        return compare(
+            import_results(folder / "out", sources, ignore_seeds=ignore_seeds, **options)
+        )
 
     return run
 
@@ -125,9 +139,26 @@ def test_tasks_that_share_a_name_stay_apart(load):
     assert paired(load(a=twins, b=twins[::-1])) == (2, 2, 0, 0)
 
 
-def test_settings_that_differ_are_named(load):
-    comparison = load(a=current("10", max_steps=220), b=current("11", max_steps=600))
-    assert says(comparison, "max_steps 220 or 600")
+@pytest.mark.parametrize(
+    ("one", "two", "named"),
+    [
+        ({"max_steps": 220}, {"max_steps": 600}, "max_steps 220"),
+        ({}, {"max_steps": 600}, "max_steps unset"),
+        ({"mode": "sync"}, {"mode": "live"}, 'mode "sync"'),
+        ({"mode": "live", "hz": 5}, {"mode": "live", "hz": 50}, "hz 5"),
+        ({}, {"params": {"seed": 7, "env_seed": 0}}, "params.env_seed unset"),
+    ],
+)
+def test_a_setting_that_may_change_the_task_is_refused(load, one, two, named):
+    arms = {"a": current("10", **one), "b": current("11", **two)}
+    with pytest.raises(RefractalError, match=f"has the {named} and .*--allow-changes"):
+        load(**arms)
+    assert says(load(**arms, allow_changes=True), f"{named} or")
+
+
+def test_what_a_policy_is_shown_may_differ(load):
+    own = {"params": {"seed": 7, "send_state": True}, "hz": 50, "new_in_this_version": 1}
+    assert says(load(a=current("10", hz=5), b=current("11", **own)), "send_state unset or true")
     assert not says(load(a=current("10"), b=current("11", episodes_per_task=2)), "settings")
 
 
@@ -150,6 +181,61 @@ def test_lerobot_otherwise_pairs_by_position_and_says_so(load, arms):
     comparison = load(**arms)
     assert paired(comparison) == (3, 3, 1, 1)
     assert says(comparison, "paired by position")
+
+
+def test_lerobot_seeds_under_a_task_name_its_starts(load):
+    a, b = (as_written_by("0.7.1", *each, "easy") for each in (("0011", 1000), ("1000", 1002)))
+    comparison = load(a=a, b=b)
+    assert paired(comparison) == (2, 2, 0, 1)
+    assert not says(comparison, "position")
+    with pytest.raises(RefractalError, match=r"has the seed 1002, where .* has 1000"):
+        load(a=a, b=b, c=as_written_by("0.7.0", "1111", group="easy"))
+    a["per_task"][0]["metrics"]["successes"][0] = True
+    with pytest.raises(RefractalError, match="successes and per_episode give different"):
+        load(a=a, b=b)
+
+
+def test_a_libero_episode_is_its_position_and_its_seed(load):
+    def run(word, seed=1000):
+        return as_written_by("0.7.1", word, seed)
+
+    assert paired(load(a=run("110"), b=run("011"))) == (3, 3, 1, 1)
+    with pytest.raises(RefractalError, match="no scenario in common"):
+        load(a=run("110"), b=run("011", 1001))
+    both = [run("110"), run("100", 2000)]
+    assert paired(load(a=both, b=both[::-1]))[:2] == (3, 6)
+
+
+@pytest.mark.parametrize("version", ["0.7.0", "0.7.1"])
+def test_libero_has_only_fifty_starts(load, version):
+    comparison = load(a=as_written_by(version, "10" * 60), b=as_written_by(version, "1" * 120))
+    assert paired(comparison)[:2] == (50, 120)
+
+
+def test_libero_is_paired_only_if_the_starts_were_equal(load):
+    def starts(version, word):
+        """With a batch of one. Before 0.6.1, a success resets the environment once more."""
+        extra = [version < "0.7" and letter == "1" for letter in word]
+        return [position + sum(extra[:position]) for position in range(len(word))]
+
+    rng, seen = random.Random(0), set()
+    for _ in range(24):
+        runs = [(rng.choice(["0.5.1", "0.7.0"]), f"{rng.getrandbits(3):03b}") for _ in "ab"]
+        arms = dict(zip("ab", (as_written_by(*run) for run in runs), strict=True))
+        seen.add(alike := starts(*runs[0]) == starts(*runs[1]))
+        if alike:
+            assert paired(load(**arms))[:2] == (3, 3)
+            continue
+        with pytest.raises(RefractalError, match=r"successes\[[01]\]: .*--same-starts"):
+            load(**arms)
+    assert seen == {True, False}
+
+
+def test_libero_tasks_that_ran_as_one_batch_pair_by_position(load):
+    a, b = (as_written_by("0.5.1", word) for word in ("110", "011"))
+    comparison = load(a=a, b=b, same_starts=True)
+    assert paired(comparison) == (3, 3, 1, 1)
+    assert says(comparison, "when the task is one batch")
 
 
 def test_lerobot_tasks_may_finish_in_any_order(load):

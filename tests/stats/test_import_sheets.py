@@ -1,8 +1,14 @@
 """Importing CSV files as spreadsheets save them, and what all imports share."""
 
+import gzip
 import json
+import pickle
+import random
 import shlex
+import zipfile
+from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from click.testing import CliRunner
@@ -74,6 +80,11 @@ SAVED_AS = {
     "scenario as a float": PLAIN.replace("new,lift,1", "new,lift,1.0"),
     "empty seeds": PLAIN.replace("\n", ",\n").replace("success,", "success,seed"),
     "notes": "".join(f'"a; b,\nc",{line}\n' for line in PLAIN.splitlines()),
+    "inch marks": "".join(f'{line},a 5" cup\n' for line in PLAIN.splitlines()),
+    "escaped ditto marks": "".join(f'{line},""""\n' for line in PLAIN.splitlines()),
+    "long notes": "".join(
+        f'{line},"slid,\nthen, at last, fell, twice"\n' for line in PLAIN.splitlines()
+    ),
     "everything": "\ufeffTrials;;;\r\n;;;\r\n"
     + PLAIN.replace(",", ";").replace("\n", "\r\n;;;\r\n"),
 }
@@ -129,6 +140,19 @@ SEEDED = "checkpoint,task,scenario,success,seed\n"
         (SEEDED + "a,t,1,1,1.000\n", "csv:2: seed is '1.000'"),
         (SEEDED + f"a,t,1,1,{2**63}\n", "csv:2: seed is"),
         (HEADER + "a,t,1,1\nb,t,2,1\n", "no scenario in common"),
+        ("base,lift,1,no\n" + PLAIN, "csv:1: a trial, though the header ends only on line 2"),
+        ("base,lift,1,\n" + PLAIN, "csv:1: a trial, though"),
+        (HEADER.replace("\n", ',"notes\n') + 'a,t,1,1,"\n' + BODY, "csv:2: a trial, though"),
+        (PLAIN + "checkpoint,scenario,task,success\n", "csv:6: a second header"),
+        (PLAIN + 'old,"""",2,1\n', 'csv:6: task is the ditto mark "'),
+        (PLAIN + "old,lift,\N{RIGHT DOUBLE QUOTATION MARK},1\n", "csv:6: scenario is the ditto"),
+        (PLAIN + "Ditto,lift,2,1\n", "csv:6: checkpoint is the ditto"),
+        (PLAIN + 'old,",2,1\nnew,",2,1\n', "csv:6: a quote opens here and closes on line 7"),
+        (
+            "Robot trials\nmodel,job,start,outcome\nold,stack,left,fail\nnew,stack,left,success\n",
+            "csv:2: no column .* among model, job, start, outcome;",
+        ),
+        ("model;task;start;won\nold;stack;left;success\n", "csv:1: .* among model, task, start"),
         (HEADER, "holds no episodes"),
         ("", "neither JSON nor a CSV"),
         ((PLAIN + "old,café,1,1\n").encode("cp1252"), "csv:6: not UTF-8.*CSV UTF-8"),
@@ -141,6 +165,82 @@ def test_an_unclear_sheet_is_refused_at_its_line(load, tmp_path, content, messag
     with pytest.raises(RefractalError, match=message):
         load(content)
     assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.parametrize("place", [0, 2, 4])
+def test_stray_quotes_never_lose_a_trial(load, place):
+    rng, refused = random.Random(place), 0
+    for _ in range(25):
+        rows = [
+            [name, task, str(scenario), rng.choice(["1", "0", ""])]
+            for task in ("lift", "pour")
+            for scenario in range(2)
+            for name in "ab"
+        ]
+        expected = {(*row[:3], 0): {"1": True, "0": False, "": None}[row[3]] for row in rows}
+        notes = ["notes", *rng.choices(["", '"', '"about', 'cup 5"'], [9, 2, 1, 1], k=len(rows))]
+        lines = (
+            ",".join([*row[:place], note, *row[place:]])
+            for row, note in zip([HEADER.strip().split(","), *rows], notes, strict=True)
+        )
+        try:
+            assert outcomes(load("\n".join(lines))) == expected
+        except RefractalError as error:
+            refused += 1
+            assert "ditto mark" in str(error)  # noqa: PT017
+    assert 0 < refused < 25
+
+
+def test_only_an_id_on_the_command_line_is_a_baseline(load, sheet, tmp_path):
+    for body in (BODY, "".join(sorted(BODY.splitlines(keepends=True)))):
+        assert load(HEADER + body).manifest.source["baseline"] is None
+    own = ("base", sheet("task,scenario,success\nlift,1,1\n", "base.csv"))
+    for sources, baseline in (([own, sheet(PLAIN)], "base"), ([sheet(PLAIN), own], None)):
+        assert import_results(tmp_path / "mixed", sources).manifest.source["baseline"] == baseline
+    assert "--baseline" in cli("import", "-o", tmp_path / "out", sheet(PLAIN)).stdout
+
+
+def zipped(member):
+    def write(file):
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.writestr(member, PLAIN)
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda file: np.savez(file, results=np.ones(3)), r"a NumPy archive \(.npz\); write"),
+        (lambda file: np.save(file, np.ones(3)), "a NumPy array"),
+        (lambda file: pl.DataFrame({"success": [1]}).write_parquet(file), "a Parquet table"),
+        (lambda file: pl.DataFrame({"success": [1]}).write_ipc(file), "an Arrow table"),
+        (lambda file: pickle.dump([1], file), "a pickle"),
+        (lambda file: file.write(gzip.compress(PLAIN.encode())), "compressed with gzip"),
+        (zipped("xl/workbook.xml"), "a workbook; save"),
+        (zipped("policy.pth"), "a checkpoint's weights"),
+        (zipped("trials.csv"), "a zip archive; unpack"),
+    ],
+)
+def test_a_file_of_another_kind_is_called_what_it_is(tmp_path, write, message):
+    with (tmp_path / "given").open("wb") as file:
+        write(file)
+    with pytest.raises(RefractalError, match=f"given: {message}"):
+        import_results(tmp_path, [("a", tmp_path / "given")])
+
+
+def test_our_own_files_are_sent_to_compare(load, tmp_path):
+    folder = Path(load(PLAIN).location)
+    for path in folder.rglob("*.parquet"):
+        with pytest.raises(RefractalError, match=r"Refractal's own results.*refractal compare"):
+            import_results(tmp_path, [path])
+    with pytest.raises(RefractalError, match="Refractal's own plan or manifest"):
+        import_results(tmp_path, [("a", folder / "manifest.json")])
+
+
+def test_a_copy_of_a_sheet_is_not_further_trials(sheet, tmp_path):
+    with pytest.raises(RefractalError, match=r"copy.csv: a copy of \S+trials.csv"):
+        import_results(tmp_path, [sheet(PLAIN), sheet(PLAIN, "copy.csv")])
 
 
 def test_a_file_past_the_limit_is_refused(sheet, tmp_path):
@@ -265,10 +365,20 @@ def test_a_disagreement_counts_each_checkpoints_own_trials(load):
     assert [(side.successes, side.trials) for side in found.sides] == [(1, 1), (2, 3)]
 
 
-def test_a_misspelt_checkpoint_is_warned_of_and_a_like_name_is_not(load):
+def test_failures_that_were_tried_again_are_refused(load):
+    # Both succeed at half of their first trials, but the second's mean would be three quarters.
+    with pytest.raises(RefractalError, match=r"csv:43: new .* 20 of 40 trials .* 20 of 20 else"):
+        load(trials_of(old=["1", "0"] * 20, new=["1", "01"] * 20))
+    assert load(trials_of(old=["1", "0"] * 20, new=["1", "0", "01", "10"] * 10))
+
+
+def test_a_misspelt_checkpoint_is_refused_and_a_like_name_is_not(load):
     text = trials_of(ancien="101010", nouveau="111111")
-    warnings = compare(load(text.replace("nouveau,t,3", "nouveua,t,3"))).warnings
-    assert "csv:11). If it is nouveau misspelt" in warnings[-1]
+    with pytest.raises(RefractalError, match=r"csv:11: nouveua .* nouveau misspelt"):
+        load(text.replace("nouveau,t,3", "nouveua,t,3"))
+    (note,) = load(text + "nouveau-b,t,3,1\n").manifest.source["notes"]
+    assert "csv:14). If it is nouveau misspelt" in note
+    assert load(trials_of(base="1010", step10="11", step20=["", "", "1", "0"]))
     assert "misspelt" not in " ".join(compare(load(trials_of(v1="10", v2="11", v3="01"))).warnings)
 
 

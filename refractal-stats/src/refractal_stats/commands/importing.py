@@ -17,18 +17,24 @@ _ALONE = "A comparison needs two checkpoints; name the files of both in one comm
 @click.argument("sources", metavar="[ID=]FILE...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="RESULTS", required=True, help="The results folder.")
 @click.option("--ignore-seeds", is_flag=True, help="Pair episodes even though their seeds differ.")
+@click.option(
+    "--same-starts", is_flag=True, help="Each LIBERO task ran as one batch in LeRobot before 0.7."
+)
+@click.option("--allow-changes", is_flag=True, help="Pair vla-eval runs whose settings differ.")
 @refractal.json_option
-def command(sources: tuple[str, ...], output: str, ignore_seeds: bool, as_json: bool) -> None:
+def command(sources: tuple[str, ...], output: str, as_json: bool, **options: bool) -> None:
     """Store results from vla-eval, LeRobot or a spreadsheet, for compare and report.
 
     Give a JSON file as ID=FILE, where ID is your name for its checkpoint. An ID may be repeated,
-    and FILE may have wildcards. The first checkpoint is the baseline.
+    and FILE may have wildcards. The first ID is the baseline.
 
-    A CSV file has the columns checkpoint, task, scenario, success and, optionally, seed.
+    A CSV file has the columns checkpoint, task, scenario, success and, optionally, seed. It does
+    not say which is the baseline, so give compare --baseline.
     """
-    results = import_results(output, map(_source, sources), ignore_seeds=ignore_seeds)
+    results = import_results(output, map(_source, sources), **options)
     status = refractal.read_status(results.location)
-    notes = [*(results.manifest.source or {})["notes"], *[_ALONE] * (len(status.checkpoints) < 2)]
+    source = results.manifest.source or {}
+    notes = [*source["notes"], *[_ALONE] * (len(status.checkpoints) < 2)]
     counts = {
         name: (t.successes, t.done - t.successes, t.errors, t.left)
         for name, t in status.checkpoints.items()
@@ -46,6 +52,10 @@ def command(sources: tuple[str, ...], output: str, ignore_seeds: bool, as_json: 
     console.print(terminal.table(tables.Table("", ["Checkpoint", *map(str.title, keys)], rows)))
     if notes:
         console.print("", terminal.warnings(notes))
+    if source["baseline"] is None and len(counts) > 1:
+        click.echo(
+            "\nA sheet does not say which checkpoint is the baseline; add --baseline ID below."
+        )
     click.echo(f"\nNext: {shlex.join(['refractal', 'compare', output, status.plan_id[:12]])}")
 
 

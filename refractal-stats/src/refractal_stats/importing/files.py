@@ -8,17 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from refractal import RefractalError
-from refractal_stats.importing import lerobot, sheet, vla_eval
+from refractal_stats.importing import kinds, lerobot, sheet, vla_eval
 from refractal_stats.importing.fields import Field
 from refractal_stats.importing.trials import Log
 
 MOST_BYTES = 128 * 2**20
-_NOT_TEXT = {
-    b"version https://git-lfs": "a Git LFS pointer, not the file itself; run `git lfs pull`",
-    b"PK\x03\x04": "a workbook or an archive; save the sheet as CSV UTF-8",
-    b"\xd0\xcf\x11\xe0": "a workbook; save the sheet as CSV UTF-8",
-    b"SQLite format 3": "a database; `vla-eval export` writes the JSON file to import",
-}
 
 
 def expand(pattern: str | Path) -> list[Path]:
@@ -51,11 +45,10 @@ def read(path: Path, checkpoint: str | None) -> tuple[Log, str]:
 
 
 def _text(content: bytes, path: Path) -> str:
+    if problem := kinds.mistaken(path, content):
+        raise RefractalError(f"{path}: {problem}")
     if len(content) > MOST_BYTES:
         raise RefractalError(f"{path}: larger than {MOST_BYTES >> 20} MB; split it into several")
-    for start, problem in _NOT_TEXT.items():
-        if content.startswith(start):
-            raise RefractalError(f"{path}: {problem}")
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -74,6 +67,8 @@ def _read_json(text: str, name: str, checkpoint: str | None) -> Log:
         raise RefractalError(f"{name}: nested too deeply to be a result file") from None
     except ValueError as error:
         raise RefractalError(f"{name}: {error}") from None
+    if isinstance(data, dict) and {"format_version", "plan_id"} <= data.keys():
+        raise RefractalError(f"{name}: Refractal's own plan or manifest, which holds no episodes")
     if not (isinstance(data, dict) and data.keys() & {"tasks", "per_task", "per_episode"}):
         raise RefractalError(
             f"{name}: neither a vla-eval result, which has tasks, nor LeRobot's eval_info.json,"

@@ -1,21 +1,22 @@
 """Naming trials so that those of a pair agree. Each step edits them, and yields what it assumed."""
 
 import difflib
-import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+
+import numpy as np
 
 from refractal import RefractalError
-from refractal_stats.importing import lerobot, sheet, vla_eval
-from refractal_stats.importing.trials import Log, Trial
+from refractal_stats.importing import lerobot, settings, sheet, vla_eval
+from refractal_stats.importing.trials import Log, Trial, Waivers
 from refractal_stats.wording import count, listing
 
-# Under one of these, a task of the same name is another task.
-_DEFINING = ("benchmark", "params.suite")
+# How rarely chance may tie a checkpoint's number of trials to their outcomes as closely.
+_CHANCE = 0.01
 
 
-def pair(logs: Sequence[Log], ignore_seeds: bool) -> tuple[list[str], bool]:
+def pair(logs: Sequence[Log], waivers: Waivers) -> tuple[list[str], bool]:
     """Give each trial its final task, scenario and seed.
 
     Returns notes for every comparison, and whether trials that no seed pairs are uneven in number.
@@ -26,17 +27,21 @@ def pair(logs: Sequence[Log], ignore_seeds: bool) -> tuple[list[str], bool]:
             f"{first.name} is {first.format} and {other.name} is {other.format}, whose episodes"
             " cannot be paired; import files of one kind"
         )
-    steps = {vla_eval.FORMAT: _vla_eval, lerobot.FORMAT: _lerobot, sheet.FORMAT: _sheet}
+    steps = {vla_eval.FORMAT: _vla_eval, lerobot.FORMAT: lerobot.pair, sheet.FORMAT: _sheet}
     trials = [trial for log in logs for trial in log.trials]
-    by_order = ignore_seeds or all(trial.seed is None for trial in trials)
-    notes = list(steps[first.format](logs, ignore_seeds))
+    by_order = waivers.ignore_seeds or all(trial.seed is None for trial in trials)
+    notes = list(steps[first.format](logs, waivers))
     _refuse_repeats(trials)
     _refuse_unpaired(trials)
+    by_hand = first.format == sheet.FORMAT
+    misspelt = list(_misspelt(trials, by_hand))
     uneven = list(_uneven(trials)) if by_order else []
-    return [*_misspelt(trials), *notes, *uneven], bool(uneven)
+    if uneven and by_hand:
+        _refuse_repeats_by_outcome(trials)
+    return [*misspelt, *notes, *uneven], bool(uneven)
 
 
-def _vla_eval(logs: Sequence[Log], ignore_seeds: bool) -> Iterator[str]:
+def _vla_eval(logs: Sequence[Log], waivers: Waivers) -> Iterator[str]:
     trials = [trial for log in logs for trial in log.trials]
     # LIBERO-90 gives several tasks one instruction, and variants of a benchmark share all theirs.
     shared = _ambiguous(trials, "scene")
@@ -48,8 +53,8 @@ def _vla_eval(logs: Sequence[Log], ignore_seeds: bool) -> Iterator[str]:
         trial.scene = scenes.setdefault(trial.task, trial.scene)
         if trial.task in shared:
             trial.scenario = f"{trial.variant}/{trial.scenario}"
-    yield from _differing_settings(logs)
-    if ignore_seeds:
+    yield from settings.differences(logs, waivers.allow_changes)
+    if waivers.ignore_seeds:
         _refuse_repeats(trials)
         _number_in_order(trials)
         yield "Seeds were ignored, so the episodes of a pair may have started in different states."
@@ -67,66 +72,11 @@ def _ambiguous(trials: Sequence[Trial], field: str) -> set[str]:
     return {task for (_, task), n in Counter(each[:2] for each in distinct).items() if n > 1}
 
 
-def _differing_settings(logs: Sequence[Log]) -> Iterator[str]:
-    """Between files that have a task in common."""
-    firsts: dict[str, Log] = {}
-    differences: dict[str, str] = {}
-    for log in (log for log in logs if log.settings):
-        others = (firsts.setdefault(trial.task, log) for trial in log.trials)
-        for other in {id(each): each for each in others}.values():
-            for key in sorted(log.settings.keys() | other.settings.keys()):
-                one, two = other.settings.get(key), log.settings.get(key)
-                if one == two:
-                    continue
-                if key in _DEFINING and one and two:
-                    raise RefractalError(
-                        f"{other.name} has the {key} {_shown(one)} and {log.name} has"
-                        f" {_shown(two)}, so their tasks only share names; import files of one"
-                        " benchmark"
-                    )
-                differences.setdefault(
-                    key, f"{json.dumps(key)[1:-1]} {_shown(one)} or {_shown(two)}"
-                )
-    if differences:
-        yield (
-            f"The files' settings differ: {listing([*differences.values()], 8)}. Any that changes"
-            " the task, and not only what the policy sees, is part of the difference."
-        )
-
-
-def _shown(value: Any) -> str:
-    return "unset" if value is None else f"{json.dumps(value):.80}"
-
-
-def _lerobot(logs: Sequence[Log], ignore_seeds: bool) -> Iterator[str]:
-    trials = [trial for log in logs for trial in log.trials]
-    named = {(t.scene, t.task) for t in trials if t.task != lerobot.UNNAMED}
-    if unnamed := [trial for trial in trials if trial.task == lerobot.UNNAMED]:
-        if len(named) > 1:
-            raise RefractalError(
-                f"{unnamed[0].place}: names no task, so it cannot be paired with files that have"
-                f" {len(named)}; evaluate the checkpoints with one version of LeRobot"
-            )
-        for trial in unnamed if named else ():
-            ((trial.scene, trial.task),) = named
-        yield "LeRobot's per_episode files name no task, so all are taken to be of the same one."
-    # Here a seed draws the start state, so it names a scenario and not a repeat of one.
-    by_seed = not ignore_seeds and all(trial.seed is not None for trial in trials)
-    for trial in trials:
-        trial.scenario = str(trial.seed) if by_seed else trial.scenario
-        trial.seed = None
-    if not by_seed:
-        yield (
-            "Episodes are paired by position, not by seed. That assumes that every checkpoint was"
-            " evaluated with the same seed and batch size."
-        )
-
-
-def _sheet(logs: Sequence[Log], ignore_seeds: bool) -> Iterator[str]:
+def _sheet(logs: Sequence[Log], waivers: Waivers) -> Iterator[str]:
     trials = [trial for log in logs for trial in log.trials]
     yield from _one_spelling(trials)
     seeded = [log for log in logs if log.trials[0].seed is not None]
-    if seeded and not ignore_seeds:
+    if seeded and not waivers.ignore_seeds:
         for log in (log for log in logs if log.trials[0].seed is None):
             raise RefractalError(
                 f"{log.name}: has no seeds, though {seeded[0].name} does; add them, or import with"
@@ -163,11 +113,35 @@ def _uneven(trials: Sequence[Trial]) -> Iterator[str]:
         yield (
             f"The checkpoints have different numbers of trials of {count(len(uneven), 'scenario')}"
             f" (the first is {scenario} of {task}), so each one's mean over all its trials of a"
-            " scenario is compared. That misleads if trials were repeated for their outcome."
+            " scenario is compared."
         )
 
 
-def _misspelt(trials: Sequence[Trial]) -> Iterator[str]:
+def _refuse_repeats_by_outcome(trials: Sequence[Trial]) -> None:
+    """Trying again after a failure makes a mean too high, and only that checkpoint's."""
+    from scipy.stats import fisher_exact  # slow to import, and seldom needed
+
+    tasks: dict[tuple[str, str], dict[str, list[Trial]]] = defaultdict(lambda: defaultdict(list))
+    for trial in (trial for trial in trials if trial.success is not None):
+        tasks[trial.checkpoint, trial.task][trial.scenario].append(trial)
+    groups: dict[str, tuple[list[Trial], list[Trial]]] = defaultdict(lambda: ([], []))
+    for (name, _), scenarios in tasks.items():
+        numbers = {len(own) for own in scenarios.values()}
+        for own in scenarios.values() if len(numbers) > 1 else ():
+            groups[name][len(own) > min(numbers)].extend(own)
+    for name, (fewest, more) in groups.items():
+        won, also = (sum(bool(trial.success) for trial in own) for own in (fewest, more))
+        table = np.array([[won, len(fewest) - won], [also, len(more) - also]])
+        if fisher_exact(table).pvalue < _CHANCE:
+            raise RefractalError(
+                f"{more[0].place}: {name} has extra trials of this and other scenarios, and"
+                f" succeeded in {also} of {len(more)} trials of those, against {won} of"
+                f" {len(fewest)} elsewhere. Trials that are repeated for their outcome bias the"
+                " mean; keep only as many of each scenario's first trials as were planned"
+            )
+
+
+def _misspelt(trials: Sequence[Trial], by_hand: bool) -> Iterator[str]:
     """A checkpoint with a name like another's, and either far fewer episodes or none of its."""
     slots: dict[str, set[tuple[str, str, int | None]]] = defaultdict(set)
     for trial in trials:
@@ -178,10 +152,26 @@ def _misspelt(trials: Sequence[Trial]) -> Iterator[str]:
         likely = [n for n in names[:rank] if 2 * len(own) < len(slots[n]) or not own & slots[n]]
         for near in difflib.get_close_matches(name, likely, n=1):
             place = next(trial.place for trial in trials if trial.checkpoint == name)
+            if by_hand and _fills_gaps(name, near, trials):
+                raise RefractalError(
+                    f"{place}: {name} has only trials that {near} lacks, so it looks like {near}"
+                    " misspelt; correct it, or give another checkpoint a name that is less alike"
+                )
             yield (
                 f"{name} is compared as a checkpoint of its own, with {count(len(own), 'episode')}"
                 f" ({place}). If it is {near} misspelt, correct it and import again."
             )
+
+
+def _fills_gaps(name: str, near: str, trials: Sequence[Trial]) -> bool:
+    """Not for numbered checkpoints of one training run, or for one that has tasks of its own."""
+    tasks = [{trial.task for trial in trials if trial.checkpoint == each} for each in (name, near)]
+    if re.sub(r"\d+", "0", name) == re.sub(r"\d+", "0", near) or not set.intersection(*tasks):
+        return False
+    met: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for trial in trials:
+        met[trial.task, trial.scenario][trial.checkpoint] += 1
+    return all(n[name] + n[near] <= max(n.values()) for n in met.values() if n[name])
 
 
 def _one_spelling(trials: Sequence[Trial]) -> Iterator[str]:

@@ -17,6 +17,7 @@ FORMAT = "CSV"
 _COLUMNS = ("checkpoint", "task", "scenario", "success", "seed")
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 100
+_QUOTES = 'remove a ditto mark or other lone ", or write it twice inside a quoted cell'
 # A spreadsheet saves TRUE and FALSE in its own language.
 _TRUE = "true t yes y success pass passed wahr vrai verdadero verdadeiro vero waar"
 _FALSE = "false f no n failure fail failed falsch faux falso onwaar"
@@ -27,6 +28,9 @@ _OUTCOMES: dict[str, bool | None] = {
 }
 # Not three zeros, as 1,000 and 1.000 are a thousand in some places.
 _WHOLE = re.compile(r"(-?[0-9]{1,18})(?:[.,]0{1,2})?")
+_DITTO = re.compile(
+    r"-? ?[\"'`,\u2018-\u201f\u2032\u3003\xab\xbb]+ ?-?|ditto|dito|idem|same as above"
+)
 
 
 @attrs.frozen
@@ -37,6 +41,10 @@ class _Header:
     delimiter: str
     line: int
 
+    @property
+    def columns(self) -> dict[str, int]:
+        return {each: self.names.index(each) for each in _COLUMNS if each in self.names}
+
 
 def read(text: str, name: str, checkpoint: str | None) -> Log:
     lines = list(itertools.islice(io.StringIO(text, newline=None), MOST_EPISODES + 1))
@@ -44,14 +52,20 @@ def read(text: str, name: str, checkpoint: str | None) -> Log:
         raise RefractalError(f"{name}: more than {MOST_EPISODES:,} lines; import part of it")
     header = _find_header(lines, name)
     _check_header(header, f"{name}:{header.line}", checkpoint)
-    columns = {each: header.names.index(each) for each in _COLUMNS if each in header.names}
+    columns = header.columns
     given = {"checkpoint": checkpoint} if checkpoint else {}
     trials = []
     for place, cells in _rows(lines, header, name):
         row = {each: _clean(cells[index]) for each, index in columns.items()}
-        repeated_header = all(value.casefold() == each for each, value in row.items())
-        if any(row.values()) and not repeated_header:
+        if _is_header(row):
+            if any(value.casefold() != each for each, value in row.items()):
+                raise RefractalError(
+                    f"{place}: a second header, with the columns in another order; give the rows"
+                    " from here on as a file of their own"
+                )
+        elif any(row.values()):
             trials.append(_trial(row | given, place))
+    _refuse_trials_in_the_title(lines, header, trials, name)
     if any(t.seed is not None for t in trials):
         for trial in (t for t in trials if t.seed is None):
             raise RefractalError(f"{trial.place}: seed is blank; give every row one, or none")
@@ -66,17 +80,21 @@ def _clean(cell: str) -> str:
 
 
 def _find_header(lines: Sequence[str], name: str) -> _Header:
-    """The first row that names the most columns, under any delimiter."""
+    """The first row that names the most columns, under any delimiter.
+
+    One name is no sign of a header, as an outcome may be "success". Failing two, it is the first
+    row that is wide enough, so that the refusal lists the sheet's own names.
+    """
     found = []
     for delimiter in _DELIMITERS:
         reader = csv.reader(lines[:_HEADER_WITHIN], delimiter=delimiter, skipinitialspace=True)
         with suppress(csv.Error):
             for cells in reader:
                 names = [_clean(cell).casefold() for cell in cells]
-                if known := len(set(names) & set(_COLUMNS[:4])):
-                    found.append(
-                        (-known, reader.line_num, _Header(names, delimiter, reader.line_num))
-                    )
+                known = len(set(names) & set(_COLUMNS[:4]))
+                if known > 1 or sum(map(bool, names)) > 2:
+                    header = _Header(names, delimiter, reader.line_num)
+                    found.append((-max(known, 1), header.line, header))
     if not found:
         raise RefractalError(
             f"{name}: neither JSON nor a CSV whose first {_HEADER_WITHIN} lines have a header with"
@@ -104,18 +122,72 @@ def _rows(lines: Sequence[str], header: _Header, name: str) -> Iterator[tuple[st
     body = itertools.islice(lines, header.line, None)
     reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=True, strict=True)
     width = len(header.names)
-    place = f"{name}:{header.line + 1}"
+    start = header.line
     try:
         for cells in reader:
+            place, end = f"{name}:{start + 1}", header.line + reader.line_num
+            if end - start > 1:
+                _refuse_swallowed(lines[start:end], header, place, end)
             if any(cell.strip() for cell in cells[width:]):
                 raise RefractalError(
                     f"{place}: {len(cells)} cells under a header of {width}; put quotes around a"
                     f" value that contains {header.delimiter!r}"
                 )
             yield place, cells + [""] * (width - len(cells))
-            place = f"{name}:{header.line + reader.line_num + 1}"
+            start = end
     except csv.Error as error:
-        raise RefractalError(f"{place}: {error}; check this row's quotes") from None
+        raise RefractalError(
+            f"{name}:{start + 1}: this row's quotes do not pair up ({error}); {_QUOTES}"
+        ) from None
+
+
+def _refuse_swallowed(lines: Sequence[str], header: _Header, place: str, end: int) -> None:
+    """A cell may have several lines, but not lines that are trials."""
+    rows = [row for line in lines if (row := _by_itself(line, header))]
+    trials = [row for row in rows if _word(row["success"]) in _OUTCOMES]
+    tasks = {row["task"] for row in trials}
+    if sum(row["task"] in tasks for row in rows) > 1:
+        raise RefractalError(
+            f"{place}: a quote opens here and closes on line {end}, which would make the trials"
+            f" between them the text of one cell; {_QUOTES}"
+        )
+
+
+def _refuse_trials_in_the_title(
+    lines: Sequence[str], header: _Header, trials: Sequence[Trial], name: str
+) -> None:
+    """Sorting a sheet together with its header puts some there."""
+    for number, line in enumerate(lines[: header.line], 1):
+        if (row := _by_itself(line, header)) and (
+            _OUTCOMES.get(_word(row["success"])) is not None
+            or any(trial.task == row["task"] for trial in trials)
+        ):
+            raise RefractalError(
+                f"{name}:{number}: a trial, though the header ends only on line {header.line}; move"
+                " the header to the top, and close any quote that is open in it"
+            )
+
+
+def _by_itself(line: str, header: _Header) -> dict[str, str] | None:
+    """The row that a line would be, with its quotes heeded or not, if it has a trial's names."""
+    columns = {each: index for each, index in header.columns.items() if each != "seed"}
+    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
+        with suppress(csv.Error, IndexError):
+            (cells,) = csv.reader(
+                [line], delimiter=header.delimiter, skipinitialspace=True, quoting=quoting
+            )
+            row = {each: _clean(cells[index]) for each, index in columns.items()}
+            if all(row[each] for each in columns if each != "success"):
+                return None if _is_header(row) else row
+    return None
+
+
+def _is_header(row: dict[str, str]) -> bool:
+    return row["task"].casefold() in row and {*map(str.casefold, row.values())} == row.keys()
+
+
+def _word(success: str) -> str:
+    return whole[1] if (whole := _WHOLE.fullmatch(success)) else success.casefold()
 
 
 def _trial(row: dict[str, str], place: str) -> Trial:
@@ -123,8 +195,12 @@ def _trial(row: dict[str, str], place: str) -> Trial:
         raise RefractalError(
             f"{place}: {each} is blank; fill it in on every row, or delete a row that is no trial"
         )
-    word = whole[1] if (whole := _WHOLE.fullmatch(row["success"])) else row["success"].casefold()
-    if word not in _OUTCOMES:
+    for each in (each for each in _COLUMNS[:3] if _DITTO.fullmatch(row[each].casefold())):
+        raise RefractalError(
+            f"{place}: {each} is the ditto mark {row[each]}, whose meaning changes when the sheet"
+            " is sorted; write the name on every row"
+        )
+    if (word := _word(row["success"])) not in _OUTCOMES:
         raise RefractalError(
             f"{place}: success is {row['success']!r:.60}; write TRUE or FALSE, yes or no, 1 or 0,"
             " or leave it blank for a trial with no outcome"

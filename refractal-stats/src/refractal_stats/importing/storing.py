@@ -11,7 +11,7 @@ import polars as pl
 
 from refractal import RefractalError, Results, store_results
 from refractal_stats.importing import files, pairing
-from refractal_stats.importing.trials import MOST_EPISODES, Log, Run, Trial
+from refractal_stats.importing.trials import MOST_EPISODES, Log, Run, Trial, Waivers
 from refractal_stats.wording import listing
 
 Source = str | Path | tuple[str, str | Path]
@@ -27,34 +27,50 @@ _AS_READ = {
 
 
 def import_results(
-    output: str | Path, sources: Iterable[Source], *, ignore_seeds: bool = False
+    output: str | Path,
+    sources: Iterable[Source],
+    *,
+    ignore_seeds: bool = False,
+    same_starts: bool = False,
+    allow_changes: bool = False,
 ) -> Results:
     """Store other tools' results under `output`, ready for `compare`.
 
     A source is `(checkpoint id, file)`, or just the file for a CSV that names its checkpoints.
-    The first checkpoint is the baseline. Raises `RefractalError` for a file that is ambiguous.
+    The first source's id is the baseline; if it has none, `compare` must be told the baseline.
+    Raises `RefractalError` for a file that is ambiguous.
     """
     read, total = [], 0
-    for checkpoint, path in _files(sources):
+    given, copies = list(_files(sources)), dict[tuple[str | None, str], Path]()
+    for checkpoint, path in given:
         read.append(files.read(path, checkpoint))
+        if (original := copies.setdefault((checkpoint, read[-1][1]), path)) != path:
+            raise RefractalError(
+                f"{path}: a copy of {original}, and an episode can count only once"
+            )
         if (total := total + len(read[-1][0].trials)) > MOST_EPISODES:
             raise RefractalError(f"{path}: takes the import past {MOST_EPISODES:,} episodes")
     logs = [log for log, _ in read]
     if not any(log.trials for log in logs):
         raise RefractalError("there are no episodes to import")
-    notes, uneven = pairing.pair(logs, ignore_seeds)
+    waivers = Waivers(
+        ignore_seeds=ignore_seeds, same_starts=same_starts, allow_changes=allow_changes
+    )
+    notes, uneven = pairing.pair(logs, waivers)
+    trials = [trial for log in logs for trial in log.trials]
+    checkpoints = list(dict.fromkeys(trial.checkpoint for trial in trials))
     partial = list(_partial(logs))
     source = {
         "files": [
             {"name": log.name, "format": log.format, "version": log.version, "sha256": digest}
             for log, digest in read
         ],
+        # The order of a sheet's rows says nothing, since sorting changes it.
+        "baseline": given[0][0],
         "partial": bool(partial),
         "uneven_trials": uneven,
         "notes": [*partial, *notes],
     }
-    trials = [trial for log in logs for trial in log.trials]
-    checkpoints = list(dict.fromkeys(trial.checkpoint for trial in trials))
     return store_results(output, _rows(trials), checkpoints=checkpoints, source=source)
 
 

@@ -41,12 +41,25 @@ class Run:
 
 @attrs.frozen(kw_only=True)
 class Log:
-    """One file. `shard` is its run, and its number in that."""
+    """One file. `shard` is its run, and its number in that.
+
+    `skips_starts` is for a version of LeRobot whose LIBERO starts may depend on earlier outcomes.
+    """
 
     name: str
     format: str
     trials: list[Trial]
     version: str | None = None
-    settings: dict[str, Any] = attrs.Factory(dict)
+    settings: dict[str, Any] | None = None
     shard: tuple[Run, int] | None = None
     partial: bool = False
+    skips_starts: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Waivers:
+    """The options by which the user answers for what the files cannot show."""
+
+    ignore_seeds: bool
+    same_starts: bool
+    allow_changes: bool

@@ -30,7 +30,7 @@ def read(document: Field, checkpoint: str) -> Log:
         format=FORMAT,
         trials=trials,
         version=document["harness_version"].text() if document["harness_version"] else None,
-        settings=_settings(config),
+        settings=_settings(config) if config else None,
         shard=(Run(checkpoint, scene, seed, shard["total"].whole()), shard["id"].whole())
         if shard
         else None,
@@ -78,5 +78,6 @@ def _number(episode_id: Field) -> int:
 def _settings(config: Field) -> dict[str, Any]:
     own = {key: value for key, value in config.mapping().items() if key not in _BOOKKEEPING}
     params = {f"params.{key}": value for key, value in config["params"].mapping().items()}
-    params.pop("params.seed", None)
+    for key in ("seed", "tasks", "episodes_per_task"):
+        params.pop(f"params.{key}", None)
     return own | params
