@@ -136,29 +136,33 @@ def test_an_encoding_other_than_utf_8_is_refused(root, encoding):
 
 
 @pytest.mark.parametrize(
-    ("typed", "value", "warned"),
+    ("typed", "value"),
     [
-        ("1e-3", 0.001, False),
-        ("\N{MINUS SIGN}2", -2, False),
-        ("'1e-3'", "1e-3", False),
-        ("010", "010", False),
-        ("1:30", "1:30", False),
-        ("2026-03-04", "2026-03-04", False),
-        ("FALSE", False, False),
-        ("null", None, False),
-        ("Vite\xa0!", "Vite\xa0!", False),
-        ("'no'", "no", False),
-        ("no", "no", True),
-        ("on", "on", True),
-        ("0,5", "0,5", True),
-        ("None", "None", True),
+        ("1e-3", 0.001),
+        ("\N{MINUS SIGN}2", -2),
+        ("'1e-3'", "1e-3"),
+        ("010", "010"),
+        ("1:30", "1:30"),
+        ("2026-03-04", "2026-03-04"),
+        ("FALSE", False),
+        ("null", None),
+        ("Vite\xa0!", "Vite\xa0!"),
+        ("'no'", "no"),
     ],
 )
-def test_an_argument_is_text_unless_clearly_not(root, caplog, typed, value, warned):
+def test_an_argument_is_text_unless_clearly_not(root, typed, value):
     retype(root, "run.yaml", "boost: 0.5", f"boost: {typed}")
     read = load_catalog(root).run.checkpoints[0].server_args["boost"]
     assert (read, type(read)) == (value, type(value))
-    assert (f"run.yaml:8: {typed} is read as text" in caplog.text) == warned
+
+
+@pytest.mark.parametrize("word", ["no", "On", "None"])
+@pytest.mark.parametrize(("form", "path"), [("%s", ""), ("{a: [1,\n          %s ]}", ".a.1")])
+def test_a_word_that_may_not_be_meant_as_text_is_refused(root, word, form, path):
+    retype(root, "run.yaml", "boost: 0.5", f"boost: {form % word}")
+    place = f"run.yaml:{8 + form.count(chr(10))}: run.checkpoints.0.server_args.boost{path}"
+    with pytest.raises(CatalogError, match=f"^{place}: {word} would be read as text; write"):
+        load_catalog(root)
 
 
 @pytest.mark.parametrize("name", ["010", "1.10", "no", "1e3", "2026-03-04", "π0.5", "می\u200cرود"])

@@ -27,9 +27,7 @@ Where = Sequence[str | int]
 
 
 class Plain(str):
-    """A scalar written without quotes, and its place as `file:line`."""
-
-    place: str
+    """A scalar written without quotes."""
 
 
 class Block(dict[str, Any]):
@@ -180,9 +178,7 @@ class _Composer:
             self._note(event, where, _RETYPE_SPACE)
         if _CURLY_QUOTES.fullmatch(event.value):
             self._note(event, where, 'curly quotes would become part of the text; retype them as "')
-        plain = Plain(event.value)
-        plain.place = f"{self._name}:{event.start_mark.line + 1}"
-        return plain
+        return Plain(event.value)
 
     def _children(self) -> Iterator[Any]:
         while not isinstance(event := next(self._stream), events.CollectionEndEvent):

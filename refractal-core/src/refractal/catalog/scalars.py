@@ -1,13 +1,10 @@
 """What an unquoted scalar means, given the type that its field wants."""
 
-import logging
 import math
 import re
 from typing import Any
 
 from refractal.catalog.document import Plain
-
-log = logging.getLogger(__name__)
 
 # Past this, JSON numbers lose digits and two values could share a hash.
 _MAX_INTEGER = 2**53 - 1
@@ -62,18 +59,27 @@ def as_integer(value: object) -> int:
     return int(number)
 
 
-def as_free_value(value: object) -> Any:
+class UnclearError(ValueError):
+    """A word that may not be meant as text. `path` leads to it within a free value."""
+
+    def __init__(self, message: str, path: tuple[str | int, ...]) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+def as_free_value(value: object, *path: str | int) -> Any:
     """A value with no declared type: only clear numbers, `true` and `false` stop being text."""
     if isinstance(value, dict):
-        return {key: as_free_value(item) for key, item in value.items()}
+        return {key: as_free_value(item, *path, key) for key, item in value.items()}
     if isinstance(value, list):
-        return [as_free_value(item) for item in value]
+        return [as_free_value(item, *path, index) for index, item in enumerate(value)]
     if not isinstance(value, Plain):
         return value
     if value.lower() in _BOOLEANS:
         return _BOOLEANS[value.lower()]
+    # As text, `no` would be true to the code that gets it.
     if remedy := _if_not_meant_as_text(value):
-        log.warning("%s: %s is read as text; %s, or put it in quotes", value.place, value, remedy)
+        raise UnclearError(f"{value} would be read as text; {remedy}, or put it in quotes", path)
     number = _number(value)
     return str(value) if number is None else number
 

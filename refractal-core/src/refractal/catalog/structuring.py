@@ -114,6 +114,8 @@ def _faults(error: Exception, where: Where) -> Iterator[tuple[Where, str]]:
             yield from _faults(cause, (*where, item.index))
     elif isinstance(error, cattrs.ClassValidationError):
         yield from _entry_faults(error, where)
+    elif isinstance(error, scalars.UnclearError):
+        yield (*where, *error.path), str(error)
     elif isinstance(error, FieldError) and error.key:
         yield (*where, error.key), str(error)
     else:
