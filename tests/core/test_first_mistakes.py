@@ -35,12 +35,13 @@ def test_a_large_file_that_is_no_plan_is_refused_unread(tmp_path):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize(("for_steps", "warned"), [(12, False), (13, True)])
-def test_a_predicate_that_must_hold_for_longer_than_the_episode_gets_a_warning(
-    toy, for_steps, warned
-):
+@pytest.mark.parametrize(("for_steps", "refused"), [(12, False), (13, True)])
+def test_a_predicate_that_must_hold_for_longer_than_the_episode_is_refused(toy, for_steps, refused):
     toy.tasks[0]["predicate_args"]["for_steps"] = for_steps
-    assert ("can never hold" in cli("plan", toy.write()).stderr) == warned
+    goal = {key: toy.tasks[0][key] for key in ("predicate", "predicate_args")}
+    toy.tasks[1]["phases"] = [{"name": "there", **goal}]
+    result = cli("plan", toy.write())
+    assert (result.exit_code, result.stderr.count("can never hold")) == (2 * refused,) * 2
 
 
 def low(**keys):

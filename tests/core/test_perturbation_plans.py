@@ -145,3 +145,46 @@ def test_a_camera_that_one_checkpoint_is_never_sent_gets_a_warning(toy, caplog):
     toy.plan()
     assert "checkpoint new is never sent wrist" in caplog.text
     assert "checkpoint old" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("effect", "target", "args", "sent", "image"),
+    [
+        ("move_camera", "wrist", {"delta": [0, 0, 1]}, ["front"], "wrist"),
+        ("drop_observation", "images.wrist", {}, ["front"], "wrist"),
+        ("drop_observation", "images", {}, [], "an image"),
+        ("scale_light", "lamp", {"factor": 0.5}, [], "an image"),
+    ],
+)
+def test_a_look_that_no_checkpoint_is_sent_is_refused(toy, effect, target, args, sent, image):
+    toy.scene["adapter_args"] = {"cameras": ["front", "wrist"]}
+    perturb(toy, effect, target, **args)
+    toy.checkpoints[0]["interface"] = {"cameras": sent}
+    toy.plan()
+    toy.checkpoints[1]["interface"] = {"cameras": sent}
+    with pytest.raises(RefractalError, match=f"no checkpoint is sent {image}"):
+        toy.plan()
+
+
+LENIENT = """
+import attrs
+from toy_engine import Rail
+
+class Lenient(Rail):
+    def reset(self, start):
+        super().reset(attrs.evolve(start, params={}))
+"""
+
+
+@pytest.mark.parametrize(("key", "sent"), [("wrist.fovy", ["front"]), ("lamp.intensity", [])])
+def test_scenarios_may_differ_in_a_look_only_if_some_checkpoint_sees_it(toy, key, sent):
+    toy.file("lenient.py", LENIENT)
+    toy.scene.update(adapter="lenient:Lenient", adapter_args={"cameras": ["front", "wrist"]})
+    toy.sets[0]["params"][key] = {"choices": [30, 60]}
+    toy.checkpoints[0]["interface"] = {"cameras": sent}
+    toy.plan()
+    toy.checkpoints[1]["interface"] = {"cameras": sent}
+    with pytest.raises(RefractalError, match=f"params: {key} varies, but no checkpoint"):
+        toy.plan()
+    toy.sets[0]["params"][key] = {"value": 30}
+    toy.plan()

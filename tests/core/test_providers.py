@@ -194,8 +194,11 @@ def test_build_refuses(toy, message):
         toy.build()
 
 
-def test_a_budget_other_than_the_benchmarks_gets_a_warning(toy, caplog):
+def test_a_budget_other_than_the_benchmarks_must_be_written(toy, caplog):
     del toy.tasks[0]["max_steps"]
+    with pytest.raises(CatalogError, match="400 steps, but scene rail allows 12"):
+        toy.build()
+    toy.tasks[0]["max_steps"] = 400
     toy.build()
     assert "the benchmark allows 12 steps, not 400" in caplog.text
 
@@ -232,6 +235,13 @@ def test_a_convention_that_the_scene_would_ignore_is_refused(toy):
     toy.checkpoints[1]["interface"] = {"state": "openpi"}
     with pytest.raises(CatalogError, match=r"interface\.state: scene rail has no state convention"):
         toy.plan()
+
+
+def test_a_preset_that_the_benchmark_would_follow_only_in_part_is_refused(toy):
+    toy.checkpoints[1]["interface"] = {"preset": "openpi"}
+    result = cli("eval", toy.write(), "-j", "1")
+    assert (result.exit_code, "cannot follow the preset openpi" in result.stderr) == (2, True)
+    assert not list(toy.root.rglob("*.parquet"))
 
 
 def test_capabilities_are_by_task(toy):

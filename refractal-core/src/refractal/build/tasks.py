@@ -40,9 +40,12 @@ def identify_tasks(
         if found and found.start_states is not None:
             problems += _start_problems(catalog, task, found, rows)
         own = found.max_steps if found else None
-        if cut := list(cut_short(catalog, task, own)):
-            problems += cut
-        elif own not in (None, task.max_steps):
+        if own is None or own == task.max_steps:
+            continue
+        # Nothing but `max_steps` holds an episode to a benchmark's budget, long or short.
+        if _budget_is_left_out(catalog, task):
+            problems.append(_unlike_default(catalog, task, own))
+        else:
             message = (
                 f"the benchmark allows {own} steps, not {task.max_steps}, so rates"
                 " will not be comparable with published ones"
@@ -55,13 +58,20 @@ def identify_tasks(
 
 def cut_short(catalog: Catalog, task: Task, limit: int | None) -> Iterator[str]:
     """The default budget is hashed, so it cannot follow a scene whose own `limit` is longer."""
-    written = catalog.documents["tasks"].data["tasks"][catalog.where(task)[1]]
-    if written.get("max_steps") is None and limit is not None and limit > task.max_steps:
-        message = (
-            f"left out, it would cut episodes at {task.max_steps} steps, but scene {task.scene}"
-            f" allows {limit:,}; write `max_steps: {limit}`, or the shorter budget that you mean"
-        )
-        yield catalog.about(task, "max_steps", message)
+    if limit is not None and limit > task.max_steps and _budget_is_left_out(catalog, task):
+        yield _unlike_default(catalog, task, limit)
+
+
+def _budget_is_left_out(catalog: Catalog, task: Task) -> bool:
+    return catalog.documents["tasks"].data["tasks"][catalog.where(task)[1]].get("max_steps") is None
+
+
+def _unlike_default(catalog: Catalog, task: Task, limit: int) -> str:
+    message = (
+        f"left out, it would give episodes {task.max_steps} steps, but scene {task.scene} allows"
+        f" {limit:,}; write `max_steps: {limit}`, or the other budget that you mean"
+    )
+    return catalog.about(task, "max_steps", message)
 
 
 def _start_problems(

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import io
-import logging
 import os
 import sys
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
@@ -18,8 +17,6 @@ from refractal.episode.adapter import ActionSpec, Adapter, Floats, Observation, 
 from refractal.episode.provided import START_PARAMETER, ProvidedTask
 from refractal.episode.randomness import GlobalRandom
 from refractal.errors import RefractalError, did_you_mean
-
-log = logging.getLogger(__name__)
 
 _STEPPED = ("get_tasks", "reset", "step", "make_obs", "get_step_result")
 _AWAITED = ("get_tasks", "start_episode", "apply_action", "get_observation", "is_done")
@@ -56,7 +53,7 @@ class BenchmarkAdapter(Adapter):
         self._cls, self._keywords = cls, _keywords(cls, ref, params)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread = ThreadPoolExecutor(1)
-        self._random, self._used, self._warned = GlobalRandom(0), False, False
+        self._random, self._used = GlobalRandom(0), False
         self._task: dict[str, Any] = {}
         self._raw: Any = None
         self._steps = 0
@@ -94,12 +91,12 @@ class BenchmarkAdapter(Adapter):
             raise RefractalError(f"the only parameter here is {START_PARAMETER}, not {name}")
         task = next(task for provided, task in self._tasks if provided is chosen)
         self._task = {**task, "episode_idx": chosen.start_index(start.params)}
-        if start.interface.preset == "openpi" and not self._warned:
-            self._warned = True
-            log.warning(
-                "the preset openpi sets only image sizes and chunks here; the state and the gripper"
-                " follow the conventions of %s and external.params",
-                self._cls.__name__,
+        if start.interface.preset == "openpi":
+            raise RefractalError(
+                f"{self._cls.__name__} cannot follow the preset openpi, as it has its own state and"
+                " gripper. For LIBERO, use the provider refractal_libero:LiberoAdapter. If they"
+                " suit the checkpoint, write `image_size: [224, 224]`, `resize: pad` and"
+                " `chunk_steps: 5` in place of the preset"
             )
         seed = int(start.rng.integers(2**32))
         if self._used and not getattr(self._cls, "reusable", False):

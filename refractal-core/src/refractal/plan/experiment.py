@@ -23,6 +23,7 @@ from refractal.plan.model import (
     PlannedTask,
 )
 from refractal.plan.perturbations import check_perturbations, neutral_level
+from refractal.plan.sight import unseen_parameters
 from refractal.plugins import Plugins
 
 log = logging.getLogger(__name__)
@@ -78,7 +79,9 @@ def make_experiment(catalog: Catalog, lock: Lock | None, plugins: Plugins) -> Ex
     )
     if problems := [
         *_twin_tasks(catalog, experiment),
+        *_unreachable(catalog, experiment),
         *(_unfollowed(catalog, experiment) if lock else ()),
+        *(unseen_parameters(catalog, experiment) if lock else ()),
     ]:
         raise CatalogError(problems)
     for warning in _doubts(catalog, experiment):
@@ -145,6 +148,25 @@ def _unfollowed(catalog: Catalog, experiment: Experiment) -> Iterator[str]:
             yield catalog.at(where, f"scene {name} has no {field} convention {wanted}{hint}")
 
 
+def _unreachable(catalog: Catalog, experiment: Experiment) -> Iterator[str]:
+    """Goals that must hold for longer than an episode lasts, so that every policy would score 0."""
+    for task in (task for task in catalog.tasks if task.id in experiment.tasks):
+        at = catalog.where(task)
+        goals = [
+            ((*at, "phases", i), p.predicate, p.predicate_args) for i, p in enumerate(task.phases)
+        ]
+        # Under a rule, the predicate only ends an episode early.
+        goals += [] if task.success else [((*at,), task.predicate, task.predicate_args)]
+        for where, predicate, arguments in goals:
+            held = arguments.get("for_steps")
+            is_built_in = str(predicate).startswith("refractal.predicates:")
+            if is_built_in and isinstance(held, int | float) and held > task.max_steps:
+                message = (
+                    f"for_steps is {held} and max_steps {task.max_steps}, so it can never hold"
+                )
+                yield catalog.at((*where, "predicate_args"), f"{message}; raise max_steps")
+
+
 def _overlap(experiment: Experiment, first: str, second: str) -> bool:
     digests = {scenario.digest for scenario in scenarios(experiment.sets_of(first))}
     return any(scenario.digest in digests for scenario in scenarios(experiment.sets_of(second)))
@@ -172,11 +194,6 @@ def _doubts(catalog: Catalog, experiment: Experiment) -> Iterator[str]:
             yield catalog.about(task, "instruction", message)
         if task.predicate == "refractal.predicates:never" and not task.success:
             yield catalog.about(task, "predicate", "with no success rule, every episode will fail")
-        held = task.predicate_args.get("for_steps")
-        is_built_in = task.predicate.startswith("refractal.predicates:")
-        if is_built_in and isinstance(held, int) and held > task.max_steps:
-            message = f"for_steps is {held} and max_steps {task.max_steps}, so it can never hold"
-            yield catalog.about(task, "predicate_args", f"{message}; raise max_steps")
         for index, phase in enumerate(task.phases):
             if not phase.predicate:
                 where = (*catalog.where(task), "phases", index)

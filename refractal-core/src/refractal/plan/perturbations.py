@@ -16,7 +16,8 @@ from refractal.episode.effect import (
 )
 from refractal.episode.fields import parse_target
 from refractal.episode.opening import load_effects
-from refractal.errors import CatalogError, RefractalError, describe, did_you_mean
+from refractal.errors import FAULTS, CatalogError, RefractalError, describe, did_you_mean
+from refractal.plan.sight import never_sent
 from refractal.plugins import Plugins
 
 log = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ def _set_problems(
             try:
                 effect = classes[perturbation.type](perturbation.target, **perturbation.args)
                 faults = list(_faults(effect, by_task))
-            except Exception as error:
+            except FAULTS as error:
                 faults = [describe(error)]
             yield from (catalog.at(where, f"{perturbation.type}: {fault}") for fault in faults)
             if faults:
@@ -77,7 +78,14 @@ def _set_problems(
             if effect.lasting and perturbation.until_step is not None:
                 message = f"{perturbation.type} cannot end: {effect.lasting}"
                 yield catalog.at((*where, "until_step"), message)
-            doubts += [catalog.at(where, doubt) for doubt in _doubts(catalog, perturbation, effect)]
+            doubts += [catalog.at(where, doubt) for doubt in _if_neutral(perturbation, effect)]
+            image, blind = _blind_to(catalog, effect)
+            if len(blind) == len(catalog.run.checkpoints):
+                yield catalog.at(where, f"no checkpoint is sent {image}, so none can meet this")
+                continue
+            for name in blind:
+                message = f"checkpoint {name} is never sent {image}, so it cannot meet this"
+                doubts.append(catalog.at(where, message))
     for doubt in dict.fromkeys(doubts):
         log.warning("%s", doubt)
 
@@ -88,7 +96,7 @@ def _faults(effect: Effect, by_task: Mapping[str, Capabilities]) -> Iterator[str
     for name, capabilities in by_task.items():
         try:
             _check_effect(effect, capabilities)
-        except Exception as error:
+        except FAULTS as error:
             tasks.setdefault(describe(error), []).append(name)
     for fault, names in tasks.items():
         yield fault if len(names) == len(by_task) else f"in task {', '.join(names)}: {fault}"
@@ -128,15 +136,18 @@ def _check_field(effect: ObservationEffect, capabilities: Capabilities) -> None:
         raise RefractalError(f"the scene's observation has no {effect.target}{hint}")
 
 
-def _doubts(catalog: Catalog, perturbation: Perturbation, effect: Effect) -> Iterator[str]:
+def _if_neutral(perturbation: Perturbation, effect: Effect) -> Iterator[str]:
     levels = {name: value for name, value in perturbation.args.items() if name in effect.neutral}
     if levels and all(level_of(value) == effect.neutral[name] for name, value in levels.items()):
         given = ", ".join(f"{name} {value}" for name, value in levels.items())
         yield f"{given} does nothing, so these episodes will be refused"
+
+
+def _blind_to(catalog: Catalog, effect: Effect) -> tuple[str, list[str]]:
+    """The image in which alone an effect shows, and the checkpoints that are not sent it."""
     camera = effect.target if "set_camera_pose" in effect.primitives else None
+    is_visual = bool(camera) or "set_light_intensity" in effect.primitives
     if isinstance(effect, ObservationEffect):
-        camera = parse_target(str(effect.target))[1]
-    for checkpoint in catalog.run.checkpoints:
-        wanted = checkpoint.interface.cameras
-        if camera and wanted is not None and camera not in wanted:
-            yield f"checkpoint {checkpoint.id} is never sent {camera}, so it cannot meet this"
+        field, camera = parse_target(str(effect.target))
+        is_visual = field == "images"
+    return camera or "an image", never_sent(catalog, camera) if is_visual else []
