@@ -11,6 +11,7 @@ from refractal_isaac.adapter import IsaacAdapter
 
 TABLE = 'def Cube "table" (prepend apiSchemas'
 ACCELERATION = 'uniform token drive:linear:physics:type = "acceleration"\n'
+SPEED_LIMIT = "float physxJoint:maxJointVelocity = 0.1\n"
 
 
 def referring(target):
@@ -29,6 +30,7 @@ def referring(target):
         (('(prepend apiSchemas = ["PhysicsArticulationRootAPI"])', ""), "no reset would put it"),
         (('PhysicsPrismaticJoint "along"', 'PhysicsJoint "along"'), "along has a drive, which"),
         (("float drive", ACCELERATION + "float drive", 1), "a drive of the type acceleration"),
+        (("float drive", SPEED_LIMIT + "float drive", 1), "Newton would not enforce"),
         (("PhysicsFixedJoint", "PhysicsJoint"), "without a limit, which Newton would lock"),
     ],
 )
@@ -73,6 +75,16 @@ def test_the_gravity_of_the_model_is_used(starter):
         worlds.reset_batch(lanes := np.arange(1), [Start(params={"puck.z": 1})])
         worlds.step_batch(np.zeros((1, 2)), lanes == 0, lanes == 0)
         assert worlds.state_batch(lanes)[0, 11:14] == pytest.approx([0, 0, -1.6 * 0.04])
+
+
+def test_the_resting_action_holds_each_lane_where_it_started(starter):
+    with closing(IsaacAdapter(starter() / "scoop.usda", placement=Placement(width=2))) as worlds:
+        starts = [Start(params={"along.qpos": x}) for x in (-0.05, -0.1)]
+        worlds.reset_batch(lanes := np.arange(2), starts)
+        actions = np.array([worlds.lane(lane).resting_action() for lane in lanes])
+        for _ in range(5):
+            worlds.step_batch(actions, lanes >= 0, lanes >= 0)
+        assert worlds.state_batch(lanes)[:, 0] == pytest.approx([-0.05, -0.1], abs=1e-3)
 
 
 def test_dropped_contacts_are_an_error_in_their_own_lane(starter):

@@ -162,3 +162,12 @@ def test_a_world_that_blows_up_says_so(adapter, tmp_path, monkeypatch):
 def test_a_reset_refuses_what_it_would_ignore(adapter, options, message):
     with pytest.raises(RefractalError, match=message):
         adapter.reset(start(adapter, **options))
+
+
+def test_the_resting_action_leaves_the_hand_open_and_in_place(adapter):
+    adapter.reset(start(adapter, cameras=()))
+    before = adapter.observe()["states"]
+    for _ in range(4):
+        adapter.step(np.array(adapter.resting_action()), True)
+    after = adapter.observe()["states"]
+    assert after[[0, 1, 2, 6, 7]] == pytest.approx(before[[0, 1, 2, 6, 7]], abs=0.002)

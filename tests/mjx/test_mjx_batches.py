@@ -9,7 +9,7 @@ import pytest
 from yard import HERE, WIDTH, Drive, at, on_both, opened, play, scene_of
 from yard_code import Write
 
-from refractal import RefractalError
+from refractal import RefractalError, Start
 from refractal.catalog.schema import Metric
 from refractal_mujoco.mjx import physics
 
@@ -182,11 +182,33 @@ def test_what_mjx_would_leave_out_is_refused(rail, parts, named):
 
 
 def test_contacts_that_mjx_finds_otherwise_get_a_warning(rail, caplog):
-    top = '<custom><numeric name="max_geom_pairs" data="1"/></custom>'
     world = '<geom type="box" size="1 1 1" pos="0 0 -2"/>'
-    with opened(scene_of("mjx", rail(top=top, world=world)), 1):
-        assert "max_geom_pairs" in caplog.text
+    with opened(scene_of("mjx", rail(world=world)), 1):
         assert "other contact points on boxes" in caplog.text
+
+
+def test_the_resting_action_is_each_lanes_own(rail):
+    with opened(scene_of("mjx", rail(actuator='biastype="affine" biasprm="0 -1"')), 2) as worlds:
+        worlds.reset_batch(np.arange(2), [Start(params={"along.qpos": x}) for x in (0.25, -0.5)])
+        assert [worlds.lane(lane).resting_action() for lane in (0, 1)] == [[0, 0.25], [0, -0.5]]
+
+
+def test_no_contact_is_lost_to_max_geom_pairs(tmp_path):
+    balls = "".join(
+        f'<body pos="{x} 0 .2"><joint type="slide"/><geom size=".1"/></body>'
+        f'<geom pos="{x} 0 0" size=".1"/>'
+        for x in range(3)
+    )
+    (model := tmp_path / "balls.xml").write_text(
+        '<mujoco><custom><numeric name="max_geom_pairs" data="1"/></custom>'
+        f"<worldbody>{balls}</worldbody></mujoco>"
+    )
+    with opened(scene_of("mjx", model), 1) as worlds:
+        worlds.reset_batch(lanes := np.arange(1), [Start()])
+        for _ in range(10):
+            worlds.step_batch(np.zeros((1, 0)), lanes == 0, lanes == 0)
+        # Each rests on the ball below it, and would otherwise have fallen 0.2 m.
+        assert worlds.state_batch(lanes)[0, :3] == pytest.approx([0] * 3, abs=0.002)
 
 
 @pytest.mark.parametrize(

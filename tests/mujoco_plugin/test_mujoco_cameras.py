@@ -216,3 +216,23 @@ def test_an_interface_cannot_add_a_camera(tmp_path):
     adapter = MujocoAdapter(tmp_path / "world.xml", cameras=["top"])
     with pytest.raises(RefractalError, match="'side' is not in the scene's"):
         adapter.reset(Start(interface=Interface(cameras=("side",))))
+
+
+@needs_osmesa
+def test_a_texture_that_customize_paints_is_drawn_in_that_episode_alone(run):
+    run("""
+        paint = '<texture name="t" type="2d" builtin="flat" rgb1="1 0 0" width="4" height="4"/>'
+        assets = f'<asset>{paint}<material name="m" texture="t"/></asset><worldbody>'
+        text = open("world.xml").read().replace("<worldbody>", assets)
+        open("painted.xml", "w").write(text.replace('rgba="1 0 0 1"', 'material="m"'))
+
+        class Painted(MujocoAdapter):
+            def customize(self, params, rng):
+                if params.pop("blue", False):
+                    self.model.tex_data.reshape(-1, 3)[:] = 0, 0, 255
+
+        adapter = Painted("painted.xml", cameras=["top"], image_size=64)
+        centres = [first_images(adapter, {"blue": b})["top"][32, 32] for b in (False, True, False)]
+        assert [centre.argmax() for centre in centres] == [0, 2, 0], centres
+        adapter.close()
+    """)

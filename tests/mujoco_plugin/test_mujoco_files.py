@@ -7,6 +7,7 @@ import zlib
 import mujoco
 import pytest
 
+from refractal import RefractalError
 from refractal_mujoco import MujocoAdapter
 
 
@@ -97,3 +98,19 @@ def test_referenced_files_are_those_that_the_model_cannot_do_without(tmp_path, l
     assert needed
     assert MujocoAdapter(tmp_path / "whole/main.xml").referenced_files() == sorted(needed)
     assert not caplog.records
+
+
+def test_a_file_that_the_model_reads_and_the_hash_would_miss_is_refused(tmp_path):
+    twice = '<compiler meshdir="a"/><compiler assetdir="b"/><asset><mesh file="x.obj"/></asset>'
+    write(tmp_path, {"main.xml": twice, "b/x.obj": None})
+    with pytest.raises(RefractalError, match=r"main\.xml refers to x\.obj, which MuJoCo found"):
+        MujocoAdapter(tmp_path / "main.xml").referenced_files()
+
+
+def test_a_missing_file_that_the_model_never_reads_does_not_matter(tmp_path):
+    (urdf := tmp_path / "arm.urdf").write_text("""
+        <robot name="arm"><link name="base">
+          <visual><geometry><mesh filename="package://arm/gone.stl"/></geometry></visual>
+          <collision><geometry><sphere radius="1"/></geometry></collision>
+        </link></robot>""")
+    assert MujocoAdapter(urdf).referenced_files() == []

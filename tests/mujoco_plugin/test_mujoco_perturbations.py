@@ -377,3 +377,50 @@ def test_capabilities_say_what_each_thing_can_take(path):
 def test_a_step_lasts_step_sec(world):
     world.step(np.zeros(2), False)
     assert world.data.time == pytest.approx(world.step_sec) == STEP_SEC
+
+
+SERVOS = """
+<mujoco>
+  <option gravity="0 0 0"/>
+  <worldbody>{bodies}</worldbody>
+  <actuator>
+    <position joint="j0" kp="50" gear="2"/>
+    <general joint="j1" gainprm=".5" biastype="affine" biasprm="0 -100 -10"/>
+    <motor joint="j2"/>
+    <velocity joint="j3"/>
+    <intvelocity joint="j4" actrange="-1 1"/>
+  </actuator>
+</mujoco>
+"""
+
+
+class Ones:
+    def act(self, observation, episode):
+        return np.ones(5)
+
+
+def test_a_delayed_robot_stays_where_it_started_until_its_first_action_arrives(tmp_path):
+    body = '<body pos="{0} 0 0"><joint name="j{0}" type="slide"/><geom size=".1"/></body>'
+    (path := tmp_path / "servos.xml").write_text(
+        SERVOS.format(bodies="".join(map(body.format, range(5))))
+    )
+
+    class Raised(MujocoAdapter):
+        def customize(self, params, rng):
+            self.data.qpos[:] = self.data.act[:] = 0.3
+
+    late = at(0, "delay_action", steps=3)
+    outcome = play(Raised(path), late, steps=4, policy=Ones())
+    assert outcome.actions[:3] == pytest.approx(
+        np.tile([0.3 * 2, 0.3 * 100 / 0.5, 0, 0, 0], (3, 1))
+    )
+    assert outcome.actions[3].tolist() == [1] * 5
+    assert play(Raised(path), late, steps=3, policy=Ones()).final_state[:5] == pytest.approx(0.3)
+
+
+def test_a_delay_is_refused_where_no_action_is_known_to_be_rest(world):
+    world.resting_action = lambda: [0.5, np.nan]
+    lists = [[at(0, "delay_action", target, steps=2)] for target in ("winch", "opener")]
+    known, unknown = play_all([world], lists)
+    assert (known.ending.cause, unknown.ending.cause) == ("timeout", "refused")
+    assert "give at_step: 2 or more" in unknown.ending.detail

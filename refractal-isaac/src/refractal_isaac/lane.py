@@ -34,6 +34,9 @@ class Lane:
     def state(self) -> Floats:
         return np.asarray(self._worlds.state_batch(np.array([self.index]))[0])
 
+    def resting_action(self) -> list[float]:
+        return self._simulation.resting_action(self.index)
+
     def scene_capabilities(self, scene: object) -> dict[str, Any]:
         simulation, actuators = self._simulation, {}
         for name, joint in self._parts.driven.items():

@@ -78,6 +78,13 @@ class SceneSimulation(Simulation):
             scene.update(scene.physics_dt)
         return BatchReport()
 
+    def resting_action(self, lane: int) -> list[float]:
+        action = super().resting_action(lane)
+        for (asset, kind), route in self._routes.items():
+            for column, place in route if kind == "position" else ():
+                action[column] = float(asset.data.joint_pos.torch[lane, place])
+        return action
+
     def states(self) -> Floats:
         return self.parts.states()
 

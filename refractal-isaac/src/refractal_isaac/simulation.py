@@ -51,6 +51,10 @@ class Simulation(ABC):
     def states(self) -> NDArray[Any]:
         """What policies see, with a row for every lane."""
 
+    def resting_action(self, lane: int) -> list[float]:
+        """A task's actions are its own, and by custom offsets from a default."""
+        return [0.0] * self.action_spec.size
+
     def hidden(self) -> list[Floats]:
         """What else tells two worlds apart, beside `Parts.states`."""
         return self.parts.mounts()

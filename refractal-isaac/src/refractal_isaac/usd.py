@@ -20,6 +20,9 @@ _ROOT = "{ENV_REGEX_NS}/Model"
 _TAKEN = {*InteractiveSceneCfg.__dataclass_fields__, "terrain", "_model"}
 _EARTH = 9.81
 _AXES = ("transX", "transY", "transZ", "rotX", "rotY", "rotZ")
+_VELOCITY_LIMITS = ("physxJoint:maxJointVelocity", "newton:velocityLimit")
+# PhysX's default, which exporters write out.
+_ANY_SPEED = 1e6
 
 
 def files_of(path: Path) -> list[Path]:
@@ -139,6 +142,12 @@ def _why_misread(joint: Any, newton: bool) -> str | None:
             "has a drive of the type acceleration, whose gains Newton would take for a force's;"
             " use the type force, with the gains multiplied by the inertia that it moves"
         )
+    for name in _VELOCITY_LIMITS if newton else ():
+        if (limit := joint.GetAttribute(name)) and 0 < (limit.Get() or 0) < _ANY_SPEED:
+            return (
+                f"has a {name}, which Newton would not enforce; use physics: physx, or remove it"
+                " if the joint may go faster"
+            )
     if joint.IsA(UsdPhysics.RevoluteJoint) or joint.IsA(UsdPhysics.PrismaticJoint):
         return None
     remedy = "build it of revolute and prismatic joints"

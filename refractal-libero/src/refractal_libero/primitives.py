@@ -13,6 +13,8 @@ from refractal_mujoco import MujocoPrimitives
 
 # Observations call this camera what vla-eval calls it, and so do perturbations.
 _WRIST, _IN_MODEL = "wrist", "robot0_eye_in_hand"
+# It keeps the gripper open, which 0 would close.
+RESTING_ACTION = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, -1.0)
 _PADS = ("gripper0_finger_joint1_tip", "gripper0_finger_joint2_tip")
 
 
@@ -40,6 +42,9 @@ class LiberoPrimitives(MujocoPrimitives, ABC):
             hint = did_you_mean(name, ROBOT_STATES) if kind == "state" else ""
             raise RefractalError(f"LIBERO has no {kind} alternative {name}{hint}")
         return self._state_as(name)
+
+    def resting_action(self) -> Sequence[float]:
+        return RESTING_ACTION
 
     def resolve(self, name: str) -> tuple[str, int]:
         return super().resolve(in_model(name))

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from refractal import RefractalError
+from refractal_libero.primitives import RESTING_ACTION
 from refractal_libero.stages import sharing_stages
 from refractal_libero.suites import Task, bddl_path, start_states
 
 Readings = dict[str, Any]
 
-_SETTLING_ACTION = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, -1.0)
 _PLACING_TRIES = 100
 # Hundreds of megabytes that neither LIBERO nor a primitive writes to.
 _NEVER_WRITTEN = ("tex_", "mesh_", "bvh_")
@@ -123,7 +123,7 @@ class World:
         env._post_process()
         readings: Readings = env._get_observations(force_update=True)
         for _ in range(settling_steps):
-            readings, _ = self.step(_SETTLING_ACTION)
+            readings, _ = self.step(RESTING_ACTION)
         return readings
 
     def _place(self, generator: Any, loads: int) -> tuple[Any, int]:

@@ -19,6 +19,7 @@ from refractal_mujoco.names import index_of, label, names_of
 from refractal_mujoco.parameters import Shortcuts, apply_settings, cautions, resolve_parameters
 from refractal_mujoco.primitives import MujocoPrimitives
 from refractal_mujoco.profiler import stop_profiler
+from refractal_mujoco.resting import resting_controls
 from refractal_mujoco.snapshot import Snapshot
 from refractal_mujoco.states import conventions, states_as
 
@@ -92,6 +93,7 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
     def reset(self, start: Start) -> None:
         self._choose_view(start)
         self._restore_model()
+        self._cameras.may_be_stale = True
         self._reset_data()
         params = dict(start.params)
         self.customize(params, start.rng)
@@ -101,7 +103,7 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         as_compiled = type(self).customize is MujocoAdapter.customize
         apply_settings(self.model, self.data, settings, self._shortcuts, as_compiled)
         stop_profiler()
-        for note in cautions(self.model, settings, self._shown):
+        for note in cautions(self.model, settings, self._scene_cameras):
             if note not in self._cautioned:
                 self._cautioned.add(note)
                 _log.warning("%s", note)
@@ -152,6 +154,12 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
             return StepReport(diverged=True)
         return None
 
+    def resting_action(self) -> list[float]:
+        """The action that leaves the robot where it is: zeros, if a subclass has its own `step`."""
+        if type(self).step is not MujocoAdapter.step:
+            return [0.0] * self.action_spec.size
+        return resting_controls(self.model, self.data)
+
     def get_body_pose(self, name: str) -> list[float]:
         if name not in self._poses:
             body = index_of(self.model, "body", name)
@@ -167,7 +175,7 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         return np.concatenate((data.qpos, data.qvel, data.act, *mocap))
 
     def referenced_files(self) -> list[Path]:
-        return referenced_files(self._path)
+        return referenced_files(self._path, self.model)
 
     def close(self) -> None:
         self._cameras.close()

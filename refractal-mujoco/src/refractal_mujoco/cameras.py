@@ -3,6 +3,7 @@
 import copy
 import os
 import warnings
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,16 @@ from numpy.typing import NDArray
 from refractal import RefractalError
 
 _COSTLY = [int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]
+# What a renderer copies from the model as it opens, and never reads again.
+_UPLOADED = (
+    "tex_data",
+    "hfield_data",
+    "hfield_size",
+    "mesh_vert",
+    "mesh_normal",
+    "mesh_face",
+    "mesh_texcoord",
+)
 # Once MuJoCo has failed to load OpenGL, a second try aborts the process.
 _load_failures: list[Exception] = []
 
@@ -27,6 +38,9 @@ class Cameras:
     def __init__(self, model: Any) -> None:
         self._model = model
         self._renderers: dict[tuple[tuple[int, int], bool], Any] = {}
+        # Set at each reset, since looking on every frame would take longer than drawing it.
+        self.may_be_stale = True
+        self._uploaded: list[int] = []
 
     def render(
         self, data: Any, names: Sequence[str], size: tuple[int, int]
@@ -57,6 +71,12 @@ class Cameras:
             renderer.close()
 
     def _posed(self, data: Any, size: tuple[int, int], plain: bool) -> Any:
+        if self.may_be_stale:
+            self.may_be_stale = False
+            sums = [zlib.crc32(getattr(self._model, name)) for name in _UPLOADED]
+            if sums != self._uploaded:
+                self._uploaded = sums
+                self.close()
         if (size, plain) not in self._renderers:
             self._renderers[size, plain] = self._open(*size)
         # All that is drawn, and none of `mj_forward`'s solver, so looking changes no trajectory.

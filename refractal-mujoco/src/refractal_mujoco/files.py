@@ -3,14 +3,13 @@
 `mju_getXMLDependencies` is not used: it misses height fields, stripped paths and more.
 """
 
-import logging
 import os
 from collections.abc import Iterator
 from html.parser import HTMLParser
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-_log = logging.getLogger("refractal")
+from refractal import RefractalError
 
 
 class _Element(NamedTuple):
@@ -33,15 +32,16 @@ class _Tags(HTMLParser):
         self.elements.append(_Element(self._source, tag, {k: v for k, v in attrs if v}))
 
 
-def referenced_files(model_path: Path) -> list[Path]:
+def referenced_files(model_path: Path, compiled: Any) -> list[Path]:
     """Includes, attached models and assets at any depth, without the model file itself."""
     root = _normal(model_path)
     found = {root}
-    _collect(root, found)
+    _collect(root, found, {_last_part(path) for path in os.fsdecode(compiled.paths).split("\0")})
     return sorted(found - {root})
 
 
-def _collect(model: Path, found: set[Path]) -> None:
+def _collect(model: Path, found: set[Path], kept: set[str]) -> None:
+    """`kept` names the assets in the compiled model, which drops a URDF's visual meshes unread."""
     elements = list(_expand(model, model.parent, set()))
     compiler = {k: v for e in elements if e.tag == "compiler" for k, v in e.attributes.items()}
     for element in elements:
@@ -50,17 +50,16 @@ def _collect(model: Path, found: set[Path]) -> None:
             if not attribute.startswith("file"):
                 continue
             paths = _locate(element, name, model.parent, compiler)
-            if not paths:
-                _log.warning(
-                    "%s refers to %s, which was not found and so is not in the scene's hash; "
-                    "if the model reads it, list it in the scene's assets",
-                    element.source,
-                    name,
+            if not paths and (element.tag in ("flexcomp", "model") or _last_part(name) in kept):
+                raise RefractalError(
+                    f"{element.source.name} refers to {name}, which MuJoCo found in a place of its"
+                    " own, so an edit to it would go unseen; set the folders of assets in one"
+                    " <compiler>, and write its path from there"
                 )
             for path in paths - found:
                 found.add(path)
                 if element.tag == "model":
-                    _collect(path, found)
+                    _collect(path, found, kept)
 
 
 def _expand(source: Path, home: Path, seen: set[Path]) -> Iterator[_Element]:
@@ -89,9 +88,13 @@ def _locate(element: _Element, name: str, home: Path, compiler: dict[str, str]) 
     # Older releases strip a URDF's paths unless told not to.
     urdf = "filename" in element.attributes
     if compiler.get("strippath", "true" if urdf else "false") == "true":
-        names.append(name.replace("\\", "/").rpartition("/")[2])
+        names.append(_last_part(name))
     candidates = {_normal(folder / each) for folder in folders for each in names}
     return {path for path in candidates if path.is_file()}
+
+
+def _last_part(name: str) -> str:
+    return name.replace("\\", "/").rpartition("/")[2]
 
 
 def _normal(path: Path) -> Path:

@@ -97,7 +97,8 @@ class _Delay(SignalEffect):
 
     def __init__(self, target: str | None, steps: int) -> None:
         super().__init__(target)
-        self.recent: deque[Any] = deque(maxlen=count("steps", steps) + 1)
+        self.steps = count("steps", steps)
+        self.recent: deque[Any] = deque(maxlen=self.steps + 1)
 
     def see(self, value: Any, open_window: bool) -> None:
         self.recent.append(value)
@@ -114,10 +115,22 @@ class DelayObservation(_Delay, ObservationEffect):
 
 
 class DelayAction(_Delay, ActionEffect):
-    """Until the episode is `steps` old, the action is zeros."""
+    """Until the episode is `steps` old, the action is the one that leaves the robot at rest."""
 
     def transform(self, value: Any, context: EffectContext) -> Any:
-        return self.recent[0] if len(self.recent) == self.recent.maxlen else np.zeros_like(value)
+        if len(self.recent) == self.recent.maxlen:
+            return self.recent[0]
+        if context.entry is None or not hasattr(context.world, "resting_action"):
+            return np.zeros_like(value)
+        # Read once, or a joint that sags would take its target with it.
+        if DelayAction not in context.shared:
+            context.shared[DelayAction] = context.world.resting_action()
+        if math.isnan(rest := context.shared[DelayAction][context.entry]):
+            raise RefractalError(
+                f"nothing is known to leave entry {context.entry} of the action at rest until the"
+                f" first one arrives; give at_step: {self.steps} or more"
+            )
+        return np.full_like(value, rest)
 
 
 class FreezeObservation(ObservationEffect):

@@ -20,7 +20,8 @@ class EffectContext:
     """`rng` is this effect's own stream, and `step_rng()` gives another for each step.
 
     `shared` is one dict for all effects of the episode. `fit_image` does to an image of the
-    scene's what the checkpoint's interface does to its cameras.
+    scene's what the checkpoint's interface does to its cameras. `entry` is the index, in the
+    action, of the value that an action effect is given.
     """
 
     world: Any
@@ -28,6 +29,7 @@ class EffectContext:
     step_rng: Callable[[], np.random.Generator]
     shared: dict[Any, Any]
     fit_image: Callable[[Any], Any] = lambda image: image
+    entry: int | None = None
 
 
 class Effect:

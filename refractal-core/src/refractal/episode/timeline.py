@@ -51,7 +51,7 @@ class Timeline:
     def steps(self) -> Sequence[int]:
         return list(self._events)
 
-    def _context(self, key: list[Any]) -> EffectContext:
+    def _context(self, key: list[Any], entry: int | None = None) -> EffectContext:
         name, stream = f"effect {canonical(key)}", self._trial.stream
         return EffectContext(
             world=self._world,
@@ -59,6 +59,7 @@ class Timeline:
             step_rng=lambda: stream(f"{name} {self._clock()}"),
             shared=self._shared,
             fit_image=self._fit_image,
+            entry=entry,
         )
 
     def _fit_image(self, image: Any) -> Any:
@@ -74,14 +75,17 @@ class Timeline:
             self._writes.append((effect, context, receipts))
             fire = partial(_write, effect, context)
         else:
+            acts = isinstance(effect, ActionEffect)
             window = Window(
                 receipts=receipts,
                 paths=self._paths(effect),
-                make=lambda path: (make(), self._context([*key, *path])),
+                make=lambda path: (
+                    make(),
+                    self._context([*key, *path], int(path[0]) if acts else None),
+                ),
                 every_frame=effect.every_frame,
             )
-            noun = "action" if isinstance(effect, ActionEffect) else "observation"
-            self._windows[noun].append(window)
+            self._windows["action" if acts else "observation"].append(window)
             fire = partial(_switch, window)
         for receipt in receipts:
             events = self._events[receipt.at_step]

@@ -79,6 +79,7 @@ class Lane:
     observe = _on_bench(MujocoAdapter.observe)
     state = _on_bench(MujocoAdapter.state)
     alternative = _on_bench(MujocoAdapter.alternative)
+    resting_action = _on_bench(MujocoAdapter.resting_action)
     render = _on_bench(MujocoAdapter.render)
 
     get_applied_wrench = _on_bench(MujocoAdapter.get_applied_wrench)

@@ -26,6 +26,9 @@ def put_model(model: Any, device: Any) -> tuple[Any, Any]:
     # With one more, a world that just fits is told from one that does not.
     if (room := mujoco.mj_name2id(model, _NUMERIC, "max_contact_points")) >= 0:
         model.numeric_data[room] += 1
+    # MJX would skip the pairs beyond it even if they touch, and leave no sign of that.
+    if (pairs := mujoco.mj_name2id(model, _NUMERIC, "max_geom_pairs")) >= 0:
+        model.numeric_data[pairs] = -1
     model.opt.enableflags &= ~_BOOKKEEPING
     options = {"device": device, "impl": "jax"}
     return mjx.put_model(model, **options), mjx.make_data(model, **options)

@@ -65,8 +65,6 @@ def refuse_slippery(model: Any) -> None:
 
 def cautions(model: Any) -> Iterator[str]:
     """What MJX does simulate, but by a method that can change an outcome."""
-    if mujoco.mj_name2id(model, int(mujoco.mjtObj.mjOBJ_NUMERIC), "max_geom_pairs") >= 0:
-        yield "it skips the pairs of geoms beyond the model's max_geom_pairs, even if they touch"
     colliding = (model.geom_contype | model.geom_conaffinity) != 0
     colliding[model.pair_geom1] = colliding[model.pair_geom2] = True
     kinds = [
