@@ -155,7 +155,7 @@ def test_a_local_generator_gets_what_was_written_and_may_return_numpy_values(toy
         ("{'x': [1, 2]}", "each row must be a dict of parameters, not 'x'"),
         ("[[]]", "each row must be a dict"),
         ("[{'x': float('nan')}]", "nan"),
-        ("1 / 0", r"ZeroDivisionError.*in mine, line 3"),
+        ("1 / 0", r"ZeroDivisionError.*in mine.py, line 3"),
     ],
 )
 def test_a_faulty_local_generator_is_refused(toy, returning, message):

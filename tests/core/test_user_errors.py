@@ -99,6 +99,11 @@ class Stepping(Rail): step = leave
 class Observing(Rail): observe = leave
 class Reading(Rail): state = leave
 class SteppingAll(Rails): step_batch = leave
+class Opening(Rail): __init__ = leave
+class Listing(Rail): referenced_files = leave
+class Closing(Rail): close = leave
+class ClosingAll(Rails): close = leave
+class Drawing(Rail): drawn_by = property(leave)
 """
 
 
@@ -117,7 +122,8 @@ def name(toy, field, target):
         *(("predicate", each) for each in ("leave", "Made", "Together")),
         *(("extractor", each) for each in ("leave", "Following", "Together")),
         *(("adapter", each) for each in ("Resetting", "Stepping", "Observing", "Reading")),
-        ("adapter", "SteppingAll"),
+        *(("adapter", each) for each in ("Opening", "Listing", "Closing")),
+        *(("adapter", each) for each in ("SteppingAll", "ClosingAll")),
         ("filter", "leave"),
         ("generator", "leave"),
         ("generator", "lazily"),
@@ -127,6 +133,14 @@ def test_an_exit_is_refused_with_its_place(toy, field, thing):
     toy.file("exiting.py", EXITING)
     name(toy, field, f"exiting:{thing}")
     result = cli("build", toy.write())
+    assert result.exit_code == 2
+    assert "SystemExit: 0 (in exiting.py, line 3)" in result.stderr
+
+
+def test_an_exit_that_only_a_run_meets_does_not_pass_for_success(toy):
+    toy.file("exiting.py", EXITING)
+    name(toy, "adapter", "exiting:Drawing")
+    result = cli("eval", toy.write(), "-j", "1")
     assert result.exit_code == 2
     assert "SystemExit: 0 (in exiting.py, line 3)" in result.stderr
 

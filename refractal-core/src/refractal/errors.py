@@ -3,6 +3,7 @@
 import difflib
 import traceback
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 # What somebody else's code may raise. Its `sys.exit()` must not end a command as if all were well.
@@ -57,6 +58,17 @@ def describe(error: BaseException) -> str:
         depth = module.count(".") + 1 + (path.stem == "__init__")
         text += f" (in {'/'.join(path.parts[-depth:])}, line {number})"
     return text
+
+
+@contextmanager
+def refusing_faults() -> Iterator[None]:
+    """Turn an exception from somebody else's code into a refusal. One of our own passes on."""
+    try:
+        yield
+    except FAULTS as error:
+        if isinstance(error, RefractalError) or not any(_foreign_lines(error)):
+            raise
+        raise RefractalError(describe(error)) from error
 
 
 def _foreign_lines(error: BaseException) -> Iterator[tuple[Path, str, int]]:

@@ -31,7 +31,7 @@ from refractal.catalog.scenarios import generate, without
 from refractal.catalog.schema import ResourceShape, Scene, Task
 from refractal.episode.adapter import Placement
 from refractal.episode.opening import catalog_path, check_subclasses, open_scene
-from refractal.errors import CatalogError, RefractalError
+from refractal.errors import CatalogError, RefractalError, refusing_faults
 from refractal.plugins import Plugins
 
 log = logging.getLogger(__name__)
@@ -93,6 +93,7 @@ def build_catalog(
     )
 
 
+@refusing_faults()
 def _probe(
     catalog: Catalog,
     scene: Scene,

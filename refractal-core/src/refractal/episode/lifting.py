@@ -18,7 +18,7 @@ from refractal.episode.adapter import (
 )
 from refractal.episode.lanes import Lanes
 from refractal.episode.provided import ProvidedTask
-from refractal.errors import FAULTS
+from refractal.errors import FAULTS, refusing_faults
 
 
 def stack(observations: Sequence[Any]) -> Any:
@@ -60,7 +60,8 @@ class Lifted(BatchAdapter):
 
     @property
     def drawn_by(self) -> str | None:
-        return next(filter(None, (adapter.drawn_by for adapter in self._adapters)), None)
+        with refusing_faults():
+            return next(filter(None, (adapter.drawn_by for adapter in self._adapters)), None)
 
     def provided_tasks(self, ref: Mapping[str, Any]) -> Sequence[ProvidedTask] | None:
         return self._adapters[0].provided_tasks(ref)
@@ -115,8 +116,9 @@ class Lifted(BatchAdapter):
         return self._adapters[0].referenced_files()
 
     def close(self) -> None:
-        for adapter in self._adapters:
-            adapter.close()
+        with refusing_faults():
+            for adapter in self._adapters:
+                adapter.close()
 
 
 def reset_first_lane(worlds: BatchAdapter, start: Start) -> None:

@@ -13,7 +13,7 @@ from refractal.episode.adapter import Adapter, BatchAdapter, Placement
 from refractal.episode.effect import ActionEffect, Effect, ObservationEffect, WorldEffect
 from refractal.episode.lifting import Lifted
 from refractal.episode.provided import ProvidedTask
-from refractal.errors import RefractalError, describe, did_you_mean
+from refractal.errors import FAULTS, RefractalError, describe, did_you_mean
 from refractal.plugins import Plugins, import_target
 
 
@@ -54,7 +54,7 @@ def open_scene(
         worlds = _construct(make, BatchAdapter in bases, placement)
         if worlds.engine_version is None and engine.needs:
             worlds.engine_version = metadata.version(engine.needs[0])
-    except Exception as error:
+    except FAULTS as error:
         raise RefractalError(f"scene {scene.id} cannot be opened: {describe(error)}") from error
     return worlds
 
@@ -76,7 +76,7 @@ def _wrap(provider: Any, external: External, plugins: Plugins) -> Adapter:
 def provided_tasks(worlds: BatchAdapter, scene: Scene) -> Sequence[ProvidedTask] | None:
     try:
         return worlds.provided_tasks(scene.external.ref) if scene.external else None
-    except Exception as error:
+    except FAULTS as error:
         raise RefractalError(f"its tasks cannot be listed: {describe(error)}") from error
 
 

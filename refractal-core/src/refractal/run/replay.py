@@ -18,7 +18,7 @@ from refractal.episode.effect import WorldEffect
 from refractal.episode.loop import run_episodes
 from refractal.episode.policy import Episode
 from refractal.episode.trial import Block, Outcome, Trial
-from refractal.errors import RefractalError, describe
+from refractal.errors import FAULTS, RefractalError, describe
 from refractal.plugins import Plugins
 from refractal.results.actions import unpack_actions
 from refractal.results.folder import Results, WritableResults
@@ -163,7 +163,7 @@ class _Film:
                     f" of shape {(*self._size, 3)}"
                 )
             self.frames.append(frame)
-        except Exception as error:
+        except FAULTS as error:
             self.frames, self.reason = [], describe(error)
 
 
