@@ -2,6 +2,7 @@
 
 import json
 import threading
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -140,3 +141,15 @@ def test_one_worker_cannot_turn_a_stopped_run_into_a_fixed_one(wide):
     wide.rows(until_decided=True)
     with pytest.raises(refractal.RefractalError, match="one worker cannot end that"):
         wide.rows(workers=["0"])
+
+
+@pytest.mark.parametrize(("margin", "verdict"), [(0.05, "inconclusive"), (0.5, "non_inferior")])
+def test_eval_judges_a_whole_run_at_a_margin(toy, margin, verdict):
+    """Five tied scenarios allow a loss of 1.96^2 / (5 + 1.96^2), which is 43 points."""
+    toy.checkpoints[1]["path"] = "old.json"
+    result = cli("eval", toy.write(), "--margin", margin, "--json", "-j", 1)
+    answer = json.loads(result.stdout)
+    assert (answer["verdict"], result.exit_code) == (verdict, 2 * (verdict == "inconclusive"))
+    assert (answer["stopping"], answer["status"]["done"]) == (None, 40)
+    report = Path(answer["analyses"]["report"]["path"]).read_text(encoding="utf-8")
+    assert answer["sentence"] in report

@@ -340,7 +340,8 @@ def trials_of(**arms):
 
 
 def test_every_trial_counts_when_no_seed_pairs_them(load):
-    comparison = compare(load(trials_of(old=["1"] * 100, new=["100"] * 100)), margin=0.05)
+    results = load(trials_of(old=["1"] * 100, new=["100"] * 100))
+    comparison = compare(results, baseline="old", margin=0.05)
     (found,) = comparison.comparisons
     assert (found.difference, found.units) == (pytest.approx(-2 / 3), 100)
     assert (comparison.exit_code, comparison.episodes_missing, found.worst_case) == (1, 0, None)

@@ -51,5 +51,19 @@ def test_a_run_sized_for_80_percent_has_that_power():
     assert 0.79 < bench.margin_power(cell._replace(gap=0), 1000) < 0.93
 
 
-def test_the_breaking_interval_covers_the_true_level():
-    assert bench.breaking_misses(Cell(30, 1, 0.8, True, 4.0), 200) < 0.1
+@pytest.mark.parametrize("fall", [4.0, bench.STEEP])
+def test_the_breaking_interval_covers_the_true_level(fall):
+    assert bench.breaking_misses(Cell(30, 1, 0.8, True, fall), 100) < 0.1
+
+
+def test_the_simulation_exposes_a_bootstrap_of_a_steep_curve():
+    assert bench.breaking_bootstrap_misses(Cell(50, 3, 0.8, True, 2 * bench.STEEP), 20) > 0.4
+
+
+def test_starts_that_tasks_share_raise_alarms_unless_they_count_once():
+    apart, together = bench.shared_start_alarms(1000)
+    assert together <= bench.MOST_ALARMS < apart / 2
+
+
+def test_seeds_lower_the_power_near_the_ceiling():
+    assert bench.ceiling_power(5, 1000) < bench.ceiling_power(1, 1000) / 2

@@ -45,7 +45,7 @@ def test_server_timeouts_are_a_regression_only_when_mistaken_for_failures(episod
     honest = compare(write_results(episodes({"xvla": xvla, "pi0": pi0})))
     (kept,) = honest.comparisons
     assert (kept.difference, *kept.interval) == pytest.approx((0.004, -0.014, 0.023), abs=5e-4)
-    assert (kept.units, honest.exit_code) == (470, 0)
+    assert (kept.units, honest.verdict, honest.exit_code) == (470, "inconclusive", 2)
     arm = honest.checkpoints[1]
     assert (arm.rate, arm.episodes, arm.errors) == (463 / 470, 470, 30)
     assert warned(honest, "pi0 had an error in 30 of 500 episodes")
@@ -93,7 +93,7 @@ def test_holm_withholds_a_verdict_that_one_candidate_alone_would_get(episodes, w
     comparison = compare(write_results(episodes(arms | {"other": "1" * 20})))
     assert comparison.comparisons[0].p_adjusted == pytest.approx(2 * mcnemar_p(0, 4))
     assert comparison.verdict == "no_difference"
-    assert "after correcting" in comparison.sentence
+    assert comparison.comparisons[0].interval[1] > 0
 
 
 def test_one_worse_candidate_outweighs_a_better_one(episodes, write_results):
@@ -160,32 +160,6 @@ def test_missing_digests_are_not_equal_digests(episodes, write_results):
     rows = [row | blank for seed in (0, 1) for row in episodes(arms, seed=seed)]
     warnings = compare(write_results(rows)).warnings
     assert warnings == ("old and new had the same outcome in every pair.",)
-
-
-@pytest.mark.parametrize(
-    ("params", "alike", "warns"),
-    [
-        ('{"init_state_index":N}', ["start"], True),
-        ('{"init_state_index":N}', ["final"], False),
-        ('{"seed":N}', ["start", "final"], True),
-        ('{"seed":N}', ["start"], False),
-        ('{"cube.mass":N}', ["start", "final"], False),
-        ('{"cube.mass":N,"init_state_index":0}', ["start", "final"], False),
-    ],
-)
-def test_one_start_counted_as_many_is_pointed_out(episodes, write_results, params, alike, warns):
-    same = {f"{name}_digest": "same" for name in alike}
-    arms = {"old": "1101E", "new": "10011"}
-    rows = [*episodes(arms, **same), *episodes(arms, seed=1, **same), *episodes(arms, task="push")]
-    rows = [row | {"params": params.replace("N", row["unit_id"][-1])} for row in rows]
-    found = compare(write_results(rows))
-    assert bool(warned(found, "began in the same state")) == warns
-    assert bool(warned(found, "at least 4 on lift. One start")) == warns
-
-
-def test_too_few_scenarios_to_find_anything_are_pointed_out(episodes, write_results):
-    assert warned(compare(write_results(episodes({"old": "111", "new": "000"}))), "3 scenarios")
-    assert not compare(write_results(episodes({"old": "1111", "new": "0001"}))).warnings
 
 
 @pytest.mark.parametrize(

@@ -114,3 +114,28 @@ def test_the_command_prints_what_the_function_returns(episodes, write_results):
     arguments, size = [str(results), "ab", "--gap", "-0.2"], plan_power(results, gap=-0.2)
     assert json.loads(CliRunner().invoke(command, [*arguments, "--json"]).stdout) == size.to_json()
     assert " ".join(CliRunner().invoke(command, arguments).stdout.split()) == size.sentence
+
+
+def test_scenarios_that_errors_take_are_added(episodes, write_results):
+    whole = formula(variance([0, -1, 1, 0] * 10), 0.1)
+    arms = {"old": PILOT["old"] + "1" * 40, "new": PILOT["new"] + "E" * 40}
+    assert plan_power(write_results(episodes(arms)), gap=0.1).scenarios in (
+        2 * whole - 1,
+        2 * whole,
+    )
+
+
+def test_a_margin_is_sized_with_errors_against_the_candidate(episodes, write_results):
+    def size(last, **options):
+        arms = {"old": "11" + PILOT["old"] + "1" * 8, "new": last + PILOT["new"] + "1" * 8}
+        return plan_power(write_results(episodes(arms)), **options).scenarios
+
+    assert size("EE", margin=0.1) == size("00", margin=0.1, gap=-2 / 50)
+    with pytest.raises(RefractalError, match=r"cost new 4\.0 points at the gate"):
+        size("EE", margin=0.03)
+
+
+@pytest.mark.parametrize(("rate", "seeds", "warns"), [(0.97, 5, 1), (0.97, 1, 0), (0.7, 5, 0)])
+def test_seeds_near_the_ceiling_are_advised_against(rate, seeds, warns):
+    size = plan_power(rate=rate, gap=0.02, seeds=seeds)
+    assert sum("seeds can lower the power" in each for each in size.warnings) == warns

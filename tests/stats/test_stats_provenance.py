@@ -1,5 +1,6 @@
 """How the arms ran: servers, times, versions, and engines that repeat within a tolerance."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -113,3 +114,21 @@ def test_failures_that_suggest_a_fault_are_counted_and_quoted(episodes, write_re
         row |= {"failure_reason": reason, "failure_detail": "it was NaN"}
     warning = compare(write_results(rows)).warnings[0]
     assert all(each in warning for each in (reason, "3 of 4 for new, 0 of 4 for old", "it was NaN"))
+
+
+def drawn(renderer):
+    return {"versions": json.dumps({"renderer": renderer} if renderer else {})}
+
+
+def test_arms_whose_images_different_renderers_drew_are_refused(episodes, write_results):
+    rows = episodes(OLD | NEW, **drawn("egl"))
+    rows[-1] |= drawn("osmesa")
+    with pytest.raises(RefractalError, match=r"in 1 of 12 pairs \(egl against osmesa\)"):
+        compare(write_results(rows))
+
+
+def test_renderers_may_differ_between_pairs_or_from_an_arm_without_images(episodes, write_results):
+    rows = episodes(OLD | NEW, **drawn("egl")) + episodes(OLD | NEW, seed=1, **drawn("osmesa"))
+    rows += episodes({"blind": "1001" * 3}, **drawn(None))
+    rows += episodes({"blind": "1001" * 3}, seed=1)
+    assert [each.pairs for each in compare(write_results(rows)).comparisons] == [24, 24]

@@ -1,9 +1,11 @@
 """Margins, gates, several checkpoints, and what stands beside the verdict."""
 
 import json
+import random
 
 import pytest
 from scipy.stats import binomtest
+from statsmodels.stats.multitest import multipletests
 
 from refractal import RefractalError
 from refractal_stats import compare
@@ -146,7 +148,7 @@ def test_errors_are_played_out_against_the_candidate_and_for_it(episodes, write_
     (best,) = found("1" * 20 + "00" + "1111" + "0", "1" * 20 + "01" + "1111" + "1").comparisons
     for case, same in ((errored.worst_case, worst), (errored.best_case, best)):
         assert (case.interval, case.verdict) == (same.interval, same.verdict)
-    assert comparison.exit_code == 0
+    assert comparison.exit_code == 2
     assert warned(comparison, "could change the verdict: if all had gone against new")
     assert comparison.sentence.endswith("which could change the verdict.")
 
@@ -214,3 +216,28 @@ def test_the_region_in_which_the_arms_differ_comes_first(episodes, write_results
 def test_scattered_disagreements_make_no_region(episodes, write_results):
     rows = with_parameters(episodes({"old": "1100" * 15, "new": "1010" * 15}))
     assert compare(write_results(rows)).exploratory_regions == ()
+
+
+@pytest.mark.parametrize("margin", [None, 0.1])
+@pytest.mark.parametrize("seed", range(4))
+def test_an_interval_leaves_out_its_line_exactly_when_its_label_says_so(
+    episodes, write_results, margin, seed
+):
+    rng = random.Random(seed)
+    arms = {"old": "1" * 30 + "0" * 10}
+    for n in range(8):
+        arms[f"new{n}"] = "".join(rng.choices("10", [30 - 2 * n, 2 * n + 1], k=30)) + "0" * 9 + "1"
+    found = compare(write_results(episodes(arms)), margin=margin).comparisons
+    rejected = multipletests([each.p for each in found], method="holm")[0]
+    assert 0 < rejected.sum() < 8
+    assert {each.confidence for each in found} == {1 - 0.05 / (8 if margin else 8 - rejected.sum())}
+    line = -(margin or 0)
+    assert [each.interval[1] < line for each in found] == [e.verdict == "worse" for e in found]
+    if not margin:
+        assert [each.verdict == "worse" for each in found] == list(rejected)
+
+
+@pytest.mark.parametrize(("word", "warns"), [("1" * 39 + "0", True), ("1110" * 10, False)])
+def test_seeds_near_the_ceiling_are_pointed_out(episodes, write_results, word, warns):
+    rows = [r for seed in (0, 1) for r in episodes({"old": word, "new": word[::-1]}, seed=seed)]
+    assert warned(compare(write_results(rows)), "seeds can lower the power") == warns

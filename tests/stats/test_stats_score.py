@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import ttest_1samp
+from scipy.stats import binom, chi2, ttest_1samp
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
-from refractal_stats.methods import resampling
+from refractal_stats.methods import resampling, score
 from refractal_stats.methods.score import DIFFERENCE, RATE, Sample, holm, interval, p_value, z_score
 
 Z = NormalDist().inv_cdf(0.975)
@@ -112,3 +112,17 @@ def test_a_checkpoint_against_itself_alarms_at_about_the_nominal_rate(scenarios,
     runs = (rng.binomial(seeds, chance) - rng.binomial(seeds, chance)) / seeds
     alarms = np.mean([p_value(Sample.of(run, DIFFERENCE)) < 0.05 for run in runs])
     assert 0.03 < alarms < 0.065
+
+
+@pytest.mark.parametrize(("failures", "size"), [(1, 17), (2, 50), (3, 200)])
+def test_a_rate_near_a_bound_reaches_the_poisson_limit(failures, size):
+    outcomes = np.arange(size) >= failures
+    low, high = proportion_confint(size - failures, size, method="wilson")
+    high = max(high, 1 - chi2.ppf(0.05, 2 * failures) / (2 * size))
+    assert score.rate_interval(Sample.of(outcomes, RATE)) == pytest.approx((low, high))
+    assert score.rate_interval(Sample.of(~outcomes, RATE)) == pytest.approx((1 - high, 1 - low))
+
+
+def test_17_scenarios_at_99_percent_are_covered():
+    ends = [score.rate_interval(Sample.of(np.arange(17) < n, RATE)) for n in range(18)]
+    assert sum(binom.pmf(n, 17, 0.99) for n, (a, b) in enumerate(ends) if a <= 0.99 <= b) > 0.95

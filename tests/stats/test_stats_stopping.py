@@ -122,3 +122,25 @@ def test_a_stopped_run_answers_only_the_question_that_stopped_it(stopped):
             compare(results, **question)
     with pytest.raises(RefractalError, match="no round is complete"):
         compare(stopped(AHEAD, 0))
+
+
+def test_a_pass_waits_until_it_holds_with_errors_against_the_candidate(episodes, write_results):
+    values = [-1 if n % 25 == 0 else 0 for n in range(400)]
+    needed = next(n for n in range(400) if e_value(values[:n], -0.1, 1) >= 40)
+    arms = {"old": "1" * 400, "new": "".join("E" if value else "1" for value in values)}
+    before, decision = first_decision(write_results(episodes(arms)), needed, margin=0.1)
+    assert (before, decision["verdicts"]) == (None, {"new": "non_inferior"})
+
+
+def test_a_run_whose_candidate_keeps_erring_ends_inconclusive(stopped):
+    results = stopped({"old": "1" * 200, "new": "1E" * 100}, 200, planned=200, margin=0.1)
+    assert first_decision(results, 200, margin=0.1) == (None, None)
+    comparison = compare(results)
+    assert (comparison.exit_code, comparison.comparisons[0].reason) == (2, "unknown_outcomes")
+
+
+def test_a_run_that_was_stopped_by_other_episodes_is_no_pass(stopped):
+    tied = {"old": "10" * 15, "new": "01" * 15}
+    comparison = compare(stopped(tied, 30, decision={"summary": "Worse, with levels pooled."}))
+    assert (comparison.exit_code, comparison.comparisons[0].reason) == (2, "stopped_early")
+    assert "stopped before it was decided" in comparison.sentence

@@ -2,10 +2,14 @@
 
 import json
 import random
+from pathlib import Path
 
 import pytest
+from statsmodels.stats.proportion import proportion_confint
 
-from refractal_stats import compare, places
+from refractal import open_results
+from refractal_stats import compare, places, plan_power, write_report
+from refractal_stats.stopping import AnytimeRule
 from refractal_stats.views import junit, markdown, tables
 
 ALL, NONE = "1" * 20, "0" * 20
@@ -16,7 +20,7 @@ def passing(successes):
 
 
 def text(level):
-    return "[]" if level is None else json.dumps([{"factor": level}])
+    return "[]" if level is None else json.dumps([{"type": "scale_actuator", "factor": level}])
 
 
 def receipt(status="fired", effect="scale_actuator", event="start"):
@@ -118,7 +122,6 @@ def test_the_first_crossing_counts_and_none_is_beyond_the_range(swept, judged):
     old, new = judged(swept(levels), levels).sweeps[0].breaking
     assert old.level == pytest.approx(1 - 0.2 * 0.5 / 0.75)
     assert (new.status, new.level, new.tested) == ("beyond_range", None, 0.5)
-    # Resamples that cross set the near end, and those that never do keep the far end open.
     far, near = new.interval
     assert far is None
     assert 0.5 < near < 0.8
@@ -151,9 +154,50 @@ def test_levels_without_an_order_have_rates_and_no_breaking_level(swept, judged)
     )
 
 
-def test_a_small_sweep_warns_of_its_intervals(swept, judged):
-    levels = {None: ("11110", "11111"), 0.5: ("10000", "01000")}
-    assert "may be too narrow" in " ".join(judged(swept(levels), levels).warnings)
+def test_a_breaking_interval_joins_the_wilson_bounds_of_its_levels(swept, judged):
+    levels = {None: (ALL, ALL), 0.8: (passing(18), ALL), 0.6: (passing(10), ALL)}
+    levels[0.2] = (passing(1), ALL)
+    old, _ = judged(swept(levels), levels).sweeps[0].breaking
+    # Every scenario is solved unperturbed, so a level's values are its outcomes less a half. The
+    # bound that no scenario reached lies further out than Wilson's, and can only widen that.
+    (near, _), (low, high), (_, far) = [
+        proportion_confint(n, 20, method="wilson") for n in (18, 10, 1)
+    ]
+    assert old.interval[1] == pytest.approx(0.8 - 0.2 * (near - 0.5) / (near - low))
+    assert 0.2 < old.interval[0] <= 0.6 - 0.4 * (high - 0.5) / (high - far)
+
+
+@pytest.mark.parametrize("listed", [[0.9], [0.5, 0.25, 0.1]], ids=["mild", "harsh"])
+def test_the_levels_that_are_listed_do_not_move_the_headline(swept, judged, listed):
+    every = {None: (passing(10), passing(18)), 0.9: (passing(4), passing(18))}
+    every |= dict.fromkeys([0.5, 0.25, 0.1], (passing(10), NONE))
+    levels = {level: every[level] for level in (None, *listed)}
+    comparison = judged(swept(levels), levels)
+    (found,) = comparison.comparisons
+    assert (found.difference, found.pairs, comparison.verdict) == (8 / 20, 20, "better")
+    assert [each.rate for each in comparison.checkpoints] == [0.5, 0.9]
+    assert judged(swept(levels), levels, gate="any").exit_code == (len(listed) > 1)
+
+
+def test_power_and_stopping_follow_the_unperturbed_episodes(swept, write_results):
+    plain = swept({None: (passing(4), passing(18))}, "plain")
+    size = plan_power(write_results(plain), gap=0.1)
+    pushed = [row for n in (1, 2, 3) for row in swept({n: (ALL, NONE)}, f"push{n}")]
+    results = open_results(write_results(plain + pushed))
+    both = plan_power(results, gap=0.1)
+    assert (both.scenarios, both.episodes) == (size.scenarios, 4 * size.episodes)
+    order = [f"unit{n}" for n in range(20)]
+    assert AnytimeRule().decide(results, order)["verdicts"] == {"new": "better"}
+
+
+def test_with_nothing_unperturbed_each_set_is_judged_by_itself(swept, write_results):
+    rows = swept({0.5: (NONE, ALL)}, "dark") + swept({2.0: (ALL, passing(10))}, "heavy")
+    comparison = compare(write_results(rows))
+    found = [(each.scenario_set, each.difference, each.verdict) for each in comparison.comparisons]
+    assert found == [("dark", 1, "better"), ("heavy", -0.5, "worse")]
+    assert (comparison.exit_code, comparison.checkpoints[0].rate) == (1, None)
+    assert '<testcase classname="new against old" name="on heavy">' in junit.render(comparison)
+    assert "on heavy, new is worse" in Path(write_report(write_results(rows)).path).read_text()
 
 
 def test_episodes_that_ended_first_count_and_uneven_counts_are_warned_of(swept, judged):
@@ -261,7 +305,9 @@ def test_a_sweep_is_not_blamed_for_its_sets_other_perturbations(swept, judged, o
     assert (sweep.breaking, sweep.others) == ((), (name,))
     (table,) = tables.sweep_tables(comparison, sweep)
     assert table.title.startswith(f"weak: scale_actuator on grip, with {name}")
-    assert places.judged(comparison, "new", "worse") == [f"on weak at factor 1.01 (with {name})"]
+    assert places.judged(comparison, comparison.comparisons[0], "worse") == [
+        f"on weak at factor 1.01 (with {name})"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ class Declaration:
 
     `target` is the `module:name` import string of the thing itself. `arguments` lists the keys
     that a catalog may pass to it (None leaves them unchecked), and `required` those that it must.
+    An analysis that lists "margin" there gets `eval`'s margin, if it has one, as that keyword.
     `needs` names the distributions without which it cannot run; an engine's version is that of
     the first. `how_to_install` ends the message that one of them is missing.
     """

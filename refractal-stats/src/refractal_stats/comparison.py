@@ -9,8 +9,6 @@ from refractal_stats import estimates, places, sentence
 from refractal_stats.estimates import Verdict
 from refractal_stats.views import terminal
 
-_EXIT_CODES = {"worse": 1, "unanswerable": 2, "inconclusive": 2, "incomplete": 3}
-
 
 @attrs.frozen(kw_only=True)
 class Comparison:
@@ -20,6 +18,7 @@ class Comparison:
     margin: float | None
     gate: estimates.Gate
     dichotomy: estimates.Dichotomy
+    needs_baseline: bool
     complete: bool
     episodes_planned: int
     episodes_missing: int
@@ -35,6 +34,7 @@ class Comparison:
     phases: tuple[estimates.Share, ...]
     failure_reasons: tuple[estimates.Share, ...]
     exploratory_regions: tuple[estimates.Region, ...]
+    repeats: tuple[estimates.Repeat, ...]
     origins: tuple[estimates.Origin, ...]
     warnings: tuple[str, ...] = ()
 
@@ -52,7 +52,7 @@ class Comparison:
     @property
     def exit_code(self) -> int:
         """0 for no regression found, 1 for a regression, 2 for no answer, 3 for incomplete."""
-        return _EXIT_CODES.get(self.verdict, 0)
+        return estimates.exit_code(self.verdict)
 
     @property
     def sentence(self) -> str:

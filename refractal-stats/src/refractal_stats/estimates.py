@@ -7,6 +7,7 @@ import attrs
 Verdict = Literal[
     "better", "worse", "no_difference", "non_inferior", "inconclusive", "unanswerable"
 ]
+Reason = Literal["too_few_scenarios", "unknown_outcomes", "stopped_early"]
 Gate = Literal["overall", "any"]
 Dichotomy = Literal["majority", "any", "all"]
 Interval = tuple[float, float]
@@ -19,6 +20,11 @@ _GRAVEST_FIRST: tuple[Verdict, ...] = (
     "better",
     "no_difference",
 )
+_EXIT_CODES = {"worse": 1, "unanswerable": 2, "inconclusive": 2, "incomplete": 3}
+
+
+def exit_code(verdict: str) -> int:
+    return _EXIT_CODES.get(verdict, 0)
 
 
 def gravest(*verdicts: Verdict) -> Verdict:
@@ -51,7 +57,11 @@ class PerturbedRate(Rate):
 
 @attrs.frozen(kw_only=True)
 class Difference:
-    """Candidate minus baseline, over the `pairs` in which both have an outcome."""
+    """Candidate minus baseline, over the `pairs` in which both have an outcome.
+
+    `confidence` is the level of `interval`. A `reason` says why the verdict is inconclusive, unless
+    that is simply because the interval includes the margin.
+    """
 
     baseline: str
     candidate: str
@@ -59,10 +69,12 @@ class Difference:
     pairs: int
     difference: float | None = None
     interval: Interval | None = None
+    confidence: float | None = None
     p: float | None = None
     p_adjusted: float | None = None
     p_margin: float | None = None
     verdict: Verdict = "unanswerable"
+    reason: Reason | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -71,6 +83,7 @@ class Extreme:
 
     difference: float | None
     interval: Interval | None
+    confidence: float | None
     verdict: Verdict
 
 
@@ -88,8 +101,12 @@ class CrossChecks:
 
 @attrs.frozen(kw_only=True)
 class Overall(Difference):
-    """`gated` is the candidate's verdict together with whatever else the gate lets decide."""
+    """`gated` is the candidate's verdict together with whatever else the gate lets decide.
 
+    It is over unperturbed episodes, or in a run that has none, over the perturbed `scenario_set`.
+    """
+
+    scenario_set: str | None
     gated: Verdict
     detectable: float | None
     worst_case: Extreme | None
@@ -99,7 +116,8 @@ class Overall(Difference):
     @property
     def fragile(self) -> bool:
         """Whether the unknown outcomes could change the verdict."""
-        return any(e and e.verdict != self.gated for e in (self.worst_case, self.best_case))
+        worst, best = self.worst_case, self.best_case
+        return bool(worst and best and worst.verdict != best.verdict)
 
 
 @attrs.frozen(kw_only=True)
@@ -107,6 +125,7 @@ class Task:
     """The same estimates from one task's episodes alone."""
 
     id: str
+    scenario_set: str | None
     checkpoints: tuple[Rate, ...]
     comparisons: tuple[Difference, ...]
 
@@ -192,15 +211,27 @@ class Region:
 
 @attrs.frozen(kw_only=True)
 class Origin:
-    """When and how a checkpoint's episodes ran. The numbers count episodes."""
+    """When and how a checkpoint's episodes ran. The numbers count episodes, perturbed or not."""
 
     id: str
+    episodes: int
+    errors: int
     first_started: str | None
     last_started: str | None
     reused: int
     served_by: tuple[str, ...]
     unverified: int
     unseeded: int
+
+
+@attrs.frozen(kw_only=True)
+class Repeat:
+    """A task's `scenarios` that repeat one another, and the `units` that they count as."""
+
+    task: str
+    perturbations: str
+    scenarios: int
+    units: int
 
 
 @attrs.frozen(kw_only=True)

@@ -1,9 +1,9 @@
 """The tasks and perturbation levels of a comparison, each with a phrase that names it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from refractal_stats.estimates import Difference, Level
+from refractal_stats.estimates import Difference, Level, Overall, Task
 from refractal_stats.wording import listing
 
 if TYPE_CHECKING:
@@ -21,19 +21,33 @@ def levels(comparison: "Comparison") -> Iterator[tuple[str, Level]]:
         yield f"on {level.id}", level
 
 
-def differences(comparison: "Comparison", candidate: str) -> Iterator[tuple[str, Difference]]:
-    """A candidate's members of the second Holm family. A lone task is the overall difference."""
-    tasks = comparison.tasks if len(comparison.tasks) > 1 else ()
-    named = [(f"on {task.id}", task.comparisons) for task in tasks]
-    named += [
-        (place, level.comparisons) for place, level in levels(comparison) if not level.refused
-    ]
-    for place, comparisons in named:
-        yield from ((place, each) for each in comparisons if each.candidate == candidate)
+def arms(comparison: "Comparison") -> list[tuple[str, str]]:
+    """The baseline with each candidate."""
+    return list(dict.fromkeys((each.baseline, each.candidate) for each in comparison.comparisons))
 
 
-def judged(comparison: "Comparison", candidate: str, verdict: str) -> list[str]:
-    return [place for place, each in differences(comparison, candidate) if each.verdict == verdict]
+def tasks(comparison: "Comparison", overall: Overall) -> list[tuple[Task, Difference]]:
+    """Those of an overall difference. A lone task would only be that difference again."""
+    own = [task for task in comparison.tasks if task.scenario_set == overall.scenario_set]
+    return [(task, of(task.comparisons, overall.candidate)) for task in own if len(own) > 1]
+
+
+def of(comparisons: Sequence[Difference], candidate: str) -> Difference:
+    return next(each for each in comparisons if each.candidate == candidate)
+
+
+def differences(comparison: "Comparison", overall: Overall) -> Iterator[tuple[str, Difference]]:
+    """What else decides for an overall difference's candidate under `--gate any`."""
+    within = f" in {overall.scenario_set}" * bool(overall.scenario_set)
+    for task, each in tasks(comparison, overall):
+        yield f"on {task.id}{within}", each
+    for place, level in () if overall.scenario_set else levels(comparison):
+        if not level.refused:
+            yield place, of(level.comparisons, overall.candidate)
+
+
+def judged(comparison: "Comparison", overall: Overall, verdict: str) -> list[str]:
+    return [place for place, each in differences(comparison, overall) if each.verdict == verdict]
 
 
 def refused(comparison: "Comparison") -> list[str]:

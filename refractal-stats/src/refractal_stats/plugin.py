@@ -23,9 +23,13 @@ def refractal_commands() -> list[Declaration]:
 
 @hookimpl
 def refractal_analyses() -> list[Declaration]:
+    targets = {
+        "compare": "refractal_stats:compare",
+        "report": "refractal_stats.report.writing:analysis",
+    }
     return [
-        Declaration("compare", "refractal_stats:compare", _COMMANDS["compare"]),
-        Declaration("report", "refractal_stats.report.writing:analysis", _COMMANDS["report"]),
+        Declaration(name, target, _COMMANDS[name], arguments=("margin",))
+        for name, target in targets.items()
     ]
 
 

@@ -6,15 +6,21 @@ from pathlib import Path
 import attrs
 
 from refractal import RefractalError, Results
+from refractal_stats import sentence
+from refractal_stats.comparing import unknowns
 from refractal_stats.comparing.analysis import study
+from refractal_stats.comparing.cautions import SEEDS_NEAR_A_BOUND
 from refractal_stats.comparing.estimation import check_margin
+from refractal_stats.episodes import baselines
 from refractal_stats.episodes import pilot as piloting
+from refractal_stats.episodes.grid import Grid
 from refractal_stats.episodes.loading import opened
 from refractal_stats.episodes.pilot import Noise
+from refractal_stats.estimates import Overall
 from refractal_stats.methods import sizing
 from refractal_stats.methods.score import ALPHA
 from refractal_stats.sizes import Size
-from refractal_stats.wording import count, percent
+from refractal_stats.wording import count, percent, points
 
 _FEWEST_UNITS = 5
 _ENOUGH_UNITS = 30
@@ -24,9 +30,13 @@ _LEAST_DISTANCE = 1e-4
 
 @attrs.frozen(kw_only=True)
 class _Basis:
-    """`noises` has one for each candidate, and `slots` is a checkpoint's episodes in a unit."""
+    """`noises` has one for each candidate on each of the `sets` that are judged apart.
+
+    `slots` is the episodes that a checkpoint plays for each unit.
+    """
 
     noises: list[Noise]
+    sets: int = 1
     seeds: int
     slots: float
     units: int | None = None
@@ -59,20 +69,22 @@ def plan_power(
             raise RefractalError(f"--{name} must be above 0, not {value:g}")
     if pilot is not None and rate is None:
         with opened(pilot) as results:
-            basis = _from_pilot(results, baseline, gap, seeds)
+            basis = _from_pilot(results, baseline, gap, margin, seeds)
     elif pilot is None and rate is not None:
         if baseline is not None:
             raise RefractalError("--baseline names a checkpoint of a pilot, and there is none")
         basis = _assumed(rate, gap, seeds or 1)
     else:
         raise RefractalError("give either a pilot's results or the baseline's assumed --rate")
-    candidates = candidates or len(basis.noises)
-    alpha = ALPHA / candidates
+    candidates = candidates or len(basis.noises) // basis.sets
+    alpha = ALPHA / (candidates * basis.sets)
 
     def needed(noise: Noise, variance: float) -> int:
         if margin:
-            return math.ceil(sizing.for_margin(margin, gap, variance, power, alpha))
-        return math.ceil(sizing.for_gap(abs(gap), variance, noise.repeats, power, alpha))
+            units = sizing.for_margin(margin, gap - noise.loss, variance, power, alpha)
+        else:
+            units = sizing.for_gap(abs(gap), variance, noise.repeats, power, alpha)
+        return math.ceil(units / noise.paired)
 
     noise = max(basis.noises, key=lambda each: needed(each, each.variance))
     scenarios = needed(noise, noise.variance)
@@ -127,17 +139,31 @@ def _assumed(rate: float, gap: float, seeds: int) -> _Basis:
         " scenarios need fewer; a pilot run shows how many."
     )
     unseen = "Without a pilot, further seeds are assumed to add cost and no evidence."
+    warnings = [warning, unseen] if seeds > 1 else [warning]
     return _Basis(
         noises=[Noise(variance=rate * (1 - rate) + other * (1 - other), interval=None, repeats=1)],
         seeds=seeds,
         slots=seeds,
-        warnings=[warning, unseen] if seeds > 1 else [warning],
+        warnings=[*warnings, *_near_a_bound(rate, gap, seeds)],
     )
 
 
-def _from_pilot(results: Results, baseline: str | None, gap: float, seeds: int | None) -> _Basis:
+def _near_a_bound(rate: float, gap: float, seeds: int) -> list[str]:
+    return [f"Here {SEEDS_NEAR_A_BOUND}"] * (seeds > 1 and sizing.near_a_bound([rate, rate + gap]))
+
+
+def _from_pilot(
+    results: Results, baseline: str | None, gap: float, margin: float | None, seeds: int | None
+) -> _Basis:
     found = study(results, baseline, None, "overall", "majority")
     comparison, grid = found.comparison, found.grid
+    unsure = bool(margin) and any(each.worst_case for each in comparison.comparisons)
+    # Two checkpoints have the same noise whichever is the baseline, but not the same worst case.
+    if len(baselines.choices(results, baseline)) > (1 if unsure else 2):
+        raise RefractalError(
+            "the pilot does not say which checkpoint is the baseline, and the size depends on that;"
+            " name it with --baseline"
+        )
     if not comparison.complete:
         raise RefractalError(
             "the pilot is incomplete, and episodes that finish first are not typical; finish it,"
@@ -145,12 +171,23 @@ def _from_pilot(results: Results, baseline: str | None, gap: float, seeds: int |
         )
     fewest = min(comparison.comparisons, key=lambda each: each.units)
     if fewest.units < _FEWEST_UNITS:
+        repeats = sentence.repeated(comparison)
         raise RefractalError(
-            f"{fewest.candidate} has pairs on {count(fewest.units, 'scenario')}, and a pilot needs"
-            f" {_FEWEST_UNITS} to show its noise; run more, or assume a --rate"
+            f"{fewest.candidate} has pairs on {count(fewest.units, 'scenario')}"
+            f"{f', as those that repeat one another count once ({repeats})' * bool(repeats)}, and a"
+            f" pilot needs {_FEWEST_UNITS} to show its noise; run more, or assume a --rate"
         )
     ran, warnings = piloting.seeds_of(grid), []
-    noises = [piloting.noise(grid, e.baseline, e.candidate, seeds) for e in comparison.comparisons]
+    deciding = {each.scenario_set: each.grid for each in found.headlines}
+    imported = results.manifest.source is not None
+    noises = [
+        _noise_at_margin(deciding[each.scenario_set], each, seeds, gap + margin, imported)
+        if margin
+        else piloting.noise(deciding[each.scenario_set], each.baseline, each.candidate, seeds)
+        for each in comparison.comparisons
+    ]
+    if len(deciding) > 1:
+        warnings.append(f"Each of the {len(deciding)} perturbed sets needs this many scenarios.")
     if fewest.units < _ENOUGH_UNITS:
         warnings.append(
             f"A pilot of {fewest.units} scenarios gives a rough answer; {_ENOUGH_UNITS} are safer."
@@ -164,19 +201,40 @@ def _from_pilot(results: Results, baseline: str | None, gap: float, seeds: int |
         warnings.append("The pilot has one seed, so further seeds are assumed to add no evidence.")
     if errors := sum(each.errors for each in comparison.checkpoints):
         warnings.append(
-            f"This makes no allowance for errors, and the pilot had {count(errors, 'error')}."
+            f"This allows for errors as common as the pilot's {errors:,}; without them, fewer"
+            " scenarios may do."
         )
-    rate = next(each.rate or 0 for each in comparison.checkpoints if each.id == fewest.baseline)
-    if not 0 <= round(rate + gap, 12) <= 1:
+    rate = next(each.rate for each in comparison.checkpoints if each.id == fewest.baseline)
+    if rate is not None and not 0 <= round(rate + gap, 12) <= 1:
         warnings.append(
             f"{fewest.baseline} succeeded {percent(rate)}% of the time, which leaves no room for"
             " that gap. The gap is candidate minus baseline, so a loss is negative."
         )
+    warnings += [] if rate is None else _near_a_bound(rate, gap, seeds or ran)
+    # Perturbed episodes decide nothing beside unperturbed ones, but a larger run plays them too.
+    spent = [(grid if name is None else own, own) for name, own in deciding.items()]
     return _Basis(
         noises=noises,
+        sets=len(deciding),
         seeds=seeds or ran,
-        slots=piloting.slots_per_unit(grid, seeds),
+        slots=sum(piloting.slots_per_unit(len(whole.units), own, seeds) for whole, own in spent),
         units=fewest.units,
         episode_sec=piloting.seconds_per_episode(grid),
         warnings=warnings,
     )
+
+
+def _noise_at_margin(
+    grid: Grid, each: Overall, seeds: int | None, room: float, imported: bool
+) -> Noise:
+    """A pass has to hold with unknown outcomes against the candidate, so that is what is sized."""
+    worst = each.worst_case or each
+    loss = max(0.0, (each.difference or 0) - (worst.difference or 0))
+    if room - loss < _LEAST_DISTANCE:
+        raise RefractalError(
+            f"the pilot's unknown outcomes cost {each.candidate} {points(loss, sign='')} points at"
+            " the gate, so no run with as many can pass that margin; remove the cause of the"
+            " errors, or assume a --rate"
+        )
+    grid = unknowns.against(grid, each.baseline, each.candidate, imported=imported)
+    return attrs.evolve(piloting.noise(grid, each.baseline, each.candidate, seeds), loss=loss)

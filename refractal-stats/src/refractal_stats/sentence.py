@@ -3,25 +3,45 @@
 from typing import TYPE_CHECKING
 
 from refractal_stats import places
-from refractal_stats.estimates import Difference, Overall
-from refractal_stats.wording import count, listing, points, span
+from refractal_stats.estimates import Difference, Overall, exit_code
+from refractal_stats.wording import confidence, count, listing, points, span
 
 if TYPE_CHECKING:
     from refractal_stats.comparison import Comparison
 
+NO_BASELINE = (
+    "The results do not say which checkpoint is the baseline, and the verdict depends on that;"
+    " name it with --baseline"
+)
+_WHY = {
+    "too_few_scenarios": "too few scenarios",
+    "unknown_outcomes": "outcomes that are unknown",
+}
+
 
 def of(comparison: "Comparison") -> str:
-    several, stopped = len(comparison.comparisons) > 1, comparison.stopping
+    stopped, perturbed = comparison.stopping, comparison.sweeps or comparison.perturbed_sets
     parts = [
-        clause(each, comparison.margin, several=several, anytime=stopped is not None)
+        on_set(each.scenario_set)
+        + clause(
+            each,
+            comparison.margin,
+            anytime=stopped is not None,
+            noun="unperturbed scenario" if perturbed and not each.scenario_set else "scenario",
+        )
         + _exceptions(comparison, each)
         for each in comparison.comparisons
     ]
-    if stopped and stopped.decided and stopped.units < stopped.planned_units:
+    if repeats := repeated(comparison):
+        parts.append(f"scenarios that repeat one another count once ({repeats})")
+    early = stopped and stopped.decided and stopped.units < stopped.planned_units
+    if early and not any(each.reason for each in comparison.comparisons):
         parts.append("stopping early tends to exaggerate the gap, but not the interval")
     if left_out := _left_out(comparison):
         fragile = any(each.fragile for each in comparison.comparisons)
         parts.append(f"this leaves out {left_out}{', which could change the verdict' * fragile}")
+    elif any(each.reason == "unknown_outcomes" for each in comparison.comparisons):
+        parts.append("unknown are the baseline's episodes that diverged or had no valid action")
     if refused := places.refused(comparison):
         parts.append(
             f"no episode met the perturbation {listing(refused, 2)}, so that has no answer"
@@ -29,16 +49,29 @@ def of(comparison: "Comparison") -> str:
     text = "; ".join(parts)
     if not comparison.complete:
         text = f"The run is incomplete, so there is no verdict yet; so far {text}"
+    if comparison.needs_baseline:
+        text = f"{NO_BASELINE}. If it is {comparison.comparisons[0].baseline}, {text}"
     return f"{text}."
 
 
-def clause(each: Difference, margin: float | None, *, several: bool, anytime: bool) -> str:
+def on_set(scenario_set: str | None) -> str:
+    return f"on {scenario_set}, " * bool(scenario_set)
+
+
+def repeated(comparison: "Comparison") -> str:
+    """Each task's repeats, from wherever it has most."""
+    most = {e.task: e for e in sorted(comparison.repeats, key=lambda each: each.scenarios)}
+    return listing([f"{e.scenarios:,} as {e.units:,} on {e.task}" for _, e in sorted(most.items())])
+
+
+def clause(each: Difference, margin: float | None, *, anytime: bool, noun: str = "scenario") -> str:
     """What one difference says."""
     if each.difference is None or each.interval is None:
         return f"{each.candidate} cannot be compared with {each.baseline}: no pair has an outcome"
     low, high = each.interval
-    over = f"over {count(each.units, 'scenario')}"
-    bounds = f"95% {'confidence sequence' if anytime else 'interval'} {span(each.interval)}"
+    over = f"over {count(each.units, noun)}"
+    kind = "confidence sequence" if anytime else "interval"
+    bounds = f"{confidence(each.confidence)} {kind} {span(each.interval)}"
     size = points(abs(each.difference), sign="")
     allowed = f"the margin of {100 * (margin or 0):g} points"
     if each.verdict in ("better", "worse"):
@@ -52,38 +85,53 @@ def clause(each: Difference, margin: float | None, *, several: bool, anytime: bo
             f"{each.candidate} trails {each.baseline} by less than {allowed}, if at all,"
             f" {over} ({bounds})"
         )
-    corrected = several and not anytime and not low < -(margin or 0) < high
-    caveat = " after correcting for several candidates" * corrected
-    bounds = f"{'uncorrected ' * corrected}{bounds}"
+    if each.reason == "too_few_scenarios":
+        return (
+            f"{each.candidate} cannot be judged against {each.baseline} {over}, as even losing"
+            " every pair would not show it to be worse; add scenarios, since seeds do not help"
+        )
+    if each.reason == "unknown_outcomes":
+        return (
+            f"{each.candidate} does not pass against {each.baseline} if the unknown outcomes count"
+            f" against it, though the known ones give {points(each.difference)} points {over}"
+            f" ({bounds})"
+        )
+    if each.reason == "stopped_early":
+        return (
+            f"{each.candidate} cannot be judged against {each.baseline}, as the run was stopped"
+            f" before it was decided, {over} ({bounds}); run it again into another folder"
+        )
     if each.verdict == "inconclusive":
         return (
             f"{each.candidate} is not shown to be either within or beyond {allowed} below"
-            f" {each.baseline} {over}{caveat} ({bounds})"
+            f" {each.baseline} {over} ({bounds})"
         )
-    unclear = f"{each.candidate} could not be told apart from {each.baseline} {over}"
-    if not low <= 0 <= high:
-        return f"{unclear}{caveat} ({bounds})"
     return (
-        f"{unclear}, and may be anywhere from {points(abs(low), sign='')} points worse"
-        f" to {points(abs(high), sign='')} points better"
+        f"{each.candidate} could not be told apart from {each.baseline} {over}, and may be anywhere"
+        f" from {points(abs(low), sign='')} points worse to {points(abs(high), sign='')} points"
+        " better"
     )
 
 
 def _exceptions(comparison: "Comparison", each: Overall) -> str:
     if each.verdict == "worse":
         return ""
-    decides = ", which fails the gate" * (comparison.gate == "any")
-    if worse := places.judged(comparison, each.candidate, "worse"):
-        return f", but it is worse {listing(worse, 2)}{decides}"
-    if each.gated != each.verdict:
-        unsettled = places.judged(comparison, each.candidate, each.gated)
+    deciding = comparison.gate == "any"
+    if worse := places.judged(comparison, each, "worse"):
+        return f", but it is worse {listing(worse, 2)}{', which fails the gate' * deciding}"
+    unsettled = [
+        place + (f" ({_WHY[part.reason]})" if part.reason else "")
+        for place, part in places.differences(comparison, each)
+        if exit_code(part.verdict)
+    ]
+    if deciding and unsettled and not exit_code(each.verdict):
         return f", but the gate has no answer {listing(unsettled, 2)}"
     return ""
 
 
 def _left_out(comparison: "Comparison") -> str:
     parts = []
-    if errors := sum(checkpoint.errors for checkpoint in comparison.checkpoints):
+    if errors := sum(each.errors for each in comparison.origins):
         parts.append(f"{count(errors, 'episode')} that ended in an error")
     if comparison.complete and comparison.episodes_missing:
         parts.append(f"{count(comparison.episodes_missing, 'episode')} missing from the import")

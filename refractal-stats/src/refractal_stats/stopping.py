@@ -5,11 +5,13 @@ from typing import Any
 
 from refractal import Results
 from refractal_stats import sentence
-from refractal_stats.comparing.estimation import Contrast, Judge, check_margin
+from refractal_stats.comparing import headlines, sweeps
+from refractal_stats.comparing.estimation import Judge, check_margin
+from refractal_stats.comparing.gating import Judged, Question
 from refractal_stats.episodes.loading import load_grid, opened
-from refractal_stats.episodes.refusals import choose_baseline
+from refractal_stats.estimates import gravest
 
-_DECIDED = ("better", "worse", "non_inferior")
+_PASSES = ("better", "non_inferior")
 
 
 class AnytimeRule:
@@ -22,15 +24,28 @@ class AnytimeRule:
     def decide(self, results: Results, units: Sequence[str]) -> dict[str, Any] | None:
         """The decision on `units`, taken in their order, or None to go on."""
         with opened(results):
-            baseline = choose_baseline(results, None)
-            grid = load_grid(results, baseline, units)
-        contrasts = [Contrast.of(grid, baseline, name) for name in grid.checkpoints[1:]]
-        judge = Judge(margin=self._margin, anytime=True, candidates=len(contrasts))
-        judged = judge.overall(contrasts)
-        if any(each.verdict not in _DECIDED for each in judged):
+            grid = load_grid(results, None, units)
+        baseline, *names = grid.checkpoints
+        judge = Judge(margin=self._margin, anytime=True)
+        question = Question(baseline=baseline, candidates=tuple(names), judge=judge)
+        found = headlines.find(results, grid, sweeps.find_perturbed_sets(results, grid))
+        answers = question.family([each.grid for each in found])
+        judged = [(h, each) for h, own in zip(found, answers, strict=True) for each in own]
+        if not (all(_decided(each) for _, each in judged) and headlines.are_all_in(results, found)):
             return None
-        clauses = [sentence.clause(e, self._margin, several=False, anytime=True) for e in judged]
-        return {
-            "summary": f"{'; '.join(clauses)}.",
-            "verdicts": {each.candidate: each.verdict for each in judged},
+        clauses = [
+            sentence.on_set(headline.scenario_set)
+            + sentence.clause(each.found, self._margin, anytime=True)
+            for headline, each in judged
+        ]
+        verdicts = {
+            name: gravest(*(own[index].found.verdict for own in answers))
+            for index, name in enumerate(names)
         }
+        return {"summary": f"{'; '.join(clauses)}.", "verdicts": verdicts}
+
+
+def _decided(each: Judged) -> bool:
+    """A pass counts only once it is shown with the unknown outcomes against the candidate too."""
+    passes = each.found.verdict in _PASSES and each.worst.verdict in _PASSES
+    return passes or each.found.verdict == "worse"

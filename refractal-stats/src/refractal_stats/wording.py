@@ -1,5 +1,6 @@
 """Numbers and names in words."""
 
+import math
 from collections.abc import Sequence
 
 
@@ -46,6 +47,12 @@ def percent(fraction: float) -> str:
 
 def span(interval: tuple[float, float]) -> str:
     return " to ".join(map(points, interval))
+
+
+def confidence(level: float | None) -> str:
+    """An interval's level in percent, with enough digits to keep it below 100."""
+    missed = 100 * (1 - (level or 0.95))
+    return f"{round(100 - missed, max(1, -math.floor(math.log10(missed) + 1e-9))):.12g}%"
 
 
 def p_value(p: float) -> str:

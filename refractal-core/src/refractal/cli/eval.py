@@ -32,7 +32,7 @@ def command(
         )
     # Outside `attended`, which would hold back Ctrl-C and SIGTERM while a report is filmed.
     with chatter_to_stderr():
-        findings = analyse(status, ctx.obj)
+        findings = analyse(status, ctx.obj, options["margin"])
     if not as_json and (status.errors or not findings):
         show_status(status)
     else:

@@ -121,7 +121,7 @@ _OPTIONS = (
     click.option(
         "--margin",
         type=click.FloatRange(0, 1, min_open=True, max_open=True),
-        help="With --until-decided, a loss to tolerate, as a fraction: 0.05 is 5 points.",
+        help="A loss to tolerate: 0.05 is 5 points. run takes it only with --until-decided.",
     ),
     click.option(
         "--reuse",

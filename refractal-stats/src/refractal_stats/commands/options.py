@@ -13,7 +13,7 @@ def question(command: F) -> F:
     options = (
         click.argument("results"),
         click.argument("plan_id", required=False),
-        click.option("--baseline", metavar="ID", help="Compare against this one, not the first."),
+        click.option("--baseline", metavar="ID", help="The checkpoint to compare the others with."),
         click.option(
             "--margin",
             type=float,

@@ -5,17 +5,29 @@ from pathlib import Path
 from typing import get_args
 
 import attrs
-import polars as pl
 
 from refractal import RefractalError, Results, did_you_mean
 from refractal_stats.comparing import cautions, overall, provenance, regions, sweeps, tallies
 from refractal_stats.comparing.estimation import Judge, check_margin
+from refractal_stats.comparing.gating import Question
+from refractal_stats.comparing.headlines import Headline
+from refractal_stats.comparing.scope import Answers, Scope
 from refractal_stats.comparison import Comparison
-from refractal_stats.episodes import refusals
+from refractal_stats.episodes import baselines, refusals
 from refractal_stats.episodes.grid import ABSENT, Grid
 from refractal_stats.episodes.loading import load_grid, opened
-from refractal_stats.episodes.reading import UNPERTURBED
-from refractal_stats.estimates import Dichotomy, Difference, Gate, Level, Rate, Scene, Stopped, Task
+from refractal_stats.estimates import (
+    Dichotomy,
+    Difference,
+    Gate,
+    Level,
+    Overall,
+    Rate,
+    Scene,
+    Stopped,
+    Task,
+    gravest,
+)
 
 
 @attrs.frozen(kw_only=True)
@@ -24,6 +36,7 @@ class Study:
 
     comparison: Comparison
     grid: Grid
+    headlines: list[Headline]
     fields: list[regions.Field]
 
 
@@ -49,41 +62,42 @@ def study(
     results: Results, baseline: str | None, margin: float | None, gate: Gate, dichotomy: Dichotomy
 ) -> Study:
     manifest, stopping = results.manifest, results.stopping
-    question = _question(results, baseline, margin, gate, dichotomy)
-    baseline, judge = question.baseline, question.judge
+    questions = _questions(results, baseline, margin, gate, dichotomy)
     grid = load_grid(results, baseline, stopping.units if stopping else None)
+    question = max(questions, key=lambda each: bool(grid.paired(each.baseline).any()))
+    baseline, judge = question.baseline, question.judge
     refusals.check_outcomes(grid, baseline, imported=question.imported)
 
-    found = dict(grid.split("task_id"))
-    tasks = {name: found.get(name) or grid.select(grid.firsts[:0]) for name in manifest.tasks}
-    swept = list(sweeps.find_sweeps(results, grid))
-    fixed = sweeps.find_perturbed_sets(results, grid)
-    conditions = [*(each for _, levels in swept for each in levels), *fixed]
-    # A lone task is the overall difference again, and would only enlarge the family.
-    parts = [*tasks.values()] if len(tasks) > 1 else []
-    parts += [each.grid for each in conditions if not each.refused]
-    by_part = question.by_part(parts)
-    differences = dict(zip(parts, by_part, strict=True))
-    comparisons = overall.judge_overall(question, grid, parts, by_part)
-    names = attrs.fields_dict(Difference)
-    plain = tuple(Difference(**{n: getattr(each, n) for n in names}) for each in comparisons)
-    unanswered = [
+    scope = Scope.of(results, grid, judge)
+    answers = scope.answer(question)
+    code = scope.exit_code(question, answers)
+    others = (each for each in questions if each is not question)
+    needs_baseline = any(scope.exit_code(each, scope.answer(each)) != code for each in others)
+    comparisons = _comparisons(question, scope, answers, needs_baseline)
+    if stopping and stopping.decision and len(stopping.units) < stopping.planned_units:
+        comparisons = tuple(map(_cut_short, comparisons))
+    unanswered = tuple(
         Difference(baseline=baseline, candidate=c, units=0, pairs=0) for c in question.candidates
-    ]
+    )
+
+    def differences(*parts: Grid) -> tuple[Difference, ...]:
+        """Those of the first part that was judged."""
+        judged = (tuple(each.found for each in answers[p]) for p in parts if p in answers)
+        return next(judged, unanswered)
 
     def rates(part: Grid) -> tuple[Rate, ...]:
         return tuple(judge.rate(part, name) for name in grid.checkpoints)
 
     def levels(conditions: Sequence[sweeps.Condition]) -> tuple[Level, ...]:
-        return tuple(c.judged(judge, differences.get(c.grid, unanswered)) for c in conditions)
+        return tuple(c.judged(judge, differences(c.grid)) for c in conditions)
 
-    checkpoints = rates(grid)
+    lead, *apart = scope.headlines
+    checkpoints = rates(grid if apart else lead.grid)
+    if apart:
+        # A rate over several perturbed sets would depend on which of them were listed.
+        checkpoints = tuple(attrs.evolve(each, rate=None, interval=None) for each in checkpoints)
     ranked = sorted((r for r in checkpoints if r.units), key=lambda each: -(each.rate or 0))
-    unperturbed = grid.select(grid.where(pl.col("perturbations") == UNPERTURBED))
-    scenes = tuple(
-        Scene(id=n, checkpoints=rates(part)) for n, part in unperturbed.split("scene_id")
-    )
-    del unperturbed
+    scenes = () if lead.scenario_set else lead.grid.split("scene_id")
     fields = regions.fields(grid)
     stopped = None
     if stopping:
@@ -94,29 +108,38 @@ def study(
         )
     source = manifest.source or {}
     missing = _missing(manifest.episode_count, grid, stopped)
+    complete = not source.get("partial") if question.imported else not missing
     comparison = Comparison(
         plan_id=manifest.plan_id,
         margin=judge.margin,
         gate=gate,
         dichotomy=dichotomy,
-        complete=not source.get("partial") if question.imported else not missing,
+        needs_baseline=needs_baseline and complete,
+        complete=complete,
         episodes_planned=manifest.episode_count,
         episodes_missing=missing,
         stopping=stopped,
         checkpoints=checkpoints,
         comparisons=comparisons,
-        letters=overall.letter_display(grid, [each.id for each in ranked], judge),
+        letters=None if apart else overall.letter_display(lead.grid, [r.id for r in ranked], judge),
         tasks=tuple(
-            Task(id=name, checkpoints=rates(part), comparisons=differences.get(part, plain))
-            for name, part in tasks.items()
+            Task(
+                id=name,
+                scenario_set=each.scenario_set,
+                checkpoints=rates(part),
+                comparisons=differences(part, each.grid),
+            )
+            for each in scope.headlines
+            for name, part in scope.tasks[each.scenario_set].items()
         ),
-        scenes=scenes,
-        sweeps=tuple(attrs.evolve(sweep, levels=levels(own)) for sweep, own in swept),
-        perturbed_sets=levels(fixed),
-        patterns=overall.patterns(grid, dichotomy),
-        phases=tallies.phases(grid, list(tasks)),
-        failure_reasons=tallies.failure_reasons(grid, list(tasks)),
+        scenes=tuple(Scene(id=name, checkpoints=rates(part)) for name, part in scenes),
+        sweeps=tuple(attrs.evolve(sweep, levels=levels(own)) for sweep, own in scope.swept),
+        perturbed_sets=levels(scope.fixed),
+        patterns=() if apart else overall.patterns(lead.grid, dichotomy),
+        phases=tallies.phases(grid, scope.planned),
+        failure_reasons=tallies.failure_reasons(grid, scope.planned),
         exploratory_regions=regions.explore(fields, baseline, question.candidates, judge),
+        repeats=tallies.repeats(grid),
         origins=tallies.origins(grid),
     )
     warnings = (
@@ -124,21 +147,44 @@ def study(
         *provenance.unpinned(manifest.unpinned),
         *map(str, source.get("notes", ())),
     )
-    return Study(comparison=attrs.evolve(comparison, warnings=warnings), grid=grid, fields=fields)
+    comparison = attrs.evolve(comparison, warnings=warnings)
+    return Study(comparison=comparison, grid=grid, headlines=scope.headlines, fields=fields)
 
 
-def _question(
+def _comparisons(
+    question: Question, scope: Scope, answers: Answers, needs_baseline: bool
+) -> tuple[Overall, ...]:
+    family = len(scope.headlines) * len(question.candidates)
+    found = [
+        overall.judge_overall(
+            question, each, judged, [answers[part][index] for part in scope.parts(each)], family
+        )
+        for each in scope.headlines
+        for index, judged in enumerate(answers[each.grid])
+    ]
+    return tuple(attrs.evolve(e, gated="inconclusive") if needs_baseline else e for e in found)
+
+
+def _cut_short(each: Overall) -> Overall:
+    """A run that was stopped by another verdict than today's has not looked for a regression."""
+    if each.verdict != "no_difference":
+        return each
+    gated = gravest(each.gated, "inconclusive")
+    return attrs.evolve(each, verdict="inconclusive", reason="stopped_early", gated=gated)
+
+
+def _questions(
     results: Results, baseline: str | None, margin: float | None, gate: Gate, dichotomy: Dichotomy
-) -> overall.Question:
+) -> list[Question]:
+    """One for each checkpoint that could be the baseline."""
     for name, value, kind in (("gate", gate, Gate), ("dichotomy", dichotomy, Dichotomy)):
         if value not in get_args(kind):
             raise RefractalError(f"unknown {name} {value}{did_you_mean(value, get_args(kind))}")
     check_margin(margin)
-    checkpoints = results.manifest.checkpoints
-    baseline = refusals.choose_baseline(results, baseline)
+    checkpoints, choices = results.manifest.checkpoints, baselines.choices(results, baseline)
     if stopping := results.stopping:
         fixed = stopping.options.get("margin")
-        if baseline != checkpoints[0] or margin not in (None, fixed):
+        if choices != checkpoints[:1] or margin not in (None, fixed):
             asked = "no margin" if fixed is None else f"the margin {fixed:g}"
             raise RefractalError(
                 f"this run's stopping rule was set for the baseline {checkpoints[0]} and {asked},"
@@ -150,15 +196,17 @@ def _question(
                 "no round is complete yet; `refractal run --until-decided` resumes"
             )
         margin = fixed
-    candidates = tuple(name for name in checkpoints if name != baseline)
-    return overall.Question(
-        baseline=baseline,
-        candidates=candidates,
-        judge=Judge(margin=margin, anytime=stopping is not None, candidates=len(candidates)),
-        gate=gate,
-        dichotomy=dichotomy,
-        imported=results.manifest.source is not None,
-    )
+    return [
+        Question(
+            baseline=choice,
+            candidates=tuple(name for name in checkpoints if name != choice),
+            judge=Judge(margin=margin, anytime=stopping is not None),
+            gate=gate,
+            dichotomy=dichotomy,
+            imported=results.manifest.source is not None,
+        )
+        for choice in choices
+    ]
 
 
 def _missing(planned: int, grid: Grid, stopped: Stopped | None) -> int:

@@ -1,23 +1,25 @@
 """What a reader must know before trusting the numbers."""
 
 import itertools
-import json
 from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
-from refractal_stats import places
+from refractal_stats import places, sentence
 from refractal_stats.comparing import provenance
 from refractal_stats.comparison import Comparison
-from refractal_stats.episodes.grid import Grid, Mask, known
+from refractal_stats.episodes.grid import Grid, known
+from refractal_stats.episodes.reading import START_INDEX
 from refractal_stats.estimates import Extreme, Level
-from refractal_stats.methods import score
+from refractal_stats.methods import score, sizing
 from refractal_stats.wording import count, listing, points, span
 
-_FEWEST_TO_BOOTSTRAP = 20
+SEEDS_NEAR_A_BOUND = (
+    "success is near all or none, where further seeds can lower the power to find a small gap."
+    " Spend the episodes on scenarios, with one seed."
+)
 _UNITS_AT_ONCE = 5000
-_START_INDEX, _START_SEED = "init_state_index", "seed"
 _BREAKDOWNS = {
     "invalid_action": "a policy gave an action that could not be applied",
     "diverged": "the simulation blew up",
@@ -38,10 +40,10 @@ def about(comparison: Comparison, grid: Grid, *, imported: bool) -> Iterator[str
     yield from _breakdowns(comparison, grid)
     yield from _unmet(comparison)
     yield from provenance.about(comparison, grid)
-    yield from _shared_starts(comparison, grid)
+    yield from _repeats(comparison)
     yield from _idle_seeds(grid)
     yield from _identical_arms(comparison, grid)
-    yield from _few_units(comparison)
+    yield from _little_power(comparison, grid)
     yield from _hidden_by_overall(comparison)
 
 
@@ -61,29 +63,23 @@ def _missing(comparison: Comparison, imported: bool) -> Iterator[str]:
 
 
 def _errors(comparison: Comparison, grid: Grid) -> Iterator[str]:
-    for rate in comparison.checkpoints:
-        if rate.errors:
+    for arm in comparison.origins:
+        if arm.errors:
             yield (
-                f"{rate.id} had an error in {rate.errors:,} of"
-                f" {count(rate.episodes + rate.errors, 'episode')}. Errors are not failures: they"
+                f"{arm.id} had an error in {arm.errors:,} of"
+                f" {count(arm.episodes + arm.errors, 'episode')}. Errors are not failures: they"
                 f"{'' if grid.loose else ' and their pairs'} are left out."
             )
-    unknown = (
-        "errors and missing episodes"
-        if comparison.episodes_missing and comparison.complete
-        else "errors"
-    )
     for each in comparison.comparisons:
         if not (each.worst_case and each.best_case):
             continue
-        ways = [("against", each.worst_case), ("in favour of", each.best_case)]
-        if each.gated == "worse":
-            ways.reverse()
-        way, case = next((found for found in ways if found[1].verdict != each.gated), ways[0])
+        way, case = "against", each.worst_case
+        if each.fragile and case.verdict == each.gated and not each.reason:
+            way, case = "in favour of", each.best_case
         yield (
-            f"The {unknown} could {'' if each.fragile else 'not '}change the verdict: if all had"
-            f" gone {way} {each.candidate}, it would {'' if each.fragile else 'still '}be"
-            f" {_outcome(case)}."
+            f"The unknown outcomes could {'' if each.fragile else 'not '}change the verdict"
+            f"{f' on {each.scenario_set}' * bool(each.scenario_set)}: if all had gone {way}"
+            f" {each.candidate}, it would {'' if each.fragile else 'still '}be {_outcome(case)}."
         )
 
 
@@ -95,8 +91,8 @@ def _breakdowns(comparison: Comparison, grid: Grid) -> Iterator[str]:
         if failed.is_empty():
             continue
         found = dict(failed.group_by("checkpoint_id").agg(pl.sum("episodes")).rows())
-        rates = sorted(comparison.checkpoints, key=lambda rate: rate.id not in found)
-        counts = [f"{found.get(r.id, 0):,} of {r.episodes:,} for {r.id}" for r in rates]
+        arms = sorted(comparison.origins, key=lambda arm: arm.id not in found)
+        counts = [f"{found.get(a.id, 0):,} of {a.episodes:,} for {a.id}" for a in arms]
         details = failed.drop_nulls("failure_detail").sort("checkpoint_id", "failure_detail")
         examples = details.select("checkpoint_id", "failure_detail").head(1).rows()
         yield (
@@ -138,55 +134,13 @@ def _uneven(level: Level) -> bool:
     return len(counts) > 1 and not level.refused
 
 
-def _shared_starts(comparison: Comparison, grid: Grid) -> Iterator[str]:
-    """Scenarios whose only difference is meant to pick a start, and did not."""
-    units = _start_pickers(grid)
-    if units.is_empty():
-        return
-    picking = pl.Series(grid.units).is_in(units["unit"].implode()).to_numpy()
-    found = pl.concat(
-        _twins(grid, units, picking, each.baseline, each.candidate)
-        for each in comparison.comparisons
-    )
-    if counts := found.unique().group_by("task_id").len().sort("task_id").rows():
-        where = listing([f"{number:,} on {task}" for task, number in counts])
+def _repeats(comparison: Comparison) -> Iterator[str]:
+    if repeats := sentence.repeated(comparison):
         yield (
-            f"Scenarios that differ only in {_START_INDEX} or {_START_SEED} began in the same"
-            f" state: at least {where}. One start then counts as several, and the intervals are"
-            " too narrow. Check that the scene uses that parameter and does not seed itself."
+            f"Scenarios that repeat one another count once: {repeats}. Either all of the task's"
+            f" began and ended in the same state, or they differ only in {START_INDEX} and began in"
+            " the same state. Check that the scene uses the parameters that they vary."
         )
-
-
-def _start_pickers(grid: Grid) -> pl.DataFrame:
-    """Those with such a parameter, among the few thousand units whose parameters were kept."""
-    rows = []
-    for unit, text in grid.episodes.parameters.items():
-        if f'"{_START_INDEX}"' in text or f'"{_START_SEED}"' in text:
-            params = json.loads(text)
-            rest = {k: v for k, v in params.items() if k not in (_START_INDEX, _START_SEED)}
-            if rest != params:
-                rows.append((unit, json.dumps(rest, sort_keys=True), _START_SEED in params))
-    schema = {"unit": pl.UInt64, "rest": pl.String, "seeded": pl.Boolean}
-    return pl.DataFrame(rows, schema, orient="row")
-
-
-def _twins(grid: Grid, units: pl.DataFrame, among: Mask, first: str, second: str) -> pl.DataFrame:
-    """The tasks and units that share a start with another. One replicate is enough to tell."""
-    slots = among & grid.paired(first, second)
-    seeds = grid.column("seed", first, slots)
-    slots[slots] = (seeds == seeds.min()).fill_null(False).to_numpy() if len(seeds) else False
-    names = ("task_id", "unit", "perturbations", "start", "final")
-    pairs = pl.DataFrame(grid.column(name, first, slots) for name in names)
-    # A seed may also drive what happens later, which then shows in how the episodes end.
-    later = pl.when("seeded").then(pl.struct("final", "other").hash()).alias("later")
-    return (
-        pairs.with_columns(other=grid.column("final", second, slots))
-        .drop_nulls("start")
-        .join(units, on="unit")
-        .with_columns(later)
-        .filter(pl.n_unique("unit").over("task_id", "rest", "perturbations", "start", "later") > 1)
-        .select(pl.col("task_id").cast(pl.String), "unit")
-    )
 
 
 def _idle_seeds(grid: Grid) -> Iterator[str]:
@@ -223,10 +177,9 @@ def _idle_by_task(grid: Grid, checkpoint: str) -> pl.DataFrame:
 
 
 def _identical_arms(comparison: Comparison, grid: Grid) -> Iterator[str]:
-    for each in comparison.comparisons:
-        first, second = each.baseline, each.candidate
+    for first, second in places.arms(comparison):
         paired = grid.paired(first, second)
-        if not each.pairs or (grid.of_arm(first) != grid.of_arm(second))[paired].any():
+        if not paired.any() or (grid.of_arm(first) != grid.of_arm(second))[paired].any():
             continue
         if grid.loose and known(grid.differences(first, second)).any():
             continue
@@ -240,31 +193,19 @@ def _identical_arms(comparison: Comparison, grid: Grid) -> Iterator[str]:
             yield f"{first} and {second} had the same outcome in every pair."
 
 
-def _few_units(comparison: Comparison) -> Iterator[str]:
-    candidates = len(comparison.comparisons)
+def _little_power(comparison: Comparison, grid: Grid) -> Iterator[str]:
+    rates = {each.id: each.rate for each in comparison.checkpoints}
     for each in comparison.comparisons:
         if each.verdict != "no_difference" or not each.cross_checks:
             continue
-        all_lost = score.Sample.of(np.full(each.units, -1.0), score.DIFFERENCE)
-        if score.p_value(all_lost) * candidates >= score.ALPHA:
-            yield (
-                f"With {count(each.units, 'scenario')}, even losing every pair might not show"
-                f" {each.candidate} to be worse. Add scenarios; more seeds will not help."
-            )
-        elif each.cross_checks.sign_flip_p * candidates < score.ALPHA:
+        if each.cross_checks.sign_flip_p * len(comparison.comparisons) < score.ALPHA:
             yield (
                 f"The sign-flip test finds a difference for {each.candidate} where the gate does"
                 " not. More scenarios will settle it; more seeds will not."
             )
-    for sweep in comparison.sweeps:
-        units = min(rate.units for rate in sweep.levels[0].checkpoints)
-        if sweep.breaking and units < _FEWEST_TO_BOOTSTRAP:
-            yield (
-                f"With {count(units, 'scenario')}, the intervals of the breaking levels on"
-                f" {sweep.id} may be too narrow. Give it at least {_FEWEST_TO_BOOTSTRAP}."
-            )
-        if sweep.breaking and comparison.stopping:
-            yield f"The intervals of the breaking levels on {sweep.id} do not allow for stopping."
+        arms = [rate for n in (each.baseline, each.candidate) if (rate := rates[n]) is not None]
+        if sizing.near_a_bound(arms) and grid.episodes.own["seed"].n_unique() > 1:
+            yield f"For {each.candidate} and {each.baseline}, {SEEDS_NEAR_A_BOUND}"
 
 
 def _hidden_by_overall(comparison: Comparison) -> Iterator[str]:
@@ -272,14 +213,11 @@ def _hidden_by_overall(comparison: Comparison) -> Iterator[str]:
     for each in comparison.comparisons:
         if each.verdict == "unanswerable":
             continue
-        worse = places.judged(comparison, each.candidate, "worse")
-        if worse and each.gated != "worse":
+        worse = places.judged(comparison, each, "worse")
+        if worse and each.verdict != "worse" and comparison.gate != "any":
             yield (
                 f"{each.candidate} is worse than {each.baseline} {listing(worse)}. Only the"
                 " overall difference decides, unless you compare with --gate any."
             )
-        if unpaired := places.judged(comparison, each.candidate, "unanswerable"):
-            yield (
-                f"{each.candidate} and {each.baseline} have no pairs {listing(unpaired)}, which"
-                " the overall difference therefore leaves out."
-            )
+        if unpaired := places.judged(comparison, each, "unanswerable"):
+            yield f"{each.candidate} and {each.baseline} have no pairs {listing(unpaired)}."

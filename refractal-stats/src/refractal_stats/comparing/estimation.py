@@ -38,54 +38,67 @@ class Contrast:
         )
 
 
+@attrs.frozen
+class _Test:
+    p: float
+    adjusted: float
+    above: bool
+
+    @property
+    def side(self) -> int:
+        """1 or -1 for a mean that is shown to be above or below the one tested, otherwise 0."""
+        return 0 if self.adjusted >= ALPHA else 1 if self.above else -1
+
+
 @attrs.frozen(kw_only=True)
 class Judge:
-    """The score test, or under `anytime` the stopping rule's, which allows for `candidates`."""
+    """The score test, or under `anytime` the stopping rule's."""
 
     margin: float | None = None
     anytime: bool = False
-    candidates: int = 1
 
     def rate(self, grid: Grid, checkpoint: str) -> Rate:
         outcomes, values = grid.of_arm(checkpoint), known(grid.rates(checkpoint))
         return Rate(
             id=checkpoint,
             rate=score.Sample.of(values, RATE).mean if len(values) else None,
-            interval=self._interval(values, RATE) if len(values) else None,
+            interval=self._rate_interval(values) if len(values) else None,
             successes=int((outcomes == 1).sum()),
             episodes=int((outcomes >= 0).sum()),
             errors=int((outcomes == ERROR).sum()),
             units=len(values),
         )
 
-    def overall(self, contrasts: Sequence[Contrast]) -> list[Difference]:
-        """The family that decides. Its verdicts must be the ones on which a run stopped."""
-        return self.family(contrasts, bonferroni=self.anytime)
+    def family(self, contrasts: Sequence[Contrast], *, intervals: bool = True) -> list[Difference]:
+        """Verdicts that allow for the number of members, and intervals that agree with them.
 
-    def family(
-        self, contrasts: Sequence[Contrast], *, bonferroni: bool = False, intervals: bool = True
-    ) -> list[Difference]:
-        """Verdicts after Holm's correction. A member with no pairs still counts in the family."""
+        A member with no pairs still counts in the family.
+        """
+        # No interval agrees with Holm's steps at two lines, or at every look.
+        stepwise = not (self.margin or self.anytime)
 
-        def tested(mean: float) -> list[tuple[float, float, bool]]:
+        def tested(mean: float) -> list[_Test]:
             tests = [self._test(each.values, mean) for each in contrasts]
             raw = [p for p, _ in tests]
-            adjusted = [min(1.0, p * len(raw)) for p in raw] if bonferroni else score.holm(raw)
-            return [(p, q, above) for (p, above), q in zip(tests, adjusted, strict=True)]
+            adjusted = score.holm(raw) if stepwise else [min(1.0, p * len(raw)) for p in raw]
+            return [_Test(p, q, above) for (p, above), q in zip(tests, adjusted, strict=True)]
 
         at_zero = tested(0.0)
         at_margin = tested(-self.margin) if self.margin else at_zero
+        rejected = sum(each.adjusted < ALPHA for each in at_zero) if stepwise else 0
+        alpha = ALPHA / max(1, len(contrasts) - rejected)
         return [
-            self._difference(each, zero, margin, intervals)
+            self._difference(each, zero, margin, alpha, intervals)
             for each, zero, margin in zip(contrasts, at_zero, at_margin, strict=True)
         ]
 
+    def interval(self, values: Floats, bounds: Interval, alpha: float = ALPHA) -> Interval:
+        if self.anytime:
+            return sequence.interval(values, bounds, alpha)
+        return score.interval(score.Sample.of(values, bounds), alpha)
+
     def _difference(
-        self,
-        contrast: Contrast,
-        at_zero: tuple[float, float, bool],
-        at_margin: tuple[float, float, bool],
-        with_interval: bool,
+        self, contrast: Contrast, zero: _Test, margin: _Test, alpha: float, with_interval: bool
     ) -> Difference:
         values = contrast.values
         counted = Difference(
@@ -96,23 +109,31 @@ class Judge:
         )
         if not len(values):
             return counted
-        (p, p_adjusted, ahead), (_, p_margin, within) = at_zero, at_margin
-        verdict: Verdict
-        if p_margin >= ALPHA:
-            verdict = "inconclusive" if self.margin else "no_difference"
-        elif not within:
-            verdict = "worse"
-        else:
-            verdict = "better" if ahead and p_adjusted < ALPHA else "non_inferior"
+        interval = self.interval(values, DIFFERENCE, alpha) if with_interval else None
+        sides = zero.side, margin.side
+        # A sequence can reject every mean in turn, and then only its interval says what stands.
+        if interval and self.anytime:
+            sides = _side(interval, 0.0), _side(interval, -(self.margin or 0.0))
+        verdict = self._verdict(*sides)
+        blind = verdict == "no_difference" and self._test(-np.ones(len(values)), 0.0)[0] >= alpha
         return attrs.evolve(
             counted,
             difference=score.Sample.of(values, DIFFERENCE).mean,
-            interval=self._interval(values, DIFFERENCE) if with_interval else None,
-            p=p,
-            p_adjusted=p_adjusted,
-            p_margin=p_margin if self.margin else None,
-            verdict=verdict,
+            interval=interval,
+            confidence=1 - alpha,
+            p=zero.p,
+            p_adjusted=zero.adjusted,
+            p_margin=margin.adjusted if self.margin else None,
+            verdict="inconclusive" if blind else verdict,
+            reason="too_few_scenarios" if blind else None,
         )
+
+    def _verdict(self, side_of_zero: int, side_of_margin: int) -> Verdict:
+        if not side_of_margin:
+            return "inconclusive" if self.margin else "no_difference"
+        if side_of_margin < 0:
+            return "worse"
+        return "better" if side_of_zero > 0 else "non_inferior"
 
     def _test(self, values: Floats, mean: float) -> tuple[float, bool]:
         if not len(values):
@@ -122,10 +143,14 @@ class Judge:
         sample = score.Sample.of(values, DIFFERENCE)
         return score.p_value(sample, mean), sample.mean > mean
 
-    def _interval(self, values: Floats, bounds: Interval) -> Interval:
+    def _rate_interval(self, values: Floats) -> Interval:
         if self.anytime:
-            return sequence.interval(values, bounds, ALPHA / self.candidates)
-        return score.interval(score.Sample.of(values, bounds))
+            return self.interval(values, RATE)
+        return score.rate_interval(score.Sample.of(values, RATE))
+
+
+def _side(interval: Interval, line: float) -> int:
+    return (interval[0] > line) - (interval[1] < line)
 
 
 def variance(values: Floats) -> float:

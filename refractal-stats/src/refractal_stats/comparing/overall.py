@@ -6,131 +6,66 @@ import attrs
 import numpy as np
 
 from refractal_stats.comparing.estimation import Contrast, Judge, variance
-from refractal_stats.episodes.grid import ABSENT, ERROR, Grid, Mask, known
+from refractal_stats.comparing.gating import Judged, Question
+from refractal_stats.comparing.headlines import Headline
+from refractal_stats.episodes.grid import Grid, Mask, known
 from refractal_stats.estimates import (
     CrossChecks,
     Dichotomy,
     Difference,
     Extreme,
-    Gate,
     Overall,
     Pattern,
     Verdict,
+    exit_code,
     gravest,
 )
 from refractal_stats.methods import resampling, score, sizing
 from refractal_stats.methods.letters import letters
-from refractal_stats.methods.score import Floats
 
 POWER = 0.8
 _MOST_PATTERNS = 256
 _MOST_LETTERED = 26
 
 
-@attrs.frozen(kw_only=True)
-class Question:
-    """What is asked of the results. In an import, an absent episode is like an error."""
-
-    baseline: str
-    candidates: tuple[str, ...]
-    judge: Judge
-    gate: Gate
-    dichotomy: Dichotomy
-    imported: bool
-
-    def by_part(self, parts: Sequence[Grid]) -> list[tuple[Difference, ...]]:
-        """Each part's differences, all in one family."""
-        contrasts = [Contrast.of(part, self.baseline, c) for part in parts for c in self.candidates]
-        judged, size = self.judge.family(contrasts), len(self.candidates)
-        return [tuple(judged[start : start + size]) for start in range(0, len(judged), size)]
-
-
 def judge_overall(
-    question: Question, grid: Grid, parts: Sequence[Grid], by_part: Sequence[Sequence[Difference]]
-) -> tuple[Overall, ...]:
-    """`parts` are the tasks and levels, and `by_part` their differences."""
-    baseline, judge = question.baseline, question.judge
-    contrasts = [Contrast.of(grid, baseline, name) for name in question.candidates]
-    unknown = [_unknown(question, grid, name).any() for name in question.candidates]
-    worst, best = (_extremes(question, grid, parts, way) if any(unknown) else [] for way in (0, 1))
-    found = []
-    for index, each in enumerate(judge.overall(contrasts)):
-        contrast, fixed = contrasts[index], each.units > 0 and not judge.anytime
-        found.append(
-            Overall(
-                **attrs.asdict(each, recurse=False),
-                gated=_gated(question, each, [part[index] for part in by_part]),
-                detectable=_detectable(contrast, len(contrasts)) if fixed else None,
-                worst_case=worst[index] if unknown[index] and each.units else None,
-                best_case=best[index] if unknown[index] and each.units else None,
-                cross_checks=_cross_checks(grid, contrast, question.dichotomy) if fixed else None,
-            )
-        )
-    return tuple(found)
-
-
-def _gated(question: Question, overall: Difference, parts: Sequence[Difference]) -> Verdict:
-    if question.gate == "overall":
-        return overall.verdict
-    failing = ("worse", "unanswerable", "inconclusive")
-    return gravest(overall.verdict, *(each.verdict for each in parts if each.verdict in failing))
-
-
-def _unknown(question: Question, grid: Grid, candidate: str) -> Mask:
-    """The pairs that an error broke."""
-    arms = np.array([grid.of_arm(question.baseline), grid.of_arm(candidate)])
-    absent = arms == ABSENT
-    if grid.loose:
-        lacking = grid.lacking(question.baseline) != grid.lacking(candidate)
-        unknown: Mask = lacking | (arms == ERROR).any(axis=0)
-        return unknown
-    ran = ~absent.all(axis=0) if question.imported else ~absent.any(axis=0)
-    broken: Mask = ran & (arms.min(axis=0) <= ERROR)
-    return broken
-
-
-def _extremes(question: Question, grid: Grid, parts: Sequence[Grid], outcome: int) -> list[Extreme]:
-    """With `outcome` for each candidate's unknown episodes, and its opposite for the baseline's."""
-
-    def filled(part: Grid, candidate: str) -> Contrast:
-        first, second = part.of_arm(question.baseline), part.of_arm(candidate)
-        values = np.where(second < 0, outcome, second) - np.where(first < 0, 1 - outcome, first)
-        slots = part.paired(question.baseline, candidate) | _unknown(question, part, candidate)
-        if part.loose:
-            means = own(part, candidate, outcome, slots)
-            means -= own(part, question.baseline, 1 - outcome, slots)
-        else:
-            means = part.unit_means(values, slots)
-        return Contrast(
-            baseline=question.baseline,
-            candidate=candidate,
-            values=known(means),
-            pairs=int(slots.sum()),
-        )
-
-    def own(part: Grid, checkpoint: str, assumed: int, slots: Mask) -> Floats:
-        """The checkpoint's rate over its own trials, in the units that have one of `slots`."""
-        arm = part.of_arm(checkpoint)
-        trials = ((arm != ABSENT) | part.lacking(checkpoint)) & part.in_units_with(slots)
-        return part.unit_means(np.where(arm < 0, assumed, arm), trials)
-
-    judge, names = question.judge, question.candidates
+    question: Question,
+    headline: Headline,
+    judged: Judged,
+    parts: Sequence[Judged],
+    family: int,
+) -> Overall:
+    """`parts` are the candidate's tasks and levels, and `family` counts the overall differences."""
+    each, grid = judged.found, headline.grid
+    contrast = Contrast.of(grid, each.baseline, each.candidate)
+    fixed = each.units > 0 and not question.judge.anytime
     deciding = parts if question.gate == "any" else ()
-    members = judge.family([filled(part, c) for part in deciding for c in names], intervals=False)
-    return [
-        Extreme(
-            difference=each.difference,
-            interval=each.interval,
-            verdict=_gated(question, each, members[index :: len(names)]),
-        )
-        for index, each in enumerate(judge.overall([filled(grid, name) for name in names]))
-    ]
+    unsure = each.units > 0 and any(one.has_unknowns for one in (judged, *deciding))
+
+    def extreme(own: Difference, others: Sequence[Difference]) -> Extreme | None:
+        numbers = {name: getattr(own, name) for name in ("difference", "interval", "confidence")}
+        return Extreme(verdict=gated(question, own, others), **numbers) if unsure else None
+
+    return Overall(
+        **attrs.asdict(each, recurse=False),
+        scenario_set=headline.scenario_set,
+        gated=gated(question, each, [part.found for part in parts]),
+        detectable=_detectable(contrast, family) if fixed else None,
+        worst_case=extreme(judged.worst, [part.worst for part in parts]),
+        best_case=extreme(judged.best, [part.best for part in parts]),
+        cross_checks=_cross_checks(grid, contrast, question.dichotomy) if fixed else None,
+    )
 
 
-def _detectable(contrast: Contrast, candidates: int) -> float | None:
+def gated(question: Question, overall: Difference, parts: Sequence[Difference]) -> Verdict:
+    deciding = parts if question.gate == "any" else ()
+    return gravest(overall.verdict, *(e.verdict for e in deciding if exit_code(e.verdict)))
+
+
+def _detectable(contrast: Contrast, family: int) -> float | None:
     units = len(contrast.values)
     return sizing.detectable(
-        units, variance(contrast.values), contrast.pairs / units, POWER, score.ALPHA / candidates
+        units, variance(contrast.values), contrast.pairs / units, POWER, score.ALPHA / family
     )
 
 

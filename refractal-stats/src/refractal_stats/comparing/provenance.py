@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
+from refractal_stats import places
 from refractal_stats.comparison import Comparison
 from refractal_stats.episodes.grid import Grid
 from refractal_stats.wording import count, listing
@@ -51,7 +52,7 @@ def _times(comparison: Comparison, grid: Grid) -> Iterator[str]:
     lasts = [datetime.fromisoformat(each.last_started) for each in origins if each.last_started]
     if len(firsts) < 2:
         return
-    pairs = (_sides(grid, "started_at", e.baseline, e.candidate) for e in comparison.comparisons)
+    pairs = (_sides(grid, "started_at", *arms) for arms in places.arms(comparison))
     if (
         max(firsts) - min(lasts) > _LONGEST_PAUSE
         or len({each.reused for each in origins}) > 1
@@ -72,8 +73,8 @@ def _times(comparison: Comparison, grid: Grid) -> Iterator[str]:
 def _versions(comparison: Comparison, grid: Grid) -> Iterator[str]:
     if grid.episodes.kinds["versions"].n_unique() < 2:
         return
-    for each in comparison.comparisons:
-        first, second = _sides(grid, "versions", each.baseline, each.candidate)
+    for baseline, candidate in places.arms(comparison):
+        first, second = _sides(grid, "versions", baseline, candidate)
         changed = set()
         for texts in pl.DataFrame({"a": first, "b": second}).drop_nulls().unique().iter_rows():
             old, new = map(json.loads, texts)
@@ -83,19 +84,19 @@ def _versions(comparison: Comparison, grid: Grid) -> Iterator[str]:
             }
         if changed:
             yield (
-                f"{each.baseline} and {each.candidate} ran under different package versions"
+                f"{baseline} and {candidate} ran under different package versions"
                 f" ({listing(sorted(changed))}), and that is part of the difference."
             )
 
 
 def _lanes(comparison: Comparison, grid: Grid) -> Iterator[str]:
-    for each in comparison.comparisons if grid.episodes.own["seat"].count() else ():
-        first, second = _sides(grid, "seat", each.baseline, each.candidate)
+    for baseline, candidate in places.arms(comparison) if grid.episodes.own["seat"].count() else ():
+        first, second = _sides(grid, "seat", baseline, candidate)
         if apart := int((first != second).sum()):
             yield (
-                f"{each.baseline} and {each.candidate} ran {count(apart, 'pair')} in different"
+                f"{baseline} and {candidate} ran {count(apart, 'pair')} in different"
                 " lanes or at different widths, where the engine rounds differently. That can turn"
-                " an outcome, and is part of the difference."
+                " an outcome either way, which the interval allows for."
             )
 
 

@@ -13,6 +13,7 @@ from refractal_stats.comparing.estimation import Contrast, Judge
 from refractal_stats.episodes.grid import Grid, Mask
 from refractal_stats.episodes.reading import UNPERTURBED
 from refractal_stats.estimates import Region
+from refractal_stats.methods.score import DIFFERENCE
 
 _SHOWN = 5
 _MOST_PARAMETERS = 40
@@ -37,7 +38,7 @@ def fields(grid: Grid) -> list[Field]:
     explored = grid.select(grid.where(listed))
     found = []
     for scene, part in explored.split("scene_id"):
-        part = part.select(part.where(plain | ~plain.any()))
+        part = part.select(part.where(plain | ~plain.any())).merged()
         rows = [parameters[unit] for unit in part.units[part.firsts].tolist()]
         names = sorted({name for row in rows for name in row})
         columns = {name: [_plain(row.get(name)) for row in rows] for name in names}
@@ -66,15 +67,14 @@ def explore(
         if each.verdict in ("better", "worse")
     ]
     differing.sort(key=lambda found: -_distinctness(found[1]))
-    return tuple(
-        attrs.evolve(
-            region,
-            comparison=attrs.evolve(
-                region.comparison, interval=judge.family([contrast])[0].interval
-            ),
-        )
-        for contrast, region in differing[:_SHOWN]
-    )
+    return tuple(_with_interval(region, contrast, judge) for contrast, region in differing[:_SHOWN])
+
+
+def _with_interval(region: Region, contrast: Contrast, judge: Judge) -> Region:
+    found = region.comparison
+    assert found.confidence is not None
+    interval = judge.interval(contrast.values, DIFFERENCE, 1 - found.confidence)
+    return attrs.evolve(region, comparison=attrs.evolve(found, interval=interval))
 
 
 def _tried(

@@ -11,7 +11,7 @@ import polars as pl
 
 from refractal import Results
 from refractal_stats.comparing.estimation import Judge
-from refractal_stats.episodes.grid import ERROR, Grid
+from refractal_stats.episodes.grid import ERROR, Grid, known
 from refractal_stats.episodes.reading import FIELD, RECORD, UNPERTURBED
 from refractal_stats.estimates import Breaking, Difference, Level, PerturbedRate, Sweep
 from refractal_stats.methods import breaking
@@ -35,6 +35,11 @@ class Condition:
         missed, scored = sum(self.never_met.values()), int((self.grid.outcomes >= 0).sum())
         return missed == scored and missed + sum(self.refusals.values()) > 0
 
+    @property
+    def scored(self) -> Grid:
+        """The episodes that say something of the perturbation."""
+        return self.grid.select(self.grid.firsts[:0]) if self.refused else self.grid
+
     def judged(self, judge: Judge, comparisons: Sequence[Difference]) -> Level:
         rates = []
         for name in self.grid.checkpoints:
@@ -54,7 +59,9 @@ class Condition:
         )
 
 
-def find_sweeps(results: Results, grid: Grid) -> Iterator[tuple[Sweep, list[Condition]]]:
+def find_sweeps(
+    results: Results, grid: Grid, judge: Judge
+) -> Iterator[tuple[Sweep, list[Condition]]]:
     """Each of the plan's sweeps, without its levels yet, and the conditions that become them."""
     for sweep in results.manifest.sweeps:
         texts = [level.perturbations for level in sweep.levels]
@@ -90,7 +97,7 @@ def find_sweeps(results: Results, grid: Grid) -> Iterator[tuple[Sweep, list[Cond
             argument=sweep.argument,
             others=others,
             levels=(),
-            breaking=tuple(_breaking(conditions)),
+            breaking=tuple(_breaking(conditions, judge)),
         )
         yield found, conditions
 
@@ -126,7 +133,9 @@ def _condition(name: str, level: float | None, grid: Grid, start: str | None) ->
         )
         errored = grid.of_arm(checkpoint) == ERROR
         refusals[checkpoint] = int(grid.column("refused", checkpoint, errored).sum())
-    return Condition(id=name, level=level, grid=grid, never_met=never_met, refusals=refusals)
+    return Condition(
+        id=name, level=level, grid=grid.merged(), never_met=never_met, refusals=refusals
+    )
 
 
 def _met(starts: str, start: str) -> bool:
@@ -134,7 +143,7 @@ def _met(starts: str, start: str) -> bool:
     return bool(receipts) and all(each.endswith(f"{FIELD}fired") for each in receipts)
 
 
-def _breaking(conditions: Sequence[Condition]) -> Iterator[Breaking]:
+def _breaking(conditions: Sequence[Condition], judge: Judge) -> Iterator[Breaking]:
     unperturbed, *perturbed = conditions
     levels = [each.level for each in perturbed]
     # Words, or two pushes of one strength, have no order in which a rate could first fall.
@@ -148,9 +157,10 @@ def _breaking(conditions: Sequence[Condition]) -> Iterator[Breaking]:
             untested = Breaking(
                 id=name, side=side, status="undefined", tested=ordered[-1].level or 0
             )
-            usable = [each for each in ordered if _tested(each, name)]
-            if usable and (unperturbed.grid.of_arm(name) == 1).any():
-                yield _cross(untested, sign, [unperturbed, *usable])
+            usable = [unperturbed, *(each for each in ordered if _tested(each, name))]
+            excesses = _excesses(name, usable)
+            if len(excesses) > 1 and (unperturbed.grid.of_arm(name) == 1).any():
+                yield _cross(untested, sign, excesses, judge)
             else:
                 yield untested
 
@@ -159,10 +169,10 @@ def _tested(condition: Condition, checkpoint: str) -> bool:
     return bool(condition.grid.paired(checkpoint).sum() > condition.never_met[checkpoint])
 
 
-def _cross(blank: Breaking, sign: int, conditions: Sequence[Condition]) -> Breaking:
-    levels = [each.level or 0.0 for each in conditions]
+def _cross(blank: Breaking, sign: int, excesses: dict[float, Floats], judge: Judge) -> Breaking:
+    levels = list(excesses)
     distances = sign * (np.array(levels) - levels[0])
-    found, ends = breaking.estimate(distances, _rates_by_unit(blank.id, conditions))
+    found, ends = breaking.estimate(distances, list(excesses.values()), judge.interval)
 
     def level(distance: float) -> float | None:
         return levels[0] + sign * distance if math.isfinite(distance) else None
@@ -176,10 +186,21 @@ def _cross(blank: Breaking, sign: int, conditions: Sequence[Condition]) -> Break
     return attrs.evolve(estimate, status="found", level=level(found), between=(first, second))
 
 
-def _rates_by_unit(checkpoint: str, conditions: Sequence[Condition]) -> Floats:
-    keys = [each.grid.units[each.grid.firsts] for each in conditions]
-    units = np.unique(np.concatenate(keys))
-    rates = np.full((len(units), len(conditions)), np.nan)
-    for column, (each, own) in enumerate(zip(conditions, keys, strict=True)):
-        rates[np.searchsorted(units, own), column] = each.grid.rates(checkpoint)
-    return rates
+def _excesses(checkpoint: str, conditions: Sequence[Condition]) -> dict[float, Floats]:
+    """By level, each unit's rate less half of its rate in the first condition, if it has both."""
+    cell, plain = ("task_id", "unit"), conditions[0].grid
+    halves = (
+        plain.slots(*cell)
+        .with_columns(half=plain.of_arm(checkpoint) / 2)
+        .filter(plain.paired(checkpoint))
+        .group_by(cell)
+        .mean()
+    )
+    found = {}
+    for each in conditions:
+        grid = each.grid
+        own = grid.slots(*cell).join(halves, cell, "left", maintain_order="left")["half"].to_numpy()
+        both = grid.paired(checkpoint) & ~np.isnan(own)
+        if both.any():
+            found[each.level or 0.0] = known(grid.unit_means(grid.of_arm(checkpoint) - own, both))
+    return found

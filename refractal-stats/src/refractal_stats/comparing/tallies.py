@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from refractal_stats.episodes.grid import ABSENT, Grid
-from refractal_stats.estimates import Origin, Share
+from refractal_stats.estimates import Origin, Repeat, Share
 
 _ARM = ("task_id", "checkpoint_id")
 _EPISODES = pl.col("episodes")
@@ -63,11 +63,27 @@ def _shares(counts: pl.DataFrame, grid: Grid, tasks: Sequence[str]) -> tuple[Sha
     return tuple(Share(**row) for row in rows.iter_rows(named=True))
 
 
+def repeats(grid: Grid) -> tuple[Repeat, ...]:
+    if grid.twins is None:
+        return ()
+    counts = (
+        grid.slots("task_id", "perturbations", "unit")
+        .with_columns(pl.col("task_id", "perturbations").cast(pl.String), twins=grid.twins)
+        .filter(pl.col("twins") > 0)
+        .group_by("perturbations", task="task_id")
+        .agg(scenarios=pl.n_unique("unit"), units=pl.n_unique("twins"))
+        .sort("task", "perturbations")
+    )
+    return tuple(Repeat(**row) for row in counts.iter_rows(named=True))
+
+
 def origins(grid: Grid) -> tuple[Origin, ...]:
     arms = (
         grid.episodes.tally()
         .group_by(id="checkpoint_id")
         .agg(
+            episodes=_EPISODES.filter(pl.col("success").is_not_null()).sum(),
+            errors=_EPISODES.filter(pl.col("success").is_null()).sum(),
             reused=_EPISODES.filter(pl.col("reused_from").is_not_null()).sum(),
             served_by=pl.col("served_by").unique().drop_nulls(),
             unverified=_EPISODES.filter(~pl.col("identity_verified")).sum(),

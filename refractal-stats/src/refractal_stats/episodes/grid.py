@@ -22,8 +22,11 @@ ERROR, ABSENT = -1, -2
 class Grid:
     """An outcome is 1, 0, `ERROR` or `ABSENT`, and `rows` has each one's row in `episodes`.
 
-    A unit's slots are neighbours, so any selection of slots keeps the order of the units.
-    With `loose`, the arms have different numbers of trials of a unit, and nothing pairs them: all
+    A unit's slots are neighbours, and so are those of a cell, which is a unit on one task. Any
+    selection of slots keeps that order. Slots that share a positive number in `twins` repeat one
+    another, and `merged` makes them one unit.
+
+    With `loose`, the arms have different numbers of trials in a cell, and nothing pairs them: all
     count, and those in one slot merely came in the same turn.
     """
 
@@ -32,20 +35,25 @@ class Grid:
     outcomes: NDArray[np.int8]
     rows: NDArray[np.int32]
     units: NDArray[np.uint64]
+    tasks: NDArray[np.uint32]
+    twins: NDArray[np.uint32] | None = None
     loose: bool = False
 
     @classmethod
     def of(cls, episodes: Episodes, checkpoints: Sequence[str], order: str = "unit") -> Self:
         """`order` is the column by which units are sorted."""
-        slot, first = _number_slots(episodes.own["pair"].to_numpy(), episodes.own[order].to_numpy())
         kind, kinds = episodes.own["kind"].to_numpy(), episodes.kinds
+        task = kinds["task_id"].cast(pl.String).rank("dense").cast(pl.UInt32).to_numpy()
+        slot, first = _number_slots(
+            episodes.own["pair"].to_numpy(), episodes.own[order].to_numpy(), task[kind]
+        )
         arms = kinds["checkpoint_id"].cast(pl.Enum(checkpoints)).to_physical().to_numpy()
         rows = np.full((len(checkpoints), len(first)), -1, np.int32)
         rows[arms[kind], slot] = np.arange(len(episodes), dtype=np.int32)
         stored = kinds["success"].cast(pl.Int8).fill_null(ERROR).to_numpy()[kind]
         outcomes = np.append(stored, np.int8(ABSENT))[rows]
         units = episodes.own["unit"].to_numpy()[first]
-        return cls(tuple(checkpoints), episodes, outcomes, rows, units)
+        return cls(tuple(checkpoints), episodes, outcomes, rows, units, task[kind[first]])
 
     def slots(self, *columns: str) -> pl.DataFrame:
         """Columns that each slot's episodes have in common."""
@@ -71,16 +79,17 @@ class Grid:
         paired = self.paired(*checkpoints)
         if not self.loose:
             return dict.fromkeys(checkpoints, paired)
-        shared = self.in_units_with(paired)
+        shared = self.in_cells_with(paired)
         return {name: self.paired(name) & shared for name in checkpoints}
 
     def lacking(self, checkpoint: str) -> Mask:
-        """The slots of the units in which the checkpoint has no episode at all."""
-        return ~self.in_units_with(self.of_arm(checkpoint) != ABSENT)
+        """The slots of the cells in which the checkpoint has no episode at all."""
+        return ~self.in_cells_with(self.of_arm(checkpoint) != ABSENT)
 
-    def in_units_with(self, slots: Mask) -> Mask:
-        """Every slot of each unit that has one of `slots`."""
-        return np.repeat(self._totals(slots) > 0, np.diff(self.firsts, append=len(slots)))
+    def in_cells_with(self, slots: Mask) -> Mask:
+        """Every slot of each cell that has one of `slots`."""
+        found = np.logical_or.reduceat(slots, self._cells)
+        return np.repeat(found, np.diff(self._cells, append=len(slots)))
 
     def where(self, condition: pl.Expr) -> Mask:
         slots = self.slots(*dict.fromkeys(condition.meta.root_names()))
@@ -92,7 +101,19 @@ class Grid:
             outcomes=self.outcomes[:, slots],
             rows=self.rows[:, slots],
             units=self.units[slots],
+            tasks=self.tasks[slots],
+            twins=None if self.twins is None else self.twins[slots],
         )
+
+    def merged(self) -> Self:
+        """With each group of twins moved into the first unit that has one of them."""
+        if self.twins is None or not self.twins.any():
+            return self
+        homes = np.repeat(self.firsts, np.diff(self.firsts, append=len(self.units)))
+        _, first, group = np.unique(self.twins, return_index=True, return_inverse=True)
+        homes = np.where(self.twins > 0, homes[first][group], homes)
+        moved = attrs.evolve(self, units=self.units[homes], twins=None)
+        return moved.select(np.lexsort((self.tasks, homes)))
 
     def split(self, column: str) -> Iterator[tuple[str, Self]]:
         """The slots of each value of `column`, by that value."""
@@ -106,10 +127,20 @@ class Grid:
             if len(slots):
                 yield name, self.select(slots)
 
+    def cell_means(self, values: NDArray[Any], slots: Mask) -> Floats:
+        """The mean of `values` over `slots` in each cell, in order, with NaN where it has none."""
+        return _means(values, slots, self._cells)
+
+    def over_tasks(self, cells: Floats) -> Floats:
+        """For each unit, the mean of its cells that have a value."""
+        if len(cells) == len(self.firsts):
+            return cells
+        # Rounding keeps equal means equal, whichever cells they were summed from.
+        return _means(cells, ~np.isnan(cells), np.searchsorted(self._cells, self.firsts)).round(12)
+
     def unit_means(self, values: NDArray[Any], slots: Mask) -> Floats:
-        """The mean of `values` over `slots` in each unit, in order, with NaN where it has none."""
-        with np.errstate(invalid="ignore"):
-            return self._totals(values * slots) / self._totals(slots)
+        """The mean of `values` over `slots` in each unit, with its tasks weighted equally."""
+        return self.over_tasks(self.cell_means(values, slots))
 
     def rates(self, checkpoint: str) -> Floats:
         outcomes = self.of_arm(checkpoint)
@@ -117,25 +148,41 @@ class Grid:
 
     def differences(self, baseline: str, candidate: str) -> Floats:
         if self.loose:
-            return self.rates(candidate) - self.rates(baseline)
+            first, second = (
+                self.cell_means(self.of_arm(n), self.paired(n)) for n in (baseline, candidate)
+            )
+            return self.over_tasks(second - first)
         values = self.of_arm(candidate) - self.of_arm(baseline)
         return self.unit_means(values, self.paired(baseline, candidate))
 
     @cached_property
     def firsts(self) -> Indexes:
         """The first slot of each unit."""
-        return np.flatnonzero(self.units != np.concatenate([~self.units[:1], self.units[:-1]]))
+        return np.flatnonzero(_changes(self.units))
 
-    def _totals(self, values: NDArray[Any]) -> NDArray[np.int32]:
-        return np.add.reduceat(values, self.firsts, dtype=np.int32)
+    @cached_property
+    def _cells(self) -> Indexes:
+        return np.flatnonzero(_changes(self.units) | _changes(self.tasks))
 
 
 def known(values: Floats) -> Floats:
     return values[~np.isnan(values)]
 
 
+def _changes(values: NDArray[Any]) -> Mask:
+    changes: Mask = values != np.concatenate([~values[:1], values[:-1]])
+    return changes
+
+
+def _means(values: NDArray[Any], counted: Mask, starts: Indexes) -> Floats:
+    totals = np.add.reduceat(np.where(counted, values, 0), starts, dtype=np.float64)
+    with np.errstate(invalid="ignore"):
+        means: Floats = totals / np.add.reduceat(counted, starts, dtype=np.int32)
+    return means
+
+
 def _number_slots(
-    pairs: NDArray[np.uint64], order: NDArray[Any]
+    pairs: NDArray[np.uint64], order: NDArray[Any], tasks: NDArray[np.uint32]
 ) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     """Each episode's slot, and an episode of each slot. It takes half the memory of `np.unique`."""
     by_pair = np.argsort(pairs).astype(np.int32)
@@ -143,7 +190,7 @@ def _number_slots(
     opens[1:] = ordered[1:] != ordered[:-1]
     del ordered
     first = by_pair[opens]
-    ranked = np.argsort(order[first], kind="stable")
+    ranked = np.lexsort((tasks[first], order[first]))
     place, slot = np.empty_like(first), np.empty_like(by_pair)
     place[ranked] = np.arange(len(ranked), dtype=np.int32)
     slot[by_pair] = place[np.cumsum(opens, dtype=np.int32) - 1]

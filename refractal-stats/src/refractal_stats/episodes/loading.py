@@ -8,7 +8,7 @@ import attrs
 import polars as pl
 
 from refractal import RefractalError, Results, open_results
-from refractal_stats.episodes import refusals
+from refractal_stats.episodes import baselines, refusals, twins
 from refractal_stats.episodes.grid import Grid
 from refractal_stats.episodes.reading import key, read_episodes
 
@@ -26,16 +26,24 @@ def opened(results: Results | str | Path) -> Iterator[Results]:
         raise RefractalError(f"{results.location}: {error}") from None
 
 
-def load_grid(results: Results, baseline: str, units: Sequence[str] | None = None) -> Grid:
-    """Every episode, or only those of `units`, which then keep their order."""
+def load_grid(results: Results, baseline: str | None, units: Sequence[str] | None = None) -> Grid:
+    """Every episode, or only those of `units`, which then keep their order.
+
+    Pairs are checked against each checkpoint that could be the baseline.
+    """
     listed = pl.DataFrame({"unit_id": units or []}, {"unit_id": pl.String})
     turns = listed.select(unit=key("unit_id")).with_row_index("turn")
-    episodes = read_episodes(results, None if units is None else turns["unit"])
+    # A scenario's name is one unit on every task of a sheet, whatever ids an early import gave it.
+    unit = "params" if baselines.is_early_sheet(results) else "unit_id"
+    episodes = read_episodes(results, None if units is None else turns["unit"], unit)
     refusals.check_hashes(episodes)
     refusals.check_planned(results, episodes)
     if units is not None:
         episodes = attrs.evolve(episodes, own=episodes.own.join(turns, on="unit").rechunk())
     grid = Grid.of(episodes, results.manifest.checkpoints, "unit" if units is None else "turn")
     refusals.check_slots(grid)
-    refusals.check_starts(grid, baseline)
-    return attrs.evolve(grid, loose=bool((results.manifest.source or {}).get("uneven_trials")))
+    for choice in baselines.choices(results, baseline):
+        refusals.check_starts(grid, choice)
+        refusals.check_renderers(grid, choice)
+    loose = bool((results.manifest.source or {}).get("uneven_trials"))
+    return twins.marked(results, attrs.evolve(grid, loose=loose))

@@ -11,11 +11,17 @@ from refractal_stats.methods.score import Floats
 
 @attrs.frozen(kw_only=True)
 class Noise:
-    """The variance of a unit's difference, its 95% interval, and the pairs that a unit averages."""
+    """The variance of a unit's difference, its 95% interval, and the pairs that a unit averages.
+
+    `paired` is the share of units that have a pair, and `loss` what unknown outcomes take from the
+    difference when they count against the candidate.
+    """
 
     variance: float
     interval: tuple[float, float] | None
     repeats: float
+    paired: float = 1.0
+    loss: float = 0.0
 
 
 def seeds_of(grid: Grid) -> int:
@@ -23,23 +29,26 @@ def seeds_of(grid: Grid) -> int:
     return int(seeds["seed"].to_numpy().max())
 
 
-def slots_per_unit(grid: Grid, seeds: int | None) -> float:
-    """As in the pilot, or if each unit had `seeds`."""
+def slots_per_unit(slots: int, grid: Grid, seeds: int | None) -> float:
+    """The `slots` that the pilot spent on each unit of `grid`, or would have with `seeds`."""
     if seeds is None:
-        return len(grid.units) / len(grid.firsts)
-    return seeds * len(grid.units) / grid.slots("unit", "seed").n_unique()
+        return slots / len(grid.firsts)
+    return seeds * slots / _slots(grid).n_unique(["unit", "seed"])
+
+
+def _slots(grid: Grid) -> pl.DataFrame:
+    return grid.slots("task_id", "seed").with_columns(unit=grid.units)
 
 
 def noise(grid: Grid, baseline: str, candidate: str, seeds: int | None) -> Noise:
     """With `seeds`, the part of the variance that seeds cause is rescaled, if it can be seen."""
-    pairs = grid.slots("unit", "seed").with_columns(
-        x=grid.of_arm(candidate) - grid.of_arm(baseline)
-    )
+    pairs = _slots(grid).with_columns(x=grid.of_arm(candidate) - grid.of_arm(baseline))
     pairs = pairs.filter(grid.paired(baseline, candidate))
     value, spread, count = pl.col("x").mean(), pl.col("x").var(), pl.len()
     by_seed = pairs.group_by("unit", "seed").agg(value)
     units = by_seed.group_by("unit").agg(within=spread, seeds=count)
-    units = units.join(pairs.group_by("unit").agg(value), on="unit").sort("x", "within", "seeds")
+    means = pairs.group_by("unit", "task_id").agg(value).group_by("unit").agg(value.round(12))
+    units = units.join(means, on="unit").sort("x", "within", "seeds")
     values, within = units["x"].to_numpy(), units["within"].cast(pl.Float64).to_numpy()
     repeats, change, floor = len(pairs) / len(units), 0 * values, 0 * values
     if seeds is not None and not np.isnan(within).all():
@@ -57,6 +66,7 @@ def noise(grid: Grid, baseline: str, candidate: str, seeds: int | None) -> Noise
         variance=float(variance(np.nanmean(moments, axis=0))),
         interval=percentile_interval(variance(resampled_means(moments))),
         repeats=repeats,
+        paired=len(units) / len(grid.firsts),
     )
 
 

@@ -13,6 +13,7 @@ from refractal_stats.episodes.states import States
 UNPERTURBED = "[]"
 HASHED = ("checkpoint", "scene", "task")
 MOST_EXPLORED = 5000
+START_INDEX = "init_state_index"
 # Separators in the `starts` column, which no effect, target or status contains.
 FIELD, RECORD = "\x1f", "\x1e"
 
@@ -36,6 +37,7 @@ _SHARED = (
     "phase_outcomes",
     "identity_verified",
     "seed_delivered",
+    "tolerance",
 )
 _OWN = ("seed", "started_at", "duration_sec", "unit", "scenario", "start", "final", "pair", "seat")
 
@@ -44,6 +46,7 @@ _OWN = ("seed", "started_at", "duration_sec", "unit", "scenario", "start", "fina
 class Episodes:
     """`own` has a row for each episode. Its `kind` is a row of `kinds`, which has the columns that
     many episodes share. `parameters` has those of up to `MOST_EXPLORED` units, chosen blindly.
+    `indexed` has each `unit` with a `START_INDEX`, and a hash of the `rest` of its parameters.
 
     `start` and `final` are equal within a pair when its states are, and `ending` is equal across
     the seeds of a scenario when theirs are.
@@ -52,6 +55,7 @@ class Episodes:
     own: pl.DataFrame
     kinds: pl.DataFrame
     parameters: dict[int, str]
+    indexed: pl.DataFrame
 
     def __len__(self) -> int:
         return self.own.height
@@ -77,15 +81,21 @@ def pair_key() -> pl.Expr:
     return pl.struct("task_id", "scenario_hash", "seed").hash()
 
 
-def read_episodes(results: Results, explored: pl.Series | None = None) -> Episodes:
-    """Parameters are kept only for units whose key is in `explored`, if that is given."""
+def read_episodes(
+    results: Results, explored: pl.Series | None = None, unit: str = "unit_id"
+) -> Episodes:
+    """`unit` is the column that names units.
+
+    Parameters are kept only for units whose key is in `explored`, if that is given.
+    """
     pieces: dict[str, list[pl.Series]] = {name: [] for name in ("kind", *_OWN)}
     kinds: list[pl.DataFrame] = []
     parameters: dict[int, str] = {}
+    indexed: list[pl.DataFrame] = []
     seen = pl.Series(dtype=pl.UInt64)
     with tempfile.TemporaryDirectory() as scratch:
         states = States(Path(scratch), results.manifest.episode_count)
-        for batch in results.batches(_columns()):
+        for batch in results.batches(_columns(unit)):
             signature = batch.select(pl.struct(_SHARED).hash()).to_series()
             fresh = signature.is_first_distinct() & ~signature.is_in(seen.implode())
             if fresh.any() or not kinds:
@@ -97,23 +107,26 @@ def read_episodes(results: Results, explored: pl.Series | None = None) -> Episod
                 piece.append(batch[name])
             states.add(batch)
             parameters = _sampled(parameters, batch, explored)
+            indexed.append(_indexed(batch))
         own = pl.DataFrame(pl.concat(pieces.pop(name), rechunk=True) for name in [*pieces])
-        return Episodes(states.settle(own), pl.concat(kinds, rechunk=True), parameters)
+        own = states.settle(own)
+    listed = pl.concat(indexed).unique("unit")
+    return Episodes(own, pl.concat(kinds, rechunk=True), parameters, listed)
 
 
-def _columns() -> list[str | pl.Expr]:
+def _columns(unit: str) -> list[str | pl.Expr]:
     derived = {
         "perturbations": pl.col("perturbations").fill_null(UNPERTURBED),
         "refused": pl.col("error_kind").eq_missing("refused"),
         "starts": _starts(),
-        "unit": key("unit_id"),
+        "unit": key(unit),
         "scenario": key("scenario_hash"),
         "start": key("start_digest"),
         "final": key("final_digest"),
         "pair": pair_key(),
         "seat": (pl.col("width") * 2**16 + pl.col("lane")).cast(pl.UInt32, wrap_numerical=True),
     }
-    passing = ("params", "failure_detail", "tolerance", "start_state", "final_state")
+    passing = ("params", "failure_detail", "start_state", "final_state")
     names = (*_SHARED, *_OWN, *passing)
     return [derived[name].alias(name) if name in derived else name for name in names]
 
@@ -133,6 +146,13 @@ def _sampled(known: dict[int, str], batch: pl.DataFrame, among: pl.Series | None
         rows = rows.filter(pl.col("unit").is_in(among.implode()))
     least = rows.unique("unit").bottom_k(MOST_EXPLORED, by="unit")
     return dict(sorted((known | dict(least.iter_rows())).items())[:MOST_EXPLORED])
+
+
+def _indexed(batch: pl.DataFrame) -> pl.DataFrame:
+    text = pl.col("params").str
+    rows = batch.select("unit", "params").filter(text.contains(f'"{START_INDEX}"', literal=True))
+    rest = text.replace(rf'"{START_INDEX}":\s*[\d.]+', "").hash()
+    return rows.unique("unit").select("unit", rest=rest)
 
 
 def _starts() -> pl.Expr:

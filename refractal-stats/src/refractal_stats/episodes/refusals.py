@@ -1,27 +1,15 @@
 """Results from which no honest comparison can be made."""
 
+import json
+
 import polars as pl
 
-from refractal import RefractalError, Results, did_you_mean
+from refractal import RefractalError, Results
 from refractal_stats.episodes.grid import ABSENT, ERROR, Grid
 from refractal_stats.episodes.reading import HASHED, Episodes
 from refractal_stats.wording import count, listing
 
 _AGAIN = "run the plan again into an empty results folder"
-
-
-def choose_baseline(results: Results, baseline: str | None) -> str:
-    checkpoints = results.manifest.checkpoints
-    if len(checkpoints) < 2:
-        remedy = "add one to the catalog"
-        if results.manifest.source is not None:
-            remedy = "name the files of both in one `refractal import`"
-        raise RefractalError(f"a comparison needs two checkpoints; {remedy}")
-    if baseline is not None and baseline not in checkpoints:
-        raise RefractalError(
-            f"the baseline {baseline} is not a checkpoint here{did_you_mean(baseline, checkpoints)}"
-        )
-    return checkpoints[0] if baseline is None else baseline
 
 
 def check_hashes(episodes: Episodes) -> None:
@@ -86,6 +74,27 @@ def check_starts(grid: Grid, baseline: str) -> None:
                 f" {count(len(unequal), 'pair')} (one is on task {task}, seed {seed}), so a"
                 " difference need not be the checkpoints'; make the adapter's reset depend only"
                 f" on the scenario and seed, then {_AGAIN}"
+            )
+
+
+def check_renderers(grid: Grid, baseline: str) -> None:
+    """Where both arms of a pair took images, one renderer drew them."""
+    texts = grid.episodes.kinds["versions"].drop_nulls().unique()
+    drawn = {text: json.loads(text).get("renderer") for text in texts}
+    if len(set(drawn.values()) - {None}) < 2:
+        return
+    for candidate in grid.checkpoints:
+        paired = grid.paired(baseline, candidate)
+        first, second = (
+            grid.column("versions", name, paired).cast(pl.String).replace_strict(drawn)
+            for name in (baseline, candidate)
+        )
+        if (unequal := first != second).any():
+            one, other = min(zip(first.filter(unequal), second.filter(unequal), strict=True))
+            raise RefractalError(
+                f"different renderers drew the images of {baseline} and {candidate} in"
+                f" {unequal.sum():,} of {count(len(unequal), 'pair')} ({one} against {other}), so a"
+                f" difference need not be the checkpoints'; choose one renderer, then {_AGAIN}"
             )
 
 

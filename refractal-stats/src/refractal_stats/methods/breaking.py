@@ -1,35 +1,49 @@
-"""Where a success rate first falls to half of its unperturbed value."""
+"""Where a success rate first falls to half of its unperturbed value.
+
+A unit's excess at a level is its rate there, less half of its unperturbed rate. `distances` ascend
+from 0, which is the unperturbed level.
+"""
+
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from refractal_stats.methods.resampling import percentile_interval, resampled_means
+from refractal_stats.methods import score
 from refractal_stats.methods.score import Floats
 
-
-def crossings(distances: Floats, curves: Floats) -> Floats:
-    """For each row of rates, the interpolated distance of its first crossing, or else infinity.
-
-    `distances` ascend from 0, which is the unperturbed level.
-    """
-    excess = curves - curves[:, :1] / 2
-    broken = excess <= 1e-12
-    rows, after = np.arange(len(curves)), broken.argmax(axis=1)
-    before = np.maximum(after - 1, 0)
-    drop = excess[rows, before] - excess[rows, after]
-    share = np.divide(excess[rows, before], drop, out=np.ones(len(curves)), where=drop > 0)
-    found = distances[before] + share * (distances[after] - distances[before])
-    return np.where(broken.any(axis=1), found, np.inf)
+_EXCESS = (-0.5, 1.0)
+_ZERO = 1e-12
+_Interval = tuple[float, float]
 
 
-def estimate(distances: Floats, units: Floats) -> tuple[float, tuple[float, float]]:
-    """The crossing and its interval. `units` has a row of rates for each, with NaN for none."""
-    (found,) = crossings(distances, np.nanmean(units, axis=0, keepdims=True))
-    low, high = percentile_interval(crossings(distances, resampled_means(units)))
-    if np.isfinite(low) and np.isclose(low, high, rtol=1e-9, atol=0):
-        # Units that all agree resample to one point, but only place it between two levels.
-        after = level_after(distances, low)
-        low, high = float(distances[after - 1]), float(distances[after])
-    return float(found), (low, high)
+def crossing(distances: Floats, excess: Floats) -> float:
+    """The first zero of the lines that join `excess`, or infinity if they have none."""
+    if not (broken := excess <= _ZERO).any():
+        return math.inf
+    if not (after := int(broken.argmax())):
+        return 0.0
+    share = min(1.0, excess[after - 1] / (excess[after - 1] - excess[after]))
+    return float(distances[after - 1] + share * (distances[after] - distances[after - 1]))
+
+
+def _score_interval(values: Floats, bounds: _Interval) -> _Interval:
+    return score.interval(score.Sample.of(values, bounds))
+
+
+def estimate(
+    distances: Floats,
+    excesses: Sequence[Floats],
+    interval: Callable[[Floats, _Interval], _Interval] = _score_interval,
+) -> tuple[float, _Interval]:
+    """The crossing and its interval, from the units' excesses at each level."""
+    found = crossing(distances, np.array([math.fsum(each) / len(each) for each in excesses]))
+    lower, upper = np.array([interval(each, _EXCESS) for each in excesses]).T
+    doubted = int((lower <= _ZERO).argmax())
+    if doubted and upper[doubted] < 0:
+        # The fall lies between two levels, and nothing shows that it follows a line there.
+        return found, (float(distances[doubted - 1]), float(distances[doubted]))
+    return found, (crossing(distances, lower), crossing(distances, upper))
 
 
 def level_after(distances: Floats, crossing: float) -> int:

@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import brentq
-from scipy.special import ndtr, ndtri
+from scipy.special import gammaincinv, ndtr, ndtri
 
 Floats = NDArray[np.float64]
 
@@ -20,6 +20,7 @@ ALPHA = 0.05
 RATE = (0.0, 1.0)
 DIFFERENCE = (-1.0, 1.0)
 CRITICAL_Z = float(ndtri(1 - ALPHA / 2))
+_FEW_EVENTS = 3
 
 
 @attrs.frozen(eq=False)
@@ -72,17 +73,30 @@ def p_value(sample: Sample, mean: float = 0.0) -> float:
     return float(2 * ndtr(-abs(z_score(sample, mean))))
 
 
-def interval(sample: Sample) -> tuple[float, float]:
-    """Every mean that the test does not reject."""
+def interval(sample: Sample, alpha: float = ALPHA) -> tuple[float, float]:
+    """Every mean that the test does not reject at `alpha`."""
+    critical = -float(ndtri(alpha / 2))
 
     def excess(mean: float) -> float:
         # The score is infinite at a bound, and the root finder needs finite ends.
-        return math.atan(abs(z_score(sample, mean))) - math.atan(CRITICAL_Z)
+        return math.atan(abs(z_score(sample, mean))) - math.atan(critical)
 
     def end(bound: float) -> float:
         return bound if sample.mean == bound else float(brentq(excess, bound, sample.mean))
 
     return end(sample.bounds[0]), end(sample.bounds[1])
+
+
+def rate_interval(sample: Sample) -> tuple[float, float]:
+    """Within a few units of none or all, the near end reaches at least the Poisson bound."""
+
+    def room(share: float) -> float:
+        events = share * sample.size
+        near = 0 < round(events, 9) <= _FEW_EVENTS
+        return float(gammaincinv(events, ALPHA)) / sample.size if near else 1.0
+
+    low, high = interval(sample)
+    return min(low, room(sample.mean)), max(high, 1 - room(1 - sample.mean))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

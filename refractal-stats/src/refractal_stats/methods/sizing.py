@@ -1,12 +1,20 @@
 """How many units a question takes. `variance` is that of one unit's paired difference."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import gammaincinv, ndtri
 
 from refractal_stats.methods import score
+
+_NEAR = 0.05
+
+
+def near_a_bound(rates: Sequence[float]) -> bool:
+    """Whether so few episodes can differ that averaging seeds hides them from the score test."""
+    return bool(rates) and (min(rates) >= 1 - _NEAR or max(rates) <= _NEAR)
 
 
 def for_gap(gap: float, variance: float, repeats: float, power: float, alpha: float) -> float:

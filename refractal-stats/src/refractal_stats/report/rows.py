@@ -30,22 +30,24 @@ _Row = tuple[str, Sequence[_Mark]]
 
 def by_task(comparison: Comparison, arms: Mapping[str, Arm]) -> list[Chart]:
     """Rates and differences, with their rows level."""
-    tasks = list(comparison.tasks) if len(comparison.tasks) > 1 else []
+    sets = list(dict.fromkeys(each.scenario_set for each in comparison.comparisons))
+    tasks = list(comparison.tasks) if len(comparison.tasks) > len(sets) else []
     if len(tasks) > MOST_ROWS:
         tasks = sorted(tasks, key=lambda task: min(map(clearest, task.comparisons)))[:MOST_ROWS]
-    overall = Task(
-        id="All tasks" if tasks else comparison.tasks[0].id,
-        checkpoints=comparison.checkpoints,
-        comparisons=comparison.comparisons,
-    )
-    tasks.insert(0, overall)
+    tasks = [*(_whole(comparison, name, several=bool(tasks)) for name in sets), *tasks]
+    names = [": ".join(filter(None, (task.scenario_set, task.id))) for task in tasks]
     everyone = list(arms.values())
-    rates = [(task.id, _rates(task.checkpoints, arms)) for task in tasks]
-    left = _draw("Success rate", rates, everyone, lead=True)
-    lowest = min(mark.interval[0] for _, marks in rates for mark in marks if mark.interval)
+    rates = [(name, _rates(t.checkpoints, arms)) for name, t in zip(names, tasks, strict=True)]
+    left = _draw("Success rate", rates, everyone, lead=len(sets))
+    lowest = min((m.interval[0] for _, marks in rates for m in marks if m.interval), default=0)
     left.axes.set(xlim=(min(lowest * 100 // 20 * 20, 80), 100), xlabel="Success (%)")
-    gaps = [(task.id, [_gap(each, arms) for each in task.comparisons]) for task in tasks]
-    right = _draw(f"Difference from {everyone[0].id}", gaps, everyone, lead=True, baseline=False)
+    gaps = [
+        (name, [_gap(each, arms) for each in task.comparisons])
+        for name, task in zip(names, tasks, strict=True)
+    ]
+    right = _draw(
+        f"Difference from {everyone[0].id}", gaps, everyone, lead=len(sets), baseline=False
+    )
     right.axes.set_xlabel("Percentage points")
     right.axes.axvline(0, color=FAINT, linewidth=0.9, zorder=1)
     if comparison.margin:
@@ -56,12 +58,24 @@ def by_task(comparison: Comparison, arms: Mapping[str, Arm]) -> list[Chart]:
     return [left.chart(), right.chart()]
 
 
+def _whole(comparison: Comparison, scenario_set: str | None, *, several: bool) -> Task:
+    """A row for the overall differences."""
+    sets = {each.id: each.checkpoints for each in comparison.perturbed_sets}
+    tasks = [task.id for task in comparison.tasks if task.scenario_set == scenario_set]
+    return Task(
+        id=tasks[0] if tasks and not several else "All tasks",
+        scenario_set=scenario_set,
+        checkpoints=sets[scenario_set] if scenario_set else comparison.checkpoints,
+        comparisons=tuple(e for e in comparison.comparisons if e.scenario_set == scenario_set),
+    )
+
+
 def failures(comparison: Comparison, arms: Mapping[str, Arm]) -> list[Chart]:
     """Shares of each checkpoint's episodes, over all tasks."""
     counts: dict[str, Counter[str]] = {}
     for each in comparison.failure_reasons:
         counts.setdefault(each.name, Counter())[each.checkpoint] += each.count
-    episodes = {each.id: each.episodes for each in comparison.checkpoints}
+    episodes = dict.fromkeys(arms, 0) | {each.id: each.episodes for each in comparison.origins}
     rows = [
         (reason, [_share(arm, counts[reason][name], episodes[name]) for name, arm in arms.items()])
         for reason in sorted(counts, key=lambda reason: -counts[reason].total())
@@ -118,7 +132,7 @@ def _draw(
     rows: Sequence[_Row],
     arms: Sequence[Arm],
     *,
-    lead: bool = False,
+    lead: int = 0,
     baseline: bool = True,
 ) -> Panel:
     """The y axis counts inches from the top. Names stand above their rows, so long ones fit."""
@@ -134,7 +148,7 @@ def _draw(
         axes.axhline(y, color=RULE, linewidth=0.7, zorder=1)
         y += _GAP / 2
         for line in lines:
-            _write(axes, -0.025, y + LINE / 2, line, "left", bold=lead and not index)
+            _write(axes, -0.025, y + LINE / 2, line, "left", bold=index < lead)
             y += LINE
         for slot, mark in enumerate(marks):
             _mark(axes, mark, y + (slot + (slots - len(marks) + 1) / 2) * _STEP)

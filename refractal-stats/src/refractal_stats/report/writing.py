@@ -79,9 +79,9 @@ def write_report(
     return Report(path=path, videos=len(films) - len(reasons), warnings=warnings)
 
 
-def analysis(results: Results) -> Report:
+def analysis(results: Results, margin: float | None = None) -> Report:
     """A report that cannot be written must not cost a finished run its verdict."""
     try:
-        return write_report(results)
+        return write_report(results, margin=margin)
     except Exception as error:
         return Report(path=None, warnings=(f"No report: {error}; `refractal report` tries again.",))

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from refractal_stats.estimates import Share
-from refractal_stats.views.tables import ABSENT, Table
+from refractal_stats.views.tables import ABSENT, Table, contender, interval_header
 from refractal_stats.wording import exact, p_value, percent, points, rounded, span
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def cross_checks(comparison: "Comparison") -> Table:
     headers = ["Candidate", "Bootstrap", "Sign-flip p", "Won, lost", "McNemar p", "Design effect"]
     rows = [
         [
-            each.candidate,
+            contender(each),
             span(checks.bootstrap),
             p_value(checks.sign_flip_p),
             f"{checks.wins:,}, {checks.losses:,}",
@@ -53,19 +53,19 @@ def failure_reasons(comparison: "Comparison") -> Table:
 
 
 def regions(comparison: "Comparison") -> Table:
-    rows = []
+    rows, shown = [], [each.comparison for each in comparison.exploratory_regions]
     for each in comparison.exploratory_regions:
         found = each.comparison
         assert found.difference is not None
         assert found.interval is not None
         scene = f"{each.scene}: " * (len(comparison.scenes) > 1)
-        candidate = f" ({found.candidate})" * (len(comparison.comparisons) > 1)
+        candidate = f" ({found.candidate})" * (len(comparison.checkpoints) > 2)
         name = f"{scene}{each.parameter} {_values(each.low, each.high)}{candidate}"
         numbers = points(found.difference), span(found.interval), points(each.elsewhere)
         rows.append([name, f"{found.units:,}", *numbers])
     return Table(
         "Where the arms differ (exploratory)",
-        ["Region", "Scenarios", "Points", "95% interval", "Elsewhere"],
+        ["Region", "Scenarios", "Points", interval_header(shown), "Elsewhere"],
         rows,
         ["Chosen after seeing the results, which flatters them; confirm one on new scenarios."],
     )

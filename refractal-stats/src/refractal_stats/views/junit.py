@@ -30,20 +30,22 @@ def refusal(message: str) -> str:
 def _cases(comparison: Comparison) -> Iterator[_Case]:
     if not comparison.complete:
         yield _Case("run", "is complete", comparison.sentence, "error")
+    if comparison.needs_baseline:
+        yield _Case("run", "has a baseline", f"{sentence.NO_BASELINE}.", "error")
     for place in places.refused(comparison):
         yield _Case("run", f"met the perturbation {place}", "No episode met it.", "error")
     for overall in comparison.comparisons:
-        yield _case(comparison, "overall", overall)
+        name = f"on {overall.scenario_set}" if overall.scenario_set else "overall"
+        yield _case(comparison, name, overall)
         if comparison.gate == "any":
-            for place, each in places.differences(comparison, overall.candidate):
+            for place, each in places.differences(comparison, overall):
                 yield _case(comparison, place, each)
 
 
 def _case(comparison: Comparison, name: str, each: Difference) -> _Case:
-    several = len(comparison.comparisons) > 1 and name == "overall"
-    anytime = comparison.stopping is not None
-    message = sentence.clause(each, comparison.margin, several=several, anytime=anytime)
-    tag = _TAGS.get(each.verdict) if comparison.complete else "skipped"
+    message = sentence.clause(each, comparison.margin, anytime=comparison.stopping is not None)
+    answered = comparison.complete and not comparison.needs_baseline
+    tag = _TAGS.get(each.verdict) if answered else "skipped"
     return _Case(f"{each.candidate} against {each.baseline}", name, f"{message}.", tag)
 
 

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from refractal_stats.estimates import Breaking, Difference, Level, Rate, Sweep
+from refractal_stats import places
+from refractal_stats.estimates import Breaking, Difference, Level, Overall, Rate, Sweep
 from refractal_stats.wording import (
+    confidence,
     count,
     effect_on,
     exact,
@@ -28,6 +30,9 @@ _LABELS = {
     "inconclusive": "unclear",
     "non_inferior": "pass",
     "unanswerable": "no pairs",
+    "too_few_scenarios": "too few",
+    "unknown_outcomes": "unknowns",
+    "stopped_early": "too few",
 }
 _LONGEST_HEADER = 10
 _UNSEEN = 0.0005
@@ -55,7 +60,7 @@ def main(comparison: "Comparison", most: int | None) -> Iterator[Table]:
     yield rates(comparison)
     yield overall(comparison)
     yield from tasks(comparison, most)
-    if len(comparison.scenes) > 1 or comparison.sweeps or comparison.perturbed_sets:
+    if len(comparison.scenes) > 1:
         yield from (table.cut(most) for table in scenes(comparison))
     for sweep in comparison.sweeps:
         yield from sweep_tables(comparison, sweep)
@@ -68,7 +73,7 @@ def rates(comparison: "Comparison") -> Table:
         [each.id, _rate(each), _rate_span(each), f"{each.episodes:,}", f"{each.errors:,}"]
         for each in comparison.checkpoints
     ]
-    notes = _weighting(comparison.checkpoints)
+    notes = [*_scope(comparison), *_weighting(comparison.checkpoints)]
     if len(rows) < 3 or not (letters := comparison.letters):
         return Table("", headers, rows, notes)
     rows = [[*row, letters.get(row[0], ABSENT)] for row in rows]
@@ -76,14 +81,23 @@ def rates(comparison: "Comparison") -> Table:
     return Table("", [*headers, "Group"], rows, [*notes, note])
 
 
+def _scope(comparison: "Comparison") -> list[str]:
+    """A note on which episodes the first tables are of, where that is not all of them."""
+    if comparison.comparisons[0].scenario_set:
+        return ["No episodes are unperturbed, so each perturbed set is judged by itself."]
+    if comparison.sweeps or comparison.perturbed_sets:
+        return ["These are the unperturbed episodes; the perturbed ones have their own tables."]
+    return []
+
+
 def _weighting(rates: Sequence[Rate]) -> list[str]:
-    """A note for rates that are not the plain share of episodes, which `status` shows."""
+    """A note for rates that are not the plain share of episodes."""
     if all(_rate(each) == _pooled(each) for each in rates):
         return []
     pooled = listing([f"{each.id} {_pooled(each)}" for each in rates], 6)
     return [
-        "Success weights scenarios equally, however many tasks, levels or trials each has."
-        f" Pooled over episodes, as in `status`: {pooled}."
+        "Success weights scenarios equally, however many tasks or trials each has."
+        f" Pooled over episodes: {pooled}."
     ]
 
 
@@ -96,35 +110,40 @@ def overall(comparison: "Comparison") -> Table:
         )
     for each in comparison.comparisons:
         if each.verdict in ("no_difference", "inconclusive") and each.cross_checks:
+            if each.reason == "unknown_outcomes":
+                continue
             gap = (
                 f"under {points(each.detectable, sign='')} points"
                 if each.detectable
                 else "of any size"
             )
-            notes.append(f"For {each.candidate}, a true gap {gap} could well have gone undetected.")
-    headers = [f"Against {comparison.comparisons[0].baseline}", "Scenarios", *_tested(comparison)]
-    rows = [[e.candidate, f"{e.units:,}", *_difference(e)] for e in comparison.comparisons]
+            notes.append(
+                f"For {contender(each)}, a true gap {gap} could well have gone undetected."
+            )
+    shown = comparison.comparisons
+    headers = [f"Against {shown[0].baseline}", "Scenarios", *_tested(comparison, shown)]
+    rows = [[contender(each), f"{each.units:,}", *_difference(each)] for each in shown]
     return Table("", headers, rows, notes)
 
 
+def contender(each: Overall) -> str:
+    return each.candidate + f" on {each.scenario_set}" * bool(each.scenario_set)
+
+
 def tasks(comparison: "Comparison", most: int | None) -> Iterator[Table]:
-    for index, each in enumerate(comparison.comparisons if len(comparison.tasks) > 1 else ()):
-        shown = list(comparison.tasks)
-        title = f"{each.candidate} against {each.baseline} by task{_role(comparison)}"
+    for each in comparison.comparisons:
+        if not (shown := places.tasks(comparison, each)):
+            continue
+        title = f"{contender(each)} against {each.baseline} by task{_role(comparison)}"
         if most is not None and len(shown) > most:
             title += f": the {most} clearest of {count(len(shown), 'task')}; --json has all"
-            shown = sorted(shown, key=lambda task: clearest(task.comparisons[index]))[:most]
+            shown = sorted(shown, key=lambda found: clearest(found[1]))[:most]
         rows = [
-            [
-                task.id,
-                *map(_rate, _arms(task.checkpoints, each)),
-                *_difference(task.comparisons[index]),
-            ]
-            for task in shown
+            [task.id, *map(_rate, _arms(task.checkpoints, each)), *_difference(own)]
+            for task, own in shown
         ]
-        notes = _corrected(comparison, [task.comparisons[index] for task in shown])
-        notes += _outside_tasks(comparison, each)
-        yield Table(title, ["Task", *_arm_headers(each), *_tested(comparison)], rows, notes)
+        headers = ["Task", *_arm_headers(each), *_tested(comparison, [own for _, own in shown])]
+        yield Table(title, headers, rows, _outside_tasks(comparison, each))
 
 
 def _outside_tasks(comparison: "Comparison", each: Difference) -> list[str]:
@@ -132,7 +151,7 @@ def _outside_tasks(comparison: "Comparison", each: Difference) -> list[str]:
     by_task = [_arms(task.checkpoints, each) for task in comparison.tasks]
     for whole, *parts in zip(_arms(comparison.checkpoints, each), *by_task, strict=True):
         gaps = [part.rate - (whole.rate or 0) for part in parts if part.rate is not None]
-        if gaps and (min(gaps) > _UNSEEN or max(gaps) < -_UNSEEN):
+        if whole.rate is not None and gaps and (min(gaps) > _UNSEEN or max(gaps) < -_UNSEEN):
             return ["An overall rate is a mean of scenarios, not of these rates."]
     return []
 
@@ -186,29 +205,29 @@ def perturbed_sets(comparison: "Comparison") -> Iterator[Table]:
 def _levels(
     comparison: "Comparison", title: str, name: str, levels: Sequence[Level]
 ) -> Iterator[Table]:
-    for index, each in enumerate(comparison.comparisons):
-        rows = []
-        for level in levels:
+    # With no unperturbed episodes, the sets are what decides.
+    role = "" if comparison.comparisons[0].scenario_set else _role(comparison)
+    for _, candidate in places.arms(comparison):
+        shown, rows = [places.of(level.comparisons, candidate) for level in levels], []
+        for level, each in zip(levels, shown, strict=True):
             by_id = {rate.id: rate for rate in level.checkpoints}
             arms = by_id[each.baseline], by_id[each.candidate]
-            gap, interval, _, result = _difference(level.comparisons[index])
+            gap, interval, _, result = _difference(each)
             never_met = ", ".join(f"{rate.never_met:,}" for rate in arms)
             result = "refused" if level.refused else result
             rows.append([level.id, *map(_rate, arms), never_met, gap, interval, result])
-        headers = [name, *_arm_headers(each), "Never met", "Points", "95% interval", RESULT]
-        named = len(comparison.comparisons) > 1 or headers[1] != each.baseline
-        versus = f", {each.candidate} against {each.baseline}" * named
-        notes = _corrected(comparison, [level.comparisons[index] for level in levels])
-        yield Table(f"{title}{versus}{_role(comparison)}", headers, rows, notes)
-
-
-def _corrected(comparison: "Comparison", shown: Sequence[Difference]) -> list[str]:
-    """A note for a table in which an interval seems to contradict its result."""
-    line = -(comparison.margin or 0)
-    unclear = (e.interval for e in shown if e.verdict in ("no_difference", "inconclusive"))
-    if any(ends and not ends[0] <= line <= ends[1] for ends in unclear):
-        return ["Results allow for testing many tasks and levels; intervals do not."]
-    return []
+        first = shown[0]
+        headers = [
+            name,
+            *_arm_headers(first),
+            "Never met",
+            "Points",
+            interval_header(shown),
+            RESULT,
+        ]
+        named = len(comparison.checkpoints) > 2 or headers[1] != first.baseline
+        versus = f", {candidate} against {first.baseline}" * named
+        yield Table(f"{title}{versus}{role}", headers, rows)
 
 
 def _breaking(each: Breaking, sweep: Sweep) -> list[str]:
@@ -226,8 +245,14 @@ def _role(comparison: "Comparison") -> str:
     return " (does not decide)" if comparison.gate == "overall" else ""
 
 
-def _tested(comparison: "Comparison") -> list[str]:
-    return ["Points", "95% interval", "p (margin)" if comparison.margin else "Adj. p", RESULT]
+def interval_header(shown: Sequence[Difference]) -> str:
+    """The members of a family share a level."""
+    return f"{confidence(next((e.confidence for e in shown if e.confidence), None))} interval"
+
+
+def _tested(comparison: "Comparison", shown: Sequence[Difference]) -> list[str]:
+    p = "p (margin)" if comparison.margin else "Adj. p"
+    return ["Points", interval_header(shown), p, RESULT]
 
 
 def _arms(rates: Sequence[Rate], each: Difference) -> list[Rate]:
@@ -253,7 +278,7 @@ def _rate_span(each: Rate) -> str:
 
 
 def _difference(each: Difference) -> list[str]:
-    label = _LABELS.get(each.verdict, each.verdict)
+    label = _LABELS.get(each.reason or each.verdict, each.verdict)
     if each.difference is None or each.interval is None or each.p_adjusted is None:
         return [ABSENT, ABSENT, ABSENT, label]
     p = each.p_adjusted if each.p_margin is None else each.p_margin

@@ -17,9 +17,8 @@ if TYPE_CHECKING:
 _MOST_ROWS = 20
 _STYLES = {
     **dict.fromkeys(["better", "pass", "non_inferior"], "green"),
-    **dict.fromkeys(
-        ["no pairs", "refused", "unanswerable", "inconclusive", "incomplete"], "yellow"
-    ),
+    **dict.fromkeys(["no pairs", "too few", "unknowns", "refused"], "yellow"),
+    **dict.fromkeys(["unanswerable", "inconclusive", "incomplete"], "yellow"),
     "worse": "red",
 }
 

@@ -1,0 +1,57 @@
+"""Verdicts, of which a pass must hold with every unknown outcome against the candidate."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from refractal_stats.comparing import unknowns
+from refractal_stats.comparing.estimation import Contrast, Judge
+from refractal_stats.episodes.grid import Grid
+from refractal_stats.estimates import Dichotomy, Difference, Gate, exit_code
+
+
+@attrs.frozen(kw_only=True)
+class Judged:
+    """`worst` and `best` are what was `found`, had all unknown outcomes fallen one way."""
+
+    found: Difference
+    worst: Difference
+    best: Difference
+    has_unknowns: bool
+
+
+@attrs.frozen(kw_only=True)
+class Question:
+    """What is asked of the results."""
+
+    baseline: str
+    candidates: tuple[str, ...]
+    judge: Judge
+    gate: Gate = "overall"
+    dichotomy: Dichotomy = "majority"
+    imported: bool = False
+
+    def family(self, parts: Sequence[Grid]) -> list[tuple[Judged, ...]]:
+        """For each part, every candidate against the baseline, all in one family."""
+        baseline, names = self.baseline, self.candidates
+        found = self.judge.family([Contrast.of(p, baseline, c) for p in parts for c in names])
+        members = [
+            (part, name, unknowns.pairs(part, baseline, name, imported=self.imported))
+            for part in (unknowns.doubting(each, baseline) for each in parts)
+            for name in names
+        ]
+        unsure = [bool(unknown.any()) for *_, unknown in members]
+        worst, best = (
+            self.judge.family([unknowns.filled(p, baseline, c, u, outcome) for p, c, u in members])
+            if any(unsure)
+            else found
+            for outcome in (0, 1)
+        )
+        judged = [_judged(*each) for each in zip(found, worst, best, unsure, strict=True)]
+        return [tuple(judged[i : i + len(names)]) for i in range(0, len(judged), len(names))]
+
+
+def _judged(found: Difference, worst: Difference, best: Difference, unsure: bool) -> Judged:
+    if exit_code(worst.verdict) and not exit_code(found.verdict):
+        found, unsure = attrs.evolve(found, verdict="inconclusive", reason="unknown_outcomes"), True
+    return Judged(found=found, worst=worst, best=best, has_unknowns=unsure)

@@ -1,0 +1,40 @@
+"""Which checkpoint the others are compared with, where the results say so."""
+
+from refractal import RefractalError, Results, did_you_mean
+
+
+def choices(results: Results, asked: str | None) -> tuple[str, ...]:
+    """The baseline, or every checkpoint if it could be any of them."""
+    names = results.manifest.checkpoints
+    if len(names) < 2:
+        remedy = "add one to the catalog"
+        if results.manifest.source is not None:
+            remedy = "name the files of both in one `refractal import`"
+        raise RefractalError(f"a comparison needs two checkpoints; {remedy}")
+    baseline = _stated(results) if asked is None else asked
+    if baseline is None:
+        return names
+    if baseline not in names:
+        raise RefractalError(
+            f"the baseline {baseline} is not a checkpoint here{did_you_mean(baseline, names)}"
+        )
+    return (baseline,)
+
+
+def is_early_sheet(results: Results) -> bool:
+    """Whether these are sheets that 0.1 imported, which did not record what they left unsaid."""
+    source = results.manifest.source or {}
+    files = source.get("files")
+    return (
+        "baseline" not in source
+        and isinstance(files, list)
+        and any(isinstance(each, dict) and each.get("format") == "CSV" for each in files)
+    )
+
+
+def _stated(results: Results) -> str | None:
+    """None for a sheet that may name its checkpoints, as the order of its rows means nothing."""
+    if is_early_sheet(results):
+        return None
+    baseline = (results.manifest.source or {}).get("baseline", results.manifest.checkpoints[0])
+    return None if baseline is None else str(baseline)
