@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from refractal_stats import compare
+from refractal_stats import compare, import_results
 
 APART = {"old": "0" * 30, "new": "1" * 30}
 
@@ -89,3 +89,23 @@ def test_a_start_that_an_earlier_import_gave_five_tasks_counts_once(episodes, wr
     (found,) = compare(write_results(rows, source={"files": [{"format": "CSV"}]})).comparisons
     (once,) = compare(write_results(episodes(arms))).comparisons
     assert (found.units, found.interval) == (40, once.interval)
+
+
+@pytest.mark.parametrize(("own_starts", "copies"), [(False, 1), (True, 5)])
+def test_a_sheets_tasks_share_the_starts_that_they_name_alike(
+    episodes, write_results, tmp_path, own_starts, copies
+):
+    arms = {"old": "1100" * 10, "new": "1110" * 10}
+    lines = [
+        f"{name},{task},{n},{letter}\n"
+        for task in "abcde"
+        for name, word in arms.items()
+        for n, letter in enumerate(word)
+    ]
+    (sheet := tmp_path / "a.csv").write_text("checkpoint,task,scenario,success\n" + "".join(lines))
+    results = import_results(tmp_path / "imported", [sheet], own_starts=own_starts)
+    (found,) = compare(results, baseline="old").comparisons
+    (plain,) = compare(
+        write_results(episodes({n: w * copies for n, w in arms.items()}))
+    ).comparisons
+    assert (found.units, found.pairs, found.interval) == (40 * copies, 200, plain.interval)

@@ -21,6 +21,11 @@ _ALONE = "A comparison needs two checkpoints; name the files of both in one comm
     "--same-starts", is_flag=True, help="Each LIBERO task ran as one batch in LeRobot before 0.7."
 )
 @click.option("--allow-changes", is_flag=True, help="Pair vla-eval runs whose settings differ.")
+@click.option(
+    "--own-starts",
+    is_flag=True,
+    help="In a sheet, one scenario name is another start on each task.",
+)
 @refractal.json_option
 def command(sources: tuple[str, ...], output: str, as_json: bool, **options: bool) -> None:
     """Store results from vla-eval, LeRobot or a spreadsheet, for compare and report.

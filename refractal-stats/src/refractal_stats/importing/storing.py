@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from refractal import RefractalError, Results, store_results
-from refractal_stats.importing import files, pairing
+from refractal_stats.importing import files, pairing, sheet
 from refractal_stats.importing.trials import MOST_EPISODES, Log, Run, Trial, Waivers
 from refractal_stats.wording import listing
 
@@ -33,6 +33,7 @@ def import_results(
     ignore_seeds: bool = False,
     same_starts: bool = False,
     allow_changes: bool = False,
+    own_starts: bool = False,
 ) -> Results:
     """Store other tools' results under `output`, ready for `compare`.
 
@@ -71,7 +72,8 @@ def import_results(
         "uneven_trials": uneven,
         "notes": [*partial, *notes],
     }
-    return store_results(output, _rows(trials), checkpoints=checkpoints, source=source)
+    rows = _rows(trials, across_tasks=logs[0].format == sheet.FORMAT and not own_starts)
+    return store_results(output, rows, checkpoints=checkpoints, source=source)
 
 
 def _files(sources: Iterable[Source]) -> Iterator[tuple[str | None, Path]]:
@@ -101,21 +103,22 @@ def _partial(logs: Sequence[Log]) -> Iterator[str]:
             )
 
 
-def _rows(trials: Sequence[Trial]) -> pl.DataFrame:
-    """Each task has its own start states, so the unit is the task and scenario."""
+def _rows(trials: Sequence[Trial], *, across_tasks: bool) -> pl.DataFrame:
+    """The unit is the task and scenario, or with `across_tasks` the scenario on all of them."""
     shared = cache(_digest)
     params = cache(lambda scenario: json.dumps({"scenario": scenario}, ensure_ascii=False))
-    units = [shared(trial.task, trial.scenario) for trial in trials]
+    units = scenarios = [shared(trial.task, trial.scenario) for trial in trials]
+    if across_tasks:
+        homes = dict(sorted({(trial.scenario, trial.task) for trial in trials}))
+        units = [shared(homes[trial.scenario], trial.scenario) for trial in trials]
     return pl.DataFrame(
         [
             *(
                 pl.Series(column, [getattr(trial, field) for trial in trials], kind)
                 for column, (field, kind) in _AS_READ.items()
             ),
-            *(
-                pl.Series(name, units)
-                for name in ("unit_id", "scenario_hash", "base_scenario_hash")
-            ),
+            pl.Series("unit_id", units),
+            *(pl.Series(name, scenarios) for name in ("scenario_hash", "base_scenario_hash")),
             pl.Series("seed", [trial.seed or 0 for trial in trials], pl.Int64),
             pl.Series("params", [params(trial.scenario) for trial in trials]),
             pl.Series(
