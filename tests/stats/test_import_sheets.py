@@ -153,6 +153,10 @@ SEEDED = "checkpoint,task,scenario,success,seed\n"
             "csv:2: no column .* among model, job, start, outcome;",
         ),
         ("model;task;start;won\nold;stack;left;success\n", "csv:1: .* among model, task, start"),
+        (PLAIN.replace("new,pour", "new,pour."), r"csv:5: task 'pour.', .* 'pour', '1' at \S+:4"),
+        (PLAIN + "old,lift,cup-left,1\nnew,lift,cup left,0\n", "csv:7: .* would not pair"),
+        (PLAIN + "old,lift,#REF!,1\nnew,lift,#REF!,0\n", "csv:6: scenario is #REF!; fill"),
+        (PLAIN + "old,NaN,1,1\n", "csv:6: task is NaN; fill"),
         (HEADER, "holds no episodes"),
         ("", "neither JSON nor a CSV"),
         ((PLAIN + "old,café,1,1\n").encode("cp1252"), "csv:6: not UTF-8.*CSV UTF-8"),
@@ -236,6 +240,11 @@ def test_our_own_files_are_sent_to_compare(load, tmp_path):
             import_results(tmp_path, [path])
     with pytest.raises(RefractalError, match="Refractal's own plan or manifest"):
         import_results(tmp_path, [("a", folder / "manifest.json")])
+
+
+def test_scenarios_that_differ_only_in_punctuation_stay_apart(load):
+    rows = (f"{name},t,{scenario},1\n" for name in "ab" for scenario in ("1.5", "15", "-15"))
+    assert load(HEADER + "".join(rows)).episodes()["unit_id"].n_unique() == 3
 
 
 def test_a_copy_of_a_sheet_is_not_further_trials(sheet, tmp_path):

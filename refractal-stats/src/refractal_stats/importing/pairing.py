@@ -14,6 +14,7 @@ from refractal_stats.wording import count, listing
 
 # How rarely chance may tie a checkpoint's number of trials to their outcomes as closely.
 _CHANCE = 0.01
+_PUNCTUATION = re.compile(r"[\s_.,:;'*-]")
 
 
 def pair(logs: Sequence[Log], waivers: Waivers) -> tuple[list[str], bool]:
@@ -75,6 +76,7 @@ def _ambiguous(trials: Sequence[Trial], field: str) -> set[str]:
 def _sheet(logs: Sequence[Log], waivers: Waivers) -> Iterator[str]:
     trials = [trial for log in logs for trial in log.trials]
     yield from _one_spelling(trials)
+    _refuse_split_pairs(trials)
     seeded = [log for log in logs if log.trials[0].seed is not None]
     if seeded and not waivers.ignore_seeds:
         for log in (log for log in logs if log.trials[0].seed is None):
@@ -185,6 +187,23 @@ def _one_spelling(trials: Sequence[Trial]) -> Iterator[str]:
                 setattr(trial, field, first)
     if merged:
         yield f"Names that differ only in letter case were read as one: {listing([*merged])}."
+
+
+def _refuse_split_pairs(trials: Sequence[Trial]) -> None:
+    """Scenarios 1.5 and 15 may well be two, but not if no checkpoint has met both."""
+    slots: dict[tuple[str, str], dict[str, Trial]] = defaultdict(dict)
+    for trial in trials:
+        slots[trial.task, trial.scenario].setdefault(trial.checkpoint, trial)
+    alike: dict[tuple[str, ...], dict[str, Trial]] = {}
+    for names, arms in slots.items():
+        earlier = alike.setdefault(tuple(_PUNCTUATION.sub("", name) for name in names), arms)
+        if not earlier.keys() & arms.keys():
+            one, other = (next(iter(each.values())) for each in (arms, earlier))
+            raise RefractalError(
+                f"{one.place}: task {one.task!r}, scenario {one.scenario!r} would not pair with"
+                f" {other.task!r}, {other.scenario!r} at {other.place}; write them alike, or if"
+                " they are two scenarios, make them differ in more than punctuation"
+            )
 
 
 def _refuse_repeats(trials: Sequence[Trial]) -> None:

@@ -28,6 +28,8 @@ _OUTCOMES: dict[str, bool | None] = {
 }
 # Not three zeros, as 1,000 and 1.000 are a thousand in some places.
 _WHOLE = re.compile(r"(-?[0-9]{1,18})(?:[.,]0{1,2})?")
+# What a spreadsheet or a data frame writes where it has no value.
+_NO_NAME = re.compile(r"|#?n/a|nan|null|<na>|#(?:ref!|value!|div/0!|num!|name\?)", re.IGNORECASE)
 _DITTO = re.compile(
     r"-? ?[\"'`,\u2018-\u201f\u2032\u3003\xab\xbb]+ ?-?|ditto|dito|idem|same as above"
 )
@@ -191,9 +193,10 @@ def _word(success: str) -> str:
 
 
 def _trial(row: dict[str, str], place: str) -> Trial:
-    for each in (each for each in _COLUMNS[:3] if not row[each]):
+    for each in (each for each in _COLUMNS[:3] if _NO_NAME.fullmatch(row[each])):
         raise RefractalError(
-            f"{place}: {each} is blank; fill it in on every row, or delete a row that is no trial"
+            f"{place}: {each} is {row[each] or 'blank'}; fill it in on every row, or delete a row"
+            " that is no trial"
         )
     for each in (each for each in _COLUMNS[:3] if _DITTO.fullmatch(row[each].casefold())):
         raise RefractalError(
