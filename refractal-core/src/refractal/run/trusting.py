@@ -48,8 +48,8 @@ def plan_to_replay(
             names = (*_files(plan, task), *origin.subclass_sources)
             return placed, _importing_only(placed.root, names)
     raise refusal or RefractalError(
-        "a replay runs the code in these results, which were not made here and match no catalog"
-        f" that you have built; {_REMEDY}"
+        "a replay runs the code in these results, and nothing on this machine shows that it is"
+        f" yours; if you have their catalog, run `refractal build` on it, or {_REMEDY}"
     )
 
 
