@@ -293,10 +293,10 @@ class TestPublishedResults:
         counts = [(r.successes, r.episodes, r.errors) for r in load(**published).checkpoints]
         assert counts == [(490, 500, 0), (463, 470, 30), (486, 500, 0)]
 
-    def test_timeouts_are_no_regression_but_could_hide_one(self, load, published):
+    def test_timeouts_that_could_hide_a_regression_leave_no_verdict(self, load, published):
         comparison = load(xvla=published["xvla"], pi0=published["pi0"])
         (each,) = comparison.comparisons
-        assert (comparison.exit_code, each.verdict, each.units) == (0, "no_difference", 470)
+        assert (comparison.exit_code, each.verdict, each.units) == (2, "inconclusive", 470)
         assert (each.difference, *each.interval) == pytest.approx((0.004, -0.014, 0.023), abs=5e-4)
         worst = each.worst_case
         assert (worst.difference, *worst.interval) == pytest.approx(
