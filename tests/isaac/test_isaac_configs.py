@@ -165,3 +165,14 @@ def test_a_task_that_cannot_be_trusted_is_refused(open_task, name, params, messa
 def test_a_class_of_another_simulator_is_refused():
     with pytest.raises(RefractalError, match="would not run on Isaac Lab"):
         IsaacAdapter.batch_of(dict)
+
+
+def test_a_time_out_is_a_truncation_at_the_tasks_own_limit(open_task):
+    with closing(open_task("Managed")) as worlds:
+        cfg, lanes = worlds.env.cfg, np.arange(2)
+        limit = round(cfg.episode_length_s / (cfg.sim.dt * cfg.decimation))
+        assert worlds.own_max_steps == limit
+        worlds.reset_batch(lanes, [Start()] * 2)
+        worlds.env.episode_length_buf[0] = limit - 1
+        report = worlds.step_batch(np.zeros((2, 1)), lanes >= 0, lanes >= 0)
+        assert (report.truncated.tolist(), report.terminated.any()) == ([True, False], False)
