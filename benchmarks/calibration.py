@@ -391,13 +391,9 @@ def rates(bench: Bench) -> None:
 
 
 def sweeps(bench: Bench) -> None:
-    for title, gaps, most in (
-        ("gentle", (4.0, 10.0), 1 - LEAST_ELSEWHERE),
-        ("steep", (STEEP, 2 * STEEP), 1 - LEAST_ELSEWHERE),
-        ("cliff", (4 * STEEP,), None),
-    ):
+    for title, gaps in (("gentle", (4.0, 10.0)), ("steep", (STEEP, 2 * STEEP, 4 * STEEP))):
         chosen = cells(seeds=(1, 3), bases=(0.8,), gaps=gaps)
-        bench.worst(f"Breaking, {title}: misses", breaking_misses, chosen, 20, most)
+        bench.worst(f"Breaking, {title}: misses", breaking_misses, chosen, 20, 1 - LEAST_ELSEWHERE)
         bench.worst("The same by bootstrap", breaking_bootstrap_misses, chosen, 50)
 
 

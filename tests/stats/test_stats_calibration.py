@@ -51,9 +51,13 @@ def test_a_run_sized_for_80_percent_has_that_power():
     assert 0.79 < bench.margin_power(cell._replace(gap=0), 1000) < 0.93
 
 
-@pytest.mark.parametrize("fall", [4.0, bench.STEEP])
-def test_the_breaking_interval_covers_the_true_level(fall):
-    assert bench.breaking_misses(Cell(30, 1, 0.8, True, fall), 100) < 0.1
+@pytest.mark.parametrize(
+    "cell",
+    [Cell(30, 1, 0.8, True, 4.0), Cell(30, 1, 0.8, True, 20.0), Cell(10, 3, 0.8, False, 80.0)],
+    ids=["gentle", "steep", "a cliff on few scenarios"],
+)
+def test_the_breaking_interval_covers_the_true_level(cell):
+    assert bench.breaking_misses(cell, 100) < 0.1
 
 
 def test_the_simulation_exposes_a_bootstrap_of_a_steep_curve():

@@ -40,10 +40,13 @@ def estimate(
     found = crossing(distances, np.array([math.fsum(each) / len(each) for each in excesses]))
     lower, upper = np.array([interval(each, _EXCESS) for each in excesses]).T
     doubted = int((lower <= _ZERO).argmax())
+    near, far = crossing(distances, lower), crossing(distances, upper)
+    # Where the fall is over by the next level, nothing shows that it follows a line to there.
     if doubted and upper[doubted] < 0:
-        # The fall lies between two levels, and nothing shows that it follows a line there.
-        return found, (float(distances[doubted - 1]), float(distances[doubted]))
-    return found, (crossing(distances, lower), crossing(distances, upper))
+        near, far = float(distances[doubted - 1]), float(distances[doubted])
+    elif doubted and excesses[doubted].max() <= 0:
+        near = float(distances[doubted - 1])
+    return found, (near, far)
 
 
 def level_after(distances: Floats, crossing: float) -> int:
