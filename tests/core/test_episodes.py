@@ -49,24 +49,24 @@ class Together:
 """
 
 MEETING = """
-import threading
+import time
 from pathlib import Path
-
-meeting = threading.Barrier(2)
 
 
 class Meeting:
-    '''Notes each call but an episode's first. With `wait` it keeps step with the other arm.'''
+    '''Notes each call of the second seed. With `wait` it keeps step with the other arm.'''
 
     def __init__(self, path, wait):
         self.path, self.wait = Path(path), wait
 
     def act(self, observation, episode):
-        if episode.step:
-            if self.wait:
-                meeting.wait(self.wait)
-            with self.path.with_name("calls.txt").open("a") as calls:
-                calls.write(self.path.stem + " ")
+        if episode.seed and episode.step:
+            log, name = self.path.with_name("calls.txt"), self.path.stem
+            with log.open("a") as calls:
+                print(name, file=calls)
+            until = time.monotonic() + self.wait
+            while len(set(log.read_text().split())) < 2 and time.monotonic() < until:
+                time.sleep(0.01)
         return [0.0, 0.0]
 """
 

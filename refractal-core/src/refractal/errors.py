@@ -9,8 +9,14 @@ from pathlib import Path
 # What somebody else's code may raise. Its `sys.exit()` must not end a command as if all were well.
 FAULTS = (Exception, SystemExit)
 
-_OURS = {"refractal", "refractal_isaac", "refractal_libero", "refractal_mujoco", "refractal_stats"}
-_INSTALLED = {"site-packages", "dist-packages"}
+OUR_PACKAGES = {
+    "refractal",
+    "refractal_isaac",
+    "refractal_libero",
+    "refractal_mujoco",
+    "refractal_stats",
+}
+INSTALLED = {"site-packages", "dist-packages"}
 _PYTHON = Path(traceback.__file__).parent
 
 
@@ -52,7 +58,7 @@ def describe(error: BaseException) -> str:
         return str(error)
     text = ": ".join(filter(None, (type(error).__name__, str(error).strip())))
     lines = list(_foreign_lines(error))
-    own = [line for line in lines if not _INSTALLED.intersection(line[0].parts)]
+    own = [line for line in lines if not INSTALLED.intersection(line[0].parts)]
     for path, module, number in (own or lines)[:1]:
         # From its top package down, so that the text is the same on every machine.
         depth = module.count(".") + 1 + (path.stem == "__init__")
@@ -79,7 +85,7 @@ def _foreign_lines(error: BaseException) -> Iterator[tuple[Path, str, int]]:
     for each in chain:
         for frame, number in reversed(list(traceback.walk_tb(each.__traceback__))):
             path, module = Path(frame.f_code.co_filename), str(frame.f_globals.get("__name__"))
-            is_python = path.is_relative_to(_PYTHON) and not _INSTALLED.intersection(path.parts)
+            is_python = path.is_relative_to(_PYTHON) and not INSTALLED.intersection(path.parts)
             # Compiled and generated code has names that are no files.
-            if not is_python and module.partition(".")[0] not in _OURS and path.is_file():
+            if not is_python and module.partition(".")[0] not in OUR_PACKAGES and path.is_file():
                 yield path, module, number

@@ -10,6 +10,7 @@ import numpy as np
 from refractal import (
     ActionSpec,
     Adapter,
+    Interface,
     ProvidedTask,
     RefractalError,
     Start,
@@ -19,7 +20,7 @@ from refractal import (
 from refractal_libero import suites
 from refractal_libero.assets import assets_digest, assets_folder
 from refractal_libero.cameras import Cameras, Image
-from refractal_libero.conventions import CONVENTIONS, Floats, chosen, state_as
+from refractal_libero.conventions import CONVENTIONS, Floats, chosen, followed, state_as
 from refractal_libero.installation import engine_version, libero_folder, prepare
 from refractal_libero.primitives import LiberoPrimitives, in_model
 from refractal_libero.world import Readings, World
@@ -71,6 +72,13 @@ class LiberoAdapter(LiberoPrimitives, Adapter):
         if set(ref) != {"suite"}:
             raise RefractalError("write ref as {suite: NAME}, such as {suite: libero_spatial}")
         return _provided(str(ref["suite"]))
+
+    def follow(
+        self, requests: Mapping[str, Any], interface: Interface
+    ) -> tuple[Interface, Mapping[str, Any]]:
+        interface, settings = followed(requests, interface)
+        own = {"seed": self._seed, "env_seed": self._seed, "num_steps_wait": self._settling_steps}
+        return interface, settings | own
 
     def reset(self, start: Start) -> None:
         provided, params = self.task_of(start), start.params

@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,6 +31,19 @@ def chosen(interface: Interface) -> tuple[str, str]:
             hint = did_you_mean(name, CONVENTIONS[field])
             raise RefractalError(f"LIBERO has no {field} convention {name}{hint}")
     return state, gripper
+
+
+def followed(requests: Mapping[str, Any], interface: Interface) -> tuple[Interface, dict[str, Any]]:
+    """The interface for a vla-eval server's requests, and what it means in that server's words."""
+    if requests.get("quat_no_antipodal") and not interface.state and interface.preset != "openpi":
+        interface = attrs.evolve(interface, state="vla-eval-no-antipodal")
+    return interface, {
+        "quat_no_antipodal": chosen(interface)[0] not in ("vla-eval", "controller"),
+        "absolute_action": False,
+        "action.position": "delta_xyz",
+        "action.rotation": "axis_angle",
+        "action.gripper": "binary_close_positive",
+    }
 
 
 def state_as(convention: str, readings: Mapping[str, Any], env: Any) -> Floats:

@@ -32,6 +32,8 @@ from refractal.catalog.schema import ResourceShape, Scene, Task
 from refractal.episode.adapter import Placement
 from refractal.episode.opening import catalog_path, check_subclasses, open_scene
 from refractal.errors import CatalogError, RefractalError, refusing_faults
+from refractal.isolation.listening import telling
+from refractal.isolation.tracing import Tracer
 from refractal.plugins import Plugins
 
 log = logging.getLogger(__name__)
@@ -66,7 +68,9 @@ def build_catalog(
     if problems := [*file_problems(catalog), *problems]:
         raise CatalogError(problems)
     lock = Lock(scenes={}, filters={}, weights=_weights(catalog))
-    with importing_from(catalog.root):
+    # A run in this process will find these modules imported, and must know what they read.
+    trace = Tracer(catalog.root).trace("", "the build")
+    with importing_from(catalog.root), telling(trace):
         rows = generate(catalog, catalog.scenario_sets)
         for scene in catalog.scenes:
             try:

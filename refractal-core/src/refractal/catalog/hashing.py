@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import re
+import time
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -48,6 +49,20 @@ def canonical_row(row: Mapping[str, Any]) -> str:
 
 
 def digest_file(path: Path) -> str:
+    """Weights are checked again and again, so a file that has not been touched is read once."""
+    stat = path.stat()
+    # A file system's clock is coarse: a file this new could change again under the same times.
+    if time.time() - stat.st_ctime < 2:
+        return _digest_file(path)
+    return _remembered(path, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+@lru_cache(maxsize=2**16)
+def _remembered(path: Path, *stamp: int) -> str:
+    return _digest_file(path)
+
+
+def _digest_file(path: Path) -> str:
     if _TEXT_FILE.fullmatch(path.suffix):
         content = path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
         return hashlib.sha256(content).hexdigest()

@@ -33,6 +33,9 @@ class Interface:
     gripper: Annotated[Name | None, "How the scene reads the gripper's action."] = None
     chunk_steps: Annotated[Count | None, "Play only this many actions of each chunk."] = None
     keys: Annotated[dict[str, Name] | None, "A server's names for the fields."] = None
+    ignore: Annotated[tuple[str, ...] | None, "Its server's requests that it is right without."] = (
+        None
+    )
 
     def __attrs_post_init__(self) -> None:
         if self.resize and not (self.image_size or self.preset == "openpi"):

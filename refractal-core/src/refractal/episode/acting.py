@@ -1,7 +1,7 @@
 """Asking the policy, and playing its chunks: the action of every live lane on each step."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from refractal.episode.adapter import Floats, Indices
 from refractal.episode.lanes import Lanes
 from refractal.episode.lifting import unstack
 from refractal.episode.observing import Observer
-from refractal.episode.policy import Episode, Episodes
+from refractal.episode.policy import Episode, Episodes, Hosted, Kept
 from refractal.episode.trial import Block
-from refractal.errors import RefractalError
+from refractal.errors import FAULTS, RefractalError
 
 NOT_FINITE = "the action is not finite"
 
@@ -36,11 +36,31 @@ class Actor:
         self._queue: Floats | None = None
         self._queued_at = np.zeros(lanes.width, np.intp)
         self._empty_at = np.zeros(lanes.width, np.intp)
+        self._kept = policy if isinstance(policy, Kept) else None
+        if self._kept:
+            self._kept.drop()
+
+    def at_once(self) -> int | None:
+        return self._policy.at_once if isinstance(self._policy, Hosted | Kept) else None
 
     def begin(self, lanes: Indices, episodes: Sequence[Episode]) -> None:
         self._empty_at[lanes] = 0
         for lane, episode in zip(lanes.tolist(), episodes, strict=True):
             self._episodes[lane] = episode
+        if self._kept:
+            self._kept.begin()
+
+    def end(self, lanes: Iterable[int]) -> dict[int, BaseException]:
+        """The lanes whose episodes must not count, with the cause."""
+        faults: dict[int, BaseException] = {}
+        if self._kept:
+            self._kept.check()
+            for lane in lanes:
+                try:
+                    self._kept.end(self._episodes[lane])
+                except FAULTS as error:
+                    faults[lane] = error
+        return faults
 
     def decide(self) -> None:
         lanes, observer = self._lanes, self._observer
@@ -79,7 +99,7 @@ class Actor:
             episode.instruction = observation["task_description"]
             try:
                 answer = self._policy.act(observation, episode)
-            except Exception as error:
+            except FAULTS as error:
                 lanes.fail(lane, "policy", error)
                 continue
             action = answer if type(answer) is np.ndarray else as_array(answer)
@@ -102,7 +122,7 @@ class Actor:
         episodes = Episodes(self._episodes, asking.copy(), lanes.tick - lanes.began[asking])
         try:
             answers = self._policy.act_batch(batch, episodes)
-        except Exception as error:
+        except FAULTS as error:
             lanes.fail_all("policy", error, asking)
         else:
             self._accept(asking, answers)
@@ -122,7 +142,7 @@ class Actor:
             for row, answer in enumerate(answers):  # chunks of unequal length, or one bad answer
                 self._accept(asking[row : row + 1], [answer])
             return
-        if array.shape == (1,) and isinstance(array[0], Exception):
+        if array.shape == (1,) and isinstance(array[0], FAULTS):
             self._lanes.fail_all("policy", array[0], asking)
         if len(asking) > 1:  # no one episode's failure; the last try of each is made alone
             fault = RefractalError(self._misshapen(answers, array, len(asking)))

@@ -122,6 +122,14 @@ class Simulator(ABC):
             raise RefractalError("this scene has no list of tasks")
         return select_task(tasks, start.instruction, start.provider_ref)
 
+    def follow(
+        self, requests: Mapping[str, Any], interface: Interface
+    ) -> tuple[Interface, Mapping[str, Any]]:
+        """An interface that meets as many of a server's requests as one can, and the settings that
+        are then in force, under the requests' names. A request that they do not meet is refused.
+        """
+        return interface, {}
+
     def referenced_files(self) -> Iterable[Path]:
         """Files that the model pulls in, such as includes and meshes. They join its hash."""
         return ()

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from refractal.catalog.hashing import canonical
+from refractal.catalog.interface import Interface
 from refractal.episode.adapter import ActionSpec, Adapter, Floats, Observation, Start, StepReport
 from refractal.episode.provided import START_PARAMETER, ProvidedTask
 from refractal.episode.randomness import GlobalRandom
@@ -84,6 +85,17 @@ class BenchmarkAdapter(Adapter):
 
     def provided_tasks(self, ref: Mapping[str, Any]) -> Sequence[ProvidedTask]:
         return [provided for provided, _ in self._tasks]
+
+    def follow(
+        self, requests: Mapping[str, Any], interface: Interface
+    ) -> tuple[Interface, Mapping[str, Any]]:
+        """Its arguments are the same for every checkpoint, so that their episodes pair."""
+        formats = {
+            f"action.{name}": frozenset(getattr(part, "accepts", None) or [part.format])
+            for name, part in _action_parts(self.benchmark).items()
+            if getattr(part, "format", "raw") != "raw"
+        }
+        return interface, {**_arguments(self._cls), **self._keywords, **formats}
 
     def reset(self, start: Start) -> None:
         chosen = self.task_of(start)
@@ -193,14 +205,19 @@ def _no_questions() -> Iterator[None]:
         sys.stdin = stdin
 
 
-def _keywords(cls: Any, ref: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
-    """`params`, and those keys of `ref` that a constructor names."""
-    named = {
-        name
-        for base in cls.__mro__[:-1]
+def _arguments(cls: Any) -> dict[str, Any]:
+    """Those that its constructors name, with their defaults."""
+    return {
+        name: each.default
+        for base in reversed(cls.__mro__[:-1])
         for name, each in inspect.signature(base.__init__).parameters.items()
         if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
     }
+
+
+def _keywords(cls: Any, ref: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+    """`params`, and those keys of `ref` that a constructor names."""
+    named = _arguments(cls)
     for key in ref.keys() & params.keys():
         if ref[key] != params[key]:
             raise RefractalError(f"{key} is {ref[key]!r} in ref, but {params[key]!r} in params")
@@ -253,11 +270,15 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _action_spec(benchmark: Any, metadata: Mapping[str, Any]) -> ActionSpec:
+def _action_parts(benchmark: Any) -> dict[str, Any]:
     try:
-        parts = benchmark.get_action_spec()
+        return dict(benchmark.get_action_spec())
     except (AttributeError, NotImplementedError):
-        parts = {}
+        return {}
+
+
+def _action_spec(benchmark: Any, metadata: Mapping[str, Any]) -> ActionSpec:
+    parts = _action_parts(benchmark)
     names = tuple(
         name if part.dims == 1 else f"{name}[{index}]"
         for name, part in parts.items()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from refractal.catalog.interface import Interface
 from refractal.episode.adapter import (
     Adapter,
     BatchAdapter,
@@ -65,6 +66,11 @@ class Lifted(BatchAdapter):
 
     def provided_tasks(self, ref: Mapping[str, Any]) -> Sequence[ProvidedTask] | None:
         return self._adapters[0].provided_tasks(ref)
+
+    def follow(
+        self, requests: Mapping[str, Any], interface: Interface
+    ) -> tuple[Interface, Mapping[str, Any]]:
+        return self._adapters[0].follow(requests, interface)
 
     def reset_batch(self, lanes: Indices, starts: Sequence[Start]) -> None:
         for lane, start in zip(lanes.tolist(), starts, strict=True):

@@ -88,7 +88,7 @@ class _Loop:
         while not stopped():
             if self._lanes_came_free:
                 self._lanes_came_free = False
-                if taken := self._seating.take():
+                if taken := self._seating.take(actor.at_once()):
                     self._begin(taken, announce)
             if not self._running:
                 return
@@ -188,6 +188,9 @@ class _Loop:
         for meter in self._meters:
             _measure(meter, [o for o in outcomes if o.ending.cause in _WORTH_MEASURING])
         now = time.time()
+        for lane, fault in self._actor.end(ended).items():
+            if not self._running[lane].errored:
+                _spoil(self._running[lane], f"policy: {describe(fault)}")
         for outcome in outcomes:
             if isinstance(self._block.policy, Hosted):
                 self._tell_host(self._block.policy, outcome)

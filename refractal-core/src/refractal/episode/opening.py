@@ -121,8 +121,13 @@ def load_policy(
             str(path) if path.exists() else checkpoint.path,
         )
         policy = make(cls, text) if make else cls(text, **checkpoint.server_args)
-    except Exception as error:
+    except FAULTS as error:
         message = f"checkpoint {checkpoint.id} cannot be loaded: {describe(error)}"
+        if any(isinstance(each, ModuleNotFoundError) for each in (error, error.__cause__)):
+            message += (
+                "; install it here, or run `refractal serve` in the policy's own environment and"
+                f" add --server {checkpoint.id}=URL"
+            )
         raise RefractalError(message) from error
     if not (hasattr(policy, "act") or hasattr(policy, "act_batch")):
         raise RefractalError(

@@ -66,6 +66,8 @@ class Hosted(ABC):
 
     # The columns of each row that say what could not be checked or sent.
     provenance: Mapping[str, Any] = {}
+    # The most episodes that it can play at once, if there is a limit. It may fall during a run.
+    at_once: int | None = None
     # What its server asks of the scene.
     wants: Mapping[str, Any] = {}
 
@@ -78,3 +80,29 @@ class Hosted(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+class Kept(ABC):
+    """A policy that keeps its episodes' state apart, and so must hear when they begin and end."""
+
+    at_once: int | None = None
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Called after worlds are reset, and before their episodes' first action."""
+
+    @abstractmethod
+    def check(self) -> bool:
+        """Called before episodes end. True if those under way have to start again."""
+
+    @abstractmethod
+    def is_playing(self, episode: Episode) -> bool:
+        """Whether it holds state for this episode."""
+
+    @abstractmethod
+    def end(self, episode: Episode) -> None:
+        """Raising makes the episode an error."""
+
+    @abstractmethod
+    def drop(self) -> None:
+        """Forget the episodes under way."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-_turn = threading.RLock()
+turn = threading.RLock()
 
 
 class GlobalRandom:
@@ -21,12 +21,12 @@ class GlobalRandom:
         self._aside: tuple[Any, Any] = random.Random(seed).getstate(), legacy.get_state()
 
     def __enter__(self) -> None:
-        _turn.acquire()
+        turn.acquire()
         self._swap()
 
     def __exit__(self, *_: object) -> None:
         self._swap()
-        _turn.release()
+        turn.release()
 
     def _swap(self) -> None:
         (python, numpy), self._aside = self._aside, (random.getstate(), np.random.get_state())

@@ -23,23 +23,24 @@ class Seating:
     def __init__(self, trials: Iterable[Trial], width: int, at_once: int, pinned: bool) -> None:
         self._trials, self._width, self._pinned = iter(trials), width, pinned
         self._free = dict.fromkeys(range(width))
-        self._kept_free = width - at_once
+        self._at_once = at_once
         self._waiting: dict[int, deque[Trial]] = defaultdict(deque)
         self._room = _READ_AHEAD * width
 
     def release(self, lanes: Iterable[int]) -> None:
         self._free.update(dict.fromkeys(lanes))
 
-    def take(self) -> dict[int, Trial]:
-        """The trials to begin now, by lane."""
+    def take(self, limit: int | None = None) -> dict[int, Trial]:
+        """The trials to begin now, by lane, so that at most `limit` are under way."""
+        kept_free = self._width - min(self._at_once, limit or self._width)
         free, waiting, taken = self._free, self._waiting, {}
-        for lane in sorted(free.keys() & waiting.keys())[: len(free) - self._kept_free]:
+        for lane in sorted(free.keys() & waiting.keys())[: max(len(free) - kept_free, 0)]:
             taken[lane] = waiting[lane].popleft()
             self._room += 1
             del free[lane]
             if not waiting[lane]:
                 del waiting[lane]
-        while len(free) > self._kept_free and self._room and (trial := next(self._trials, None)):
+        while len(free) > kept_free and self._room and (trial := next(self._trials, None)):
             if self._pinned and trial.place is not None:
                 lane = lane_of(trial.place, self._width)
             else:

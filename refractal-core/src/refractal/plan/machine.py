@@ -53,11 +53,13 @@ class Machine:
         """The arithmetic of why one worker of a scene does not fit, if it does not."""
         profile, shape, need = self.profile, work.shape, work.need
         arms = f" x {work.checkpoints} concurrent checkpoints" if work.concurrent else ""
+        copies = f" x {work.copies} processes" if work.copies > 1 else ""
         if need.cores > profile.cpu_cores:
             sums = f" ({shape.cpu_cores}{arms})" if arms else ""
             yield f"needs {need.cores} cores{sums}, but {profile.id} has {profile.cpu_cores}"
         if need.memory_mb > profile.memory_mb:
-            yield f"needs {need.memory_mb} MB of RAM, but {profile.id} has {profile.memory_mb} MB"
+            sums, has = f" ({shape.memory_mb}{copies})" if copies else "", profile.memory_mb
+            yield f"needs {need.memory_mb} MB of RAM{sums}, but {profile.id} has {has} MB"
         free = self.free_vram
         if need.vram_mb > max(free.values(), default=0):
             left = ", ".join(
@@ -65,8 +67,8 @@ class Machine:
                 for d in profile.devices
             )
             yield (
-                f"needs {need.vram_mb} MB of VRAM ({shape.vram_base_mb} + {shape.vram_per_env_mb}"
-                f" x {shape.envs_per_process} envs{arms}),"
+                f"needs {need.vram_mb} MB of VRAM ({shape.vram_base_mb}{copies} +"
+                f" {shape.vram_per_env_mb} x {shape.envs_per_process} envs{arms}),"
                 f" but {profile.id} has {left or 'no devices'}"
             )
 

@@ -103,7 +103,10 @@ class Assignment:
 
 @attrs.frozen(kw_only=True)
 class Worker:
-    """It takes over the cores and memory of the worker named in `after`, once that has ended."""
+    """It takes over the cores and memory of the worker named in `after`, once that has ended.
+
+    Its memory is for `copies` processes at once, each with a simulator and one checkpoint's code.
+    """
 
     id: str
     cpuset: tuple[int, ...]
@@ -114,6 +117,7 @@ class Worker:
     episode_count: int
     seconds: float
     assignments: tuple[Assignment, ...]
+    copies: int = 1
 
 
 @attrs.frozen(kw_only=True)

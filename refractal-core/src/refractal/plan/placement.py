@@ -28,11 +28,14 @@ def place(scenes: Sequence[SceneWork], machine: Machine, pack_below_startup_sec:
     slots = _seat(scenes, machine)
     _add_workers(slots, machine)
     shares = {work: work.split(sum(work in slot for slot in slots)) for work in scenes}
-    devices = machine.devices_for([_need(slot) for slot in slots]) or []
+    copies = _copies(
+        slots, machine, {work for work in scenes if any(len(s) > 1 for s in shares[work])}
+    )
+    devices = machine.devices_for([*map(_times, map(_need, slots), copies)]) or []
     extra = (machine.profile.max_workers or len(scenes) + len(slots)) - len(slots)
     workers: list[Worker] = []
     first_core, work_sec, wall_clock_sec = 0, 0.0, 0.0
-    for slot, device in zip(slots, devices, strict=True):
+    for slot, device, count in zip(slots, devices, copies, strict=True):
         jobs: list[Job] = []
         for work in slot:
             # One process holds one engine, unless max_workers leaves no choice.
@@ -48,7 +51,7 @@ def place(scenes: Sequence[SceneWork], machine: Machine, pack_below_startup_sec:
             work_sec += work.shape.startup_sec + work.stepping_seconds(share)
         for index, job in enumerate(jobs):
             after = workers[-1].id if index else None
-            workers.append(_worker(f"worker-{len(workers)}", job, first_core, device, after))
+            workers.append(_worker(f"worker-{len(workers)}", job, first_core, device, after, count))
         wall_clock_sec = max(wall_clock_sec, sum(w.seconds for w in workers[-len(jobs) :]))
         first_core += _need(slot).cores
     return Layout(tuple(workers), round(work_sec, 3), round(wall_clock_sec, 3))
@@ -56,6 +59,25 @@ def place(scenes: Sequence[SceneWork], machine: Machine, pack_below_startup_sec:
 
 def _need(slot: Slot) -> Need:
     return functools.reduce(operator.or_, (work.need for work in slot))
+
+
+def _times(need: Need, copies: int) -> Need:
+    """Processes that take turns share their cores."""
+    return Need(need.cores, need.memory_mb * copies, need.vram_mb * copies)
+
+
+def _copies(slots: Sequence[Slot], machine: Machine, several_tasks: set[SceneWork]) -> list[int]:
+    """For `serial` to finish a task before the next, every checkpoint's process stays alive.
+
+    Where that does not fit, each checkpoint plays all its tasks before the next one starts.
+    """
+    copies = [1] * len(slots)
+    for index, slot in enumerate(slots):
+        if not slot[0].concurrent and (len(slot) > 1 or slot[0] in several_tasks):
+            copies[index] = slot[0].processes
+            if machine.devices_for([*map(_times, map(_need, slots), copies)]) is None:
+                copies[index] = 1
+    return copies
 
 
 def _load(slot: Slot) -> float:
@@ -103,8 +125,11 @@ def _add_workers(slots: list[Slot], machine: Machine) -> None:
             counts[work] += 1
 
 
-def _worker(name: str, job: Job, first_core: int, device: str | None, after: str | None) -> Worker:
-    need = _need([work for work, _ in job])
+def _worker(
+    name: str, job: Job, first_core: int, device: str | None, after: str | None, copies: int
+) -> Worker:
+    copies = copies if sum(len(share) for _, share in job) > 1 else 1
+    need = _times(_need([work for work, _ in job]), copies)
     return Worker(
         id=name,
         cpuset=tuple(range(first_core, first_core + need.cores)),
@@ -112,6 +137,7 @@ def _worker(name: str, job: Job, first_core: int, device: str | None, after: str
         device=device if need.vram_mb else None,
         vram_mb=need.vram_mb,
         after=after,
+        copies=max(copies, job[0][0].copies),
         episode_count=sum(
             (each.stop - each.start) * work.seeds * work.checkpoints
             for work, share in job

@@ -96,6 +96,7 @@ def _scene_work(
                 seeds=experiment.seeds,
                 checkpoints=len(experiment.checkpoints),
                 concurrent=experiment.execution_mode == "concurrent",
+                processes=max(sum(not c.vram_mb for c in catalog.run.checkpoints), 1),
             )
         )
     if problems:

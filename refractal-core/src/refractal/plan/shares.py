@@ -34,18 +34,25 @@ class SceneWork:
     seeds: int
     checkpoints: int
     concurrent: bool
+    # One for each checkpoint that is loaded in the worker, and at least one.
+    processes: int = 1
 
     @property
     def side_by_side(self) -> int:
         """The batches that one worker steps at once."""
         return self.checkpoints if self.concurrent else 1
 
+    @property
+    def copies(self) -> int:
+        """The processes that one worker must have at once."""
+        return self.processes if self.concurrent else 1
+
     @cached_property
     def need(self) -> Need:
         shape = self.shape
         envs = shape.envs_per_process * self.side_by_side
-        vram_mb = shape.vram_base_mb + shape.vram_per_env_mb * envs
-        return Need(shape.cpu_cores * self.side_by_side, shape.memory_mb, vram_mb)
+        vram_mb = shape.vram_base_mb * self.copies + shape.vram_per_env_mb * envs
+        return Need(shape.cpu_cores * self.side_by_side, shape.memory_mb * self.copies, vram_mb)
 
     @cached_property
     def units(self) -> int:

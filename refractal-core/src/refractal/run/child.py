@@ -9,27 +9,31 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from refractal import formats
-from refractal.catalog.modules import importing_from
 from refractal.episode.policy import Halted
-from refractal.errors import RefractalError, StorageError
+from refractal.errors import RefractalError, StorageError, refusing_faults
 from refractal.plan.planfile import load_plan
 from refractal.plugins import Plugins
-from refractal.run.hosting import Host, choose_workers, refuse_changed_files
+from refractal.run.changed import refuse_changed_files
+from refractal.run.hosting import Host, choose_workers
 from refractal.run.processes import GRACE_SEC
 from refractal.run.settings import Link, Settings
 
 
 def main(line: int) -> None:
+    pipe = os.fdopen(line, "wb")
+
     def tell(kind: str, text: str) -> None:
         with suppress(BrokenPipeError):
-            os.write(line, json.dumps([kind, text]).encode() + b"\n")
+            pipe.write(json.dumps([kind, text]).encode() + b"\n")
+            pipe.flush()
 
-    link, orders = Link(tell=tell), json.loads(sys.stdin.buffer.readline())
+    orders = json.loads(sys.stdin.buffer.readline())
+    link = Link(tell=tell, turns=threading.Semaphore(0) if orders.pop("turns", False) else None)
     # A policy that prompts must meet the end of its input, and not wait on the parent's pipe.
     parent = os.dup(0)
     with Path(os.devnull).open("rb") as nothing:
@@ -42,7 +46,7 @@ def main(line: int) -> None:
         plan = load_plan(orders.pop("plan"))
         refuse_changed_files(plan)
         settings = formats.from_data(orders.pop("settings"), Settings)
-        with importing_from(plan.root), closing(Host(plan, Plugins(), settings, link)) as host:
+        with (host := Host(plan, Plugins(), settings, link)).hosting(), refusing_faults():
             _ROLES[sys.argv[1]](host, **orders)
         tell("halted" if link.stop.is_set() else "done", "")
     except Halted as halt:
@@ -63,7 +67,8 @@ class _ToParent(logging.Handler):
 
 
 def _stop_with_parent(parent: int, link: Link) -> None:
-    os.read(parent, 1)
+    while os.read(parent, 1) and link.turns:
+        link.turns.release()
     link.stop.set()
     time.sleep(GRACE_SEC)
     os._exit(3)
@@ -92,19 +97,14 @@ def _work(host: Host, worker: str, location: str) -> None:
 def _preflight(host: Host, workers: list[str]) -> None:
     from refractal.run.preflight import preflight
 
-    preflight(host, choose_workers(host.plan, workers))
+    found = preflight(host, choose_workers(host.plan, workers))
+    host.link.tell("found", json.dumps(formats.to_data(found)))
 
 
 def _serve(host: Host, checkpoint: str, **listening: Any) -> None:
-    from refractal.run.serve import serve_checkpoint
+    from refractal.run.serve import serve_hosted
 
-    serve_checkpoint(
-        host.plan,
-        checkpoint,
-        on_ready=lambda url: host.link.tell("ready", url),
-        stop=host.link.stop,
-        **listening,
-    )
+    serve_hosted(host, checkpoint, lambda url: host.link.tell("ready", url), **listening)
 
 
 _ROLES: dict[str, Callable[..., None]] = {"work": _work, "preflight": _preflight, "serve": _serve}

@@ -1,7 +1,7 @@
 """What is recorded but not hashed: the metrics measured, and the packages that ran."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import metadata
 from typing import Any
@@ -17,7 +17,8 @@ from refractal.plugins import Plugins
 from refractal.results.manifest import FORMAT_VERSION
 from refractal.results.store import Store
 
-_NAME = "conditions.json"
+CONDITIONS = "conditions.json"
+_CORE = "refractal-core"
 
 
 @attrs.frozen(kw_only=True)
@@ -29,14 +30,16 @@ class Conditions:
 def observe_conditions(
     plan: Plan, workers: Sequence[Worker], plugins: Plugins, providers: Mapping[str, str]
 ) -> Conditions:
-    """`workers` are those that run on this machine. With none, its packages play no part."""
+    """`workers` are those that run on this machine. With none, only Refractal's version counts."""
     return Conditions(
         scenes={
             name: {"metrics": formats.to_data(s.scene.metrics), "sources": s.metric_sources}
             | ({"provider": _subclass(plan, providers[name])} if name in providers else {})
             for name, s in plan.experiment.scenes.items()
         },
-        versions=_versions(plan, workers, plugins, providers) if workers else {},
+        versions=_versions(plan, workers, plugins, providers)
+        if workers
+        else {_CORE: metadata.version(_CORE)},
     )
 
 
@@ -63,6 +66,13 @@ def _versions(
     return {"python": "{}.{}".format(*sys.version_info), **versions}
 
 
+def with_renderers(conditions: Conditions, renderers: Iterable[str]) -> Conditions:
+    """Only an open scene knows what draws it."""
+    names = ", ".join(sorted(set(renderers)))
+    versions = conditions.versions | ({"renderer": names} if names else {})
+    return attrs.evolve(conditions, versions=versions)
+
+
 def _subclass(plan: Plan, target: str) -> dict[str, Any]:
     return {"class": target, "sources": local_sources(plan.root, [target])}
 
@@ -83,10 +93,10 @@ def _import_strings(experiment: Experiment) -> Iterator[str | None]:
 
 
 def read_conditions(store: Store) -> Conditions | None:
-    if (content := store.read(_NAME)) is None:
+    if (content := store.read(CONDITIONS)) is None:
         return None
     remedy = "run again with --allow-changes to rewrite it"
-    return formats.decode(content, Conditions, FORMAT_VERSION, store / _NAME, remedy)
+    return formats.decode(content, Conditions, FORMAT_VERSION, store / CONDITIONS, remedy)
 
 
 def differences(before: Conditions, after: Conditions) -> str:
@@ -114,4 +124,4 @@ def record_conditions(store: Store, now: Conditions) -> None:
         earlier = read_conditions(store)
     merged = attrs.evolve(now, versions=(earlier.versions if earlier else {}) | now.versions)
     if merged != earlier:
-        store.write(_NAME, formats.encode(merged, FORMAT_VERSION))
+        store.write(CONDITIONS, formats.encode(merged, FORMAT_VERSION))

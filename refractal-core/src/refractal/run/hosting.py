@@ -1,30 +1,35 @@
 """Opening what a plan names, and only if it is what the plan was made from."""
 
+import logging
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from contextlib import closing, contextmanager
 from typing import Any
 
-from refractal.build.fingerprints import identify_again
-from refractal.catalog.changes import changes
-from refractal.catalog.identity import task_sources
-from refractal.catalog.modules import local_sources
+from refractal.catalog.modules import importing_from
 from refractal.episode.adapter import BatchAdapter, Placement
 from refractal.episode.opening import load_effects, open_scene
 from refractal.episode.policy import Hosted
 from refractal.episode.trial import Block
 from refractal.errors import RefractalError, did_you_mean
+from refractal.isolation.keeping import Keeper
+from refractal.isolation.listening import telling
+from refractal.isolation.loaded import Loaded
+from refractal.isolation.tracing import Trace, Tracer
 from refractal.plan.model import Assignment, Plan, PlannedCheckpoint, Worker
 from refractal.plugins import Plugins
+from refractal.run.changed import REPLAN, refuse_changed_scene
 from refractal.run.providers import refuse_changed_tasks, refuse_missing_primitives
 from refractal.run.settings import Link, Settings
+from refractal.run.vouching import Voucher, collisions
 from refractal.serving.address import parse_address
 from refractal.serving.client import connect_policy
 from refractal.serving.dialing import Dialer
 from refractal.serving.loading import load_checkpoint
+from refractal.serving.requests import granted
 
-_REPLAN = "run `refractal build` and `refractal plan` again"
+log = logging.getLogger(__name__)
 
 
 def choose_workers(plan: Plan, names: Sequence[str]) -> tuple[Worker, ...]:
@@ -51,52 +56,6 @@ def choose_checkpoint(plan: Plan, name: str) -> PlannedCheckpoint:
     return by_id[name]
 
 
-def refuse_changed_files(plan: Plan) -> None:
-    _refuse(plan, _changed_files(plan))
-
-
-def refuse_changed_policy(plan: Plan, planned: PlannedCheckpoint) -> None:
-    """A server's machine needs only the checkpoint's own files."""
-    _refuse(plan, _changed_policy(plan.root, planned))
-
-
-def _refuse(plan: Plan, changed: Iterator[str]) -> None:
-    if not plan.locked:
-        raise RefractalError(
-            f"this plan was made without build.lock, so it only sizes a run; {_REPLAN}"
-        )
-    if not any((plan.root / name).is_file() for name in plan.catalog_files):
-        raise RefractalError(f"the plan's catalog is not at {plan.root}; name it with --catalog")
-    if found := list(dict.fromkeys(changed)):
-        listing = "".join(f"\n  {change}" for change in found)
-        raise RefractalError(f"files have changed since the plan was made; {_REPLAN}:{listing}")
-
-
-def _changed_policy(root: Path, planned: PlannedCheckpoint) -> Iterator[str]:
-    now = local_sources(root, [planned.checkpoint.server])
-    yield from map(str, changes(planned.sources, now, ("sources",)))
-
-
-def _changed_files(plan: Plan) -> Iterator[str]:
-    root, experiment = plan.root, plan.experiment
-    for checkpoint in experiment.checkpoints:
-        yield from _changed_policy(root, checkpoint)
-    sources = []
-    for name, planned in experiment.scenes.items():
-        scene, identity = planned.scene, planned.facts.identity
-        yield from map(
-            str, changes(identity, identify_again(root, scene, identity), ("scenes", name))
-        )
-        extractors = (metric.extractor for metric in scene.metrics)
-        sources.append((planned.metric_sources, local_sources(root, extractors)))
-    for name, task in experiment.tasks.items():
-        sources.append(
-            (task.sources, task_sources(root, task.task, experiment.scene_of(name).scene))
-        )
-    for before, after in sources:
-        yield from map(str, changes(before, after, ("sources",)))
-
-
 class Host:
     """One process's simulators and policies. Each policy is loaded once, when first wanted."""
 
@@ -109,23 +68,87 @@ class Host:
     ) -> None:
         self.plan, self.plugins = plan, plugins
         self.settings, self.link = settings or Settings(), link or Link()
-        self._policies: dict[str, Any] = {}
+        self.tracer = Tracer(plan.root)
+        self._voucher = Voucher(plan, self.tracer, self.settings.providers)
+        self.policies: dict[str, Keeper | Hosted] = {}
+        self.dialers: dict[str, Dialer] = {}
         self._clients: dict[tuple[str, int], Hosted] = {}
         self._loading = threading.Lock()
+        # Set once its checkpoints have been found to need a process each.
+        self.is_crowded = False
+
+    @contextmanager
+    def hosting(self) -> Iterator[None]:
+        """With the local modules importable, and what is loaded on record."""
+        with importing_from(self.plan.root), self.tracer.active(), closing(self):
+            yield
+
+    @property
+    def checkpoints(self) -> list[PlannedCheckpoint]:
+        chosen, every = self.settings.checkpoints, self.plan.experiment.checkpoints
+        return [each for each in every if each.checkpoint.id in chosen or not chosen]
+
+    @property
+    def elsewhere(self) -> set[str]:
+        return self.settings.elsewhere(self.plan)
+
+    def scene_trace(self, scene: str) -> Trace:
+        """Predicates and extractors count with their scene."""
+        return self.tracer.trace(self.plan.experiment.scenes[scene].hash, f"scene {scene}")
+
+    def loaded(self) -> Loaded:
+        """The files behind the episodes so far, here and in the servers, or a refusal."""
+        if collision := next(self._collisions(), None):
+            raise RefractalError(
+                f"{collision}; rename one of them, or host the checkpoint with `refractal serve`"
+            )
+        for name, policy in self.policies.copy().items():
+            if isinstance(policy, Keeper) and policy.refusal:
+                raise RefractalError(f"checkpoint {name} is refused: {policy.refusal}")
+        loaded = self._voucher.loaded()
+        for dialer in list(self.dialers.values()):
+            loaded |= dialer.loaded
+        return loaded
+
+    def _collisions(self) -> Iterator[str]:
+        policies = self.policies.copy()
+        hashes = {choose_checkpoint(self.plan, name).hash for name in policies}
+        return collisions(self.tracer, policies, sorted(hashes))
+
+    def give_way(self, cause: str | None = None) -> bool:
+        """Leave the work to new processes, if code has collided here or there is another cause."""
+        if cause := cause or next(self._collisions(), None):
+            log.info(
+                "%s, so each checkpoint gets a process of its own.", cause[0].upper() + cause[1:]
+            )
+            self.close()
+            self.tracer.undo()
+            self.tracer.undo_settings()
+            self.is_crowded = True
+        return self.is_crowded
 
     def open(self, worker: Worker, assignment: Assignment) -> BatchAdapter:
-        planned = self.plan.experiment.scenes[assignment.scene]
+        experiment = self.plan.experiment
+        planned = experiment.scenes[assignment.scene]
+        scene = planned.scene
         device = worker.device and (self.settings.device or worker.device)
-        placement = Placement(width=assignment.envs, device=device, vram_mb=worker.vram_mb)
+        placement = Placement(width=assignment.envs, device=device, vram_mb=self._vram_mb(worker))
         subclass = self.settings.providers.get(assignment.scene)
-        worlds = open_scene(planned.scene, self.plan.root, self.plugins, placement, subclass)
+        tasks = [each.task for each in experiment.tasks.values() if each.task.scene == scene.id]
+        arguments = [scene.adapter_args, scene.external and scene.external.params]
+        arguments += (task.predicate_args for task in tasks)
+        arguments += (phase.predicate_args for task in tasks for phase in task.phases)
+        with self.scene_trace(scene.id).loading(arguments):
+            worlds = open_scene(scene, self.plan.root, self.plugins, placement, subclass)
         locked = planned.facts.identity.get("engine_version")
         try:
             if worlds.engine_version != locked:
                 raise RefractalError(
                     f"scene {assignment.scene} is locked to {planned.scene.engine} {locked}, but"
-                    f" {worlds.engine_version} is installed; install that version, or {_REPLAN}"
+                    f" {worlds.engine_version} is installed; install that version, or {REPLAN}"
                 )
+            with telling(None):  # the engine has only now read the model
+                refuse_changed_scene(self.plan, planned)
             refuse_changed_tasks(planned, worlds)
             refuse_missing_primitives(self.plan, planned, worlds, self.plugins)
         except RefractalError:
@@ -133,24 +156,50 @@ class Host:
             raise
         return worlds
 
+    def _vram_mb(self, worker: Worker) -> int:
+        """This process's part of the worker's."""
+        experiment = self.plan.experiment
+        if experiment.execution_mode == "concurrent":
+            return worker.vram_mb * len(self.checkpoints) // len(experiment.checkpoints)
+        return worker.vram_mb // worker.copies
+
     def block(self, task_id: str, planned: PlannedCheckpoint, worlds: BatchAdapter) -> Block:
         name = planned.checkpoint.id
-        if name in self.settings.servers:
-            key = name, worlds.action_spec.size
-            if key not in self._clients:
-                self._clients[key] = connect_policy(self._dialer(planned), key[1])
-            return self.block_for(task_id, planned, self._clients[key])
+        with telling(None):
+            is_served = name in self.settings.servers
+            policy = (
+                self.client(planned, worlds.action_spec.size) if is_served else self.load(planned)
+            )
+        block = self.block_for(task_id, planned, policy)
+        if isinstance(policy, Hosted) and policy.wants:
+            return granted(block, worlds, policy.wants, name)
+        return block
+
+    def load(self, planned: PlannedCheckpoint, to_serve: bool = False) -> Keeper | Hosted:
+        name = planned.checkpoint.id
         with self._loading:
-            if name not in self._policies:
-                self._policies[name] = load_checkpoint(planned, self.plan.root)
-        return self.block_for(task_id, planned, self._policies[name])
+            if name not in self.policies:
+                handling = self.settings.found.handlings.get(name)
+                is_wide = any(a.envs > 1 for each in self.plan.workers for a in each.assignments)
+                spare = "act" if to_serve else None if is_wide else "act_batch"
+                self.policies[name] = load_checkpoint(planned, self.tracer, handling, spare)
+                self.loaded()
+        return self.policies[name]
+
+    def client(self, planned: PlannedCheckpoint, action_size: int) -> Hosted:
+        key = name, size = planned.checkpoint.id, action_size
+        if key not in self._clients:
+            self.dialers[name] = self.dialers.get(name) or self._dialer(planned)
+            self._clients[key] = connect_policy(self.dialers[name], size)
+        return self._clients[key]
 
     def _dialer(self, planned: PlannedCheckpoint) -> Dialer:
         served = self.settings.servers[planned.checkpoint.id]
         address = parse_address(served.url)
         protocol = self.plugins.load("protocols", address.protocol)
-        patience = self.settings.patience
-        return Dialer(planned, address, served.key, protocol, patience, self.link.stopped)
+        patience, stopped = self.settings.patience, self.link.stopped
+        likeness = self.settings.found.likenesses.get(planned.checkpoint.id)
+        return Dialer(planned, address, served.key, protocol, patience, stopped, likeness)
 
     def block_for(self, task_id: str, planned: PlannedCheckpoint, policy: Any) -> Block:
         experiment = self.plan.experiment
@@ -168,10 +217,11 @@ class Host:
     def disconnect(self) -> None:
         while self._clients:
             self._clients.popitem()[1].close()
+        self.dialers.clear()
 
     def close(self) -> None:
         self.disconnect()
-        for policy in self._policies.values():
+        for policy in self.policies.values():
             if isinstance(policy, Hosted):
                 policy.close()
-        self._policies.clear()
+        self.policies.clear()

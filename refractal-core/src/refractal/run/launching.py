@@ -1,6 +1,7 @@
 """The two ways in which workers start: from this process, or through a remote backend."""
 
 import inspect
+import json
 import logging
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,18 +11,22 @@ from typing import Any
 
 import attrs
 
-from refractal.catalog.modules import importing_from
-from refractal.errors import RefractalError, did_you_mean
+from refractal import formats
+from refractal.errors import RefractalError, did_you_mean, refusing_faults
+from refractal.isolation.loaded import Loaded
 from refractal.plan.model import Worker
 from refractal.plan.planfile import save_plan
 from refractal.plugins import Plugins
 from refractal.results.store import Store
+from refractal.run.crew import groups_of
 from refractal.run.deployment import Deployment, RemoteBackend
 from refractal.run.hosting import Host
 from refractal.run.job import Job
+from refractal.run.ledger import changed_on_disk, listed
 from refractal.run.preflight import preflight
-from refractal.run.processes import Child, stop_all
+from refractal.run.processes import Child, stop_all, usable_cores
 from refractal.run.servers import own_servers
+from refractal.run.settings import Findings, Settings
 
 log = logging.getLogger(__name__)
 
@@ -58,10 +63,10 @@ def launching_here(
     store: Store,
     jobs: int | None,
     first_patience: float | None,
-) -> Iterator[Launch]:
+) -> Iterator[tuple[Launch, Findings]]:
     """With the local modules importable, the servers started, and the preflight passed."""
     plan = host.plan
-    with closing(host), tempfile.TemporaryDirectory() as scratch, importing_from(plan.root):
+    with host.hosting(), tempfile.TemporaryDirectory() as scratch:
         # Another run may replace the plan in the results with one for other hardware.
         save_plan(plan, path := Path(scratch, "plan.json"))
 
@@ -71,40 +76,71 @@ def launching_here(
 
         with own_servers(plan, path, host.settings.servers, host.link.stop) as started:
             host.settings = attrs.evolve(host.settings, servers=host.settings.servers | started)
-            _check(host, workers, path, first_patience, in_process=jobs == 1)
-            yield launch
+            found = _check(host, workers, path, first_patience, jobs)
+            kept = attrs.evolve(host.settings.found | found, loaded=Loaded())
+            host.settings = attrs.evolve(host.settings, found=kept)
+            yield launch, found
 
 
 @contextmanager
-def launching_elsewhere(backend: RemoteBackend, whole: Deployment) -> Iterator[Launch]:
+def launching_elsewhere(
+    backend: RemoteBackend, whole: Deployment
+) -> Iterator[tuple[Launch, Findings]]:
     def launch(chosen: tuple[Worker, ...], last_unit: str | None) -> None:
         options = [*whole._options, *([("last-unit", last_unit)] if last_unit else [])]
         backend.run(attrs.evolve(whole, workers=chosen, options=options))
 
     with closing(backend):
         backend.check(whole)
-        yield launch
+        yield launch, Findings()
 
 
 def _check(
-    host: Host, workers: Sequence[Worker], plan_path: Path, patience: float | None, in_process: bool
-) -> None:
-    """The preflight; in a child, so that this process holds no simulator and survives a crash."""
-    settings = host.settings
-    brief = attrs.evolve(settings.patience, server_sec=patience or _FIRST_PATIENCE_SEC)
-    if in_process:
-        host.settings = attrs.evolve(settings, patience=brief)
-        preflight(host, workers)
+    host: Host, workers: Sequence[Worker], plan_path: Path, patience: float | None, jobs: int | None
+) -> Findings:
+    """The preflight; in children, so that this process holds no simulator and survives a crash."""
+    brief = attrs.evolve(host.settings.patience, server_sec=patience or _FIRST_PATIENCE_SEC)
+    settings = attrs.evolve(host.settings, patience=brief)
+    if jobs == 1 and (found := _check_here(host, workers, settings)):
+        return found
+    # The plan has room for as many simulators as start together, but each GPU for its own only.
+    room = 1 if any(w.device for w in workers) else sum(not w.after for w in workers) or 1
+    room = min(room, jobs or usable_cores())
+    waiting, names = groups_of(host.plan, settings), [worker.id for worker in workers]
+    running: list[Child] = []
+    found = Findings()
+    try:
+        while waiting or running:
+            while waiting and len(running) < room:
+                own = attrs.evolve(settings, checkpoints=waiting.pop(0))
+                running.append(Child("preflight", plan_path, own, workers=names))
+            if host.link.stop.wait(0.01):
+                break
+            for child in [child for child in running if child.has_ended()]:
+                running.remove(child)
+                found |= formats.from_data(json.loads(child.news.get("found", "{}")), Findings)
+                if death := child.death:
+                    log.warning(
+                        "the check before the run %s; the workers will find the cause", death
+                    )
+    finally:
+        stop_all(running)
+    return found
+
+
+def _check_here(host: Host, workers: Sequence[Worker], brief: Settings) -> Findings | None:
+    """None if this process turns out to be no place for the code."""
+    settings, host.settings = host.settings, brief
+    try:
+        with refusing_faults():
+            found = preflight(host, workers)
+    except RefractalError:
+        if host.give_way():
+            return None
+        raise
+    finally:
         host.disconnect()
         host.settings = settings
-        return
-    names = [worker.id for worker in workers]
-    child = Child("preflight", plan_path, attrs.evolve(settings, patience=brief), workers=names)
-    try:
-        while not child.has_ended():
-            if host.link.stop.wait(0.01):
-                return
-        if child.death:
-            log.warning("the check before the run %s; the workers will find the cause", child.death)
-    finally:
-        stop_all([child])
+    if changed := changed_on_disk(found.loaded, host.plan.root, host.elsewhere):
+        host.give_way(f"this process holds an older {listed(set().union(*changed.values()))}")
+    return None if host.is_crowded else found

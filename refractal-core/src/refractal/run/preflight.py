@@ -10,46 +10,77 @@ from refractal.catalog.scenarios import variants
 from refractal.episode.policy import Halted, Hosted
 from refractal.episode.rehearsal import rehearse
 from refractal.errors import RefractalError
+from refractal.isolation.keeping import Keeper
+from refractal.isolation.listening import telling
 from refractal.plan.model import Assignment, PlannedCheckpoint, PlannedSet, Worker
 from refractal.run.hosting import Host
 from refractal.run.providers import refuse_unlike_original
+from refractal.run.settings import Findings
+from refractal.serving.requests import refuse_unsent
 
 log = logging.getLogger(__name__)
 
 
-def preflight(host: Host, workers: Sequence[Worker]) -> None:
+def preflight(host: Host, workers: Sequence[Worker]) -> Findings:
+    """Of the checkpoints that `host` plays. The plan's first one tries every task and set."""
     owners = {each.task: (worker, each) for worker in workers for each in worker.assignments}
+    renderers: dict[str, str] = {}
     try:
         for scene in host.plan.experiment.scenes:
             if tasks := [task for task, (_, each) in owners.items() if each.scene == scene]:
-                _rehearse_scene(host, *owners[tasks[0]], tasks)
-                if scene in host.settings.providers and not host.link.stopped():
-                    refuse_unlike_original(
-                        host.plan, tasks[0], host.settings.providers[scene], host.plugins
-                    )
+                with telling(host.scene_trace(scene)):
+                    renderers |= _rehearse_scene(host, *owners[tasks[0]], tasks)
+                    if (
+                        scene in host.settings.providers
+                        and _leads(host)
+                        and not host.link.stopped()
+                    ):
+                        refuse_unlike_original(
+                            host.plan, tasks[0], host.settings.providers[scene], host.plugins
+                        )
     except Halted as halt:
         if not host.link.stopped():
             raise RefractalError(str(halt)) from halt
+    keepers = {name: each for name, each in host.policies.items() if isinstance(each, Keeper)}
+    return Findings(
+        handlings={name: each.handling for name, each in keepers.items() if each.handling},
+        likenesses={name: each.likeness for name, each in host.dialers.items() if each.likeness},
+        renderers=renderers,
+        loaded=host.loaded(),
+    )
 
 
-def _rehearse_scene(host: Host, worker: Worker, assignment: Assignment, tasks: list[str]) -> None:
-    experiment = host.plan.experiment
-    first, *others = experiment.checkpoints
+def _leads(host: Host) -> bool:
+    return host.checkpoints[0] is host.plan.experiment.checkpoints[0]
+
+
+def _rehearse_scene(
+    host: Host, worker: Worker, assignment: Assignment, tasks: list[str]
+) -> dict[str, str]:
+    """The scene's renderer, if a checkpoint takes its images."""
+    experiment, renderers = host.plan.experiment, {}
+    first, *others = host.checkpoints
     tries = [(task, each, first) for task in tasks for each in experiment.sets_of(task)]
+    tries = tries if _leads(host) else tries[:1]
     tries += [(*tries[0][:2], checkpoint) for checkpoint in others]
     with closing(host.open(worker, assignment)) as worlds:
         for task, scenario_set, checkpoint in tries:
             if host.link.stopped():
-                return
-            block = host.block(task, checkpoint, worlds)
+                break
+            block, name = host.block(task, checkpoint, worlds), checkpoint.checkpoint.id
             last = variants(scenario_set.definition.perturbations)[-1].perturbations
             at_once = tuple(attrs.evolve(each, at_step=0, until_step=None) for each in last)
             try:
                 rehearse(worlds, block, scenario_set.rows, at_once)
             except RefractalError as error:
+                host.loaded()  # another's module may be the cause
                 raise RefractalError(f"{_who(checkpoint, task, scenario_set)}: {error}") from error
             if isinstance(block.policy, Hosted):
-                _warn_of_host(checkpoint.checkpoint.id, block.policy)
+                refuse_unsent(block, worlds, block.policy.wants, name)
+                _warn_of_host(name, block.policy)
+            if block.interface.cameras != () and worlds.drawn_by:
+                renderers[assignment.scene] = worlds.drawn_by
+    return renderers
 
 
 def _who(checkpoint: PlannedCheckpoint, task: str, scenario_set: PlannedSet) -> str:
@@ -64,11 +95,3 @@ def _warn_of_host(name: str, policy: Hosted) -> None:
     }
     if found := [text for key, text in doubts.items() if policy.provenance.get(key) is False]:
         log.warning("the server of %s %s; the results record that", name, " and ".join(found))
-    if policy.wants:
-        wanted = ", ".join(f"{key}={value}" for key, value in policy.wants.items())
-        log.warning(
-            "the server of %s asks its benchmark for %s; nothing is set from that, so check the"
-            " scene and the checkpoint's interface against it",
-            name,
-            wanted,
-        )

@@ -30,7 +30,10 @@ _STARTING_SEC = 60.0
 
 
 class Child:
-    """`running` has the episodes under way, and `news` the last text of each other kind."""
+    """`running` has the episodes under way, and `news` the last text of each other kind.
+
+    `turn` is its place in the queue while it waits for one. `wake` is set when it starts to wait.
+    """
 
     def __init__(
         self,
@@ -38,8 +41,11 @@ class Child:
         plan_path: Path,
         settings: Settings,
         env: Mapping[str, str] = {},
+        wake: threading.Event | None = None,
         **details: Any,
     ) -> None:
+        self.turn: tuple[int, ...] | None = None
+        self._wake = wake or threading.Event()
         self.running: set[str] = set()
         self.news: dict[str, str] = {}
         self._hang_sec = settings.hang_sec
@@ -72,6 +78,15 @@ class Child:
                     self.running.add(text)
                 elif kind == "ended":
                     self.running.discard(text)
+                elif kind == "turn":
+                    self.turn = tuple(map(int, text.split()))
+                    self._wake.set()
+
+    def give_turn(self) -> None:
+        self.turn = None
+        with suppress(BrokenPipeError):
+            self._input.write(b".")
+            self._input.flush()
 
     def has_ended(self, *, may_hang: bool = True) -> bool:
         """It is killed here if it has hung. A refusal that it ended with is raised."""
@@ -122,3 +137,7 @@ def stop_all(children: Iterable[Child]) -> None:
     finally:
         for child in children:
             child.kill()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

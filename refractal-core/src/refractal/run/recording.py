@@ -4,7 +4,7 @@ import hashlib
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,7 @@ from refractal.catalog.schema import Task
 from refractal.episode.adapter import BatchAdapter, Floats
 from refractal.episode.trial import Outcome
 from refractal.errors import FAULTS, RefractalError, describe
+from refractal.isolation.listening import telling
 from refractal.plugins import Plugins
 from refractal.results.actions import pack_actions
 from refractal.results.folder import WritableResults
@@ -66,8 +67,12 @@ def row_of(outcome: Outcome, task: Task, worlds: BatchAdapter) -> Row:
 
 
 class Recorder:
-    def __init__(self, results: WritableResults, writer: str, plugins: Plugins) -> None:
-        self._results, self._writer, self._plugins = results, writer, plugins
+    """`vouch` is called before rows are published, and raises to keep them out."""
+
+    def __init__(
+        self, results: WritableResults, writer: str, plugins: Plugins, vouch: Callable[[], None]
+    ) -> None:
+        self._results, self._writer, self._plugins, self._vouch = results, writer, plugins, vouch
         self._rows: list[Row] = []
         self._lock, self._publishing = threading.Lock(), threading.Lock()
         self._failure: Exception | None = None
@@ -106,7 +111,7 @@ class Recorder:
             self._failure = error
 
     def publish(self) -> None:
-        with self._publishing:
+        with self._publishing, telling(None):
             self._publish()
 
     def _publish(self) -> None:
@@ -114,6 +119,7 @@ class Recorder:
             rows = self._rows[:]
         if not rows:
             return
+        self._vouch()
         frame = frame_of(rows)
         self._results.publish(self._writer, frame)
         with self._lock:

@@ -16,8 +16,9 @@ from refractal.results.folder import WritableResults, read_manifest
 from refractal.results.locating import open_store
 from refractal.results.store import Directory, Store
 from refractal.run.archive import open_plan, refuse_files_left_behind
+from refractal.run.changed import refuse_changed_files
 from refractal.run.deployment import Deployment
-from refractal.run.hosting import choose_workers, refuse_changed_files
+from refractal.run.hosting import choose_workers
 from refractal.run.manifest import grouping_of
 from refractal.run.servers import named_servers
 from refractal.run.settings import Settings

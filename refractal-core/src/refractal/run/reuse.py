@@ -3,27 +3,46 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+import attrs
 import polars as pl
 
 from refractal.errors import RefractalError
-from refractal.plan.model import Plan
+from refractal.isolation.loaded import Loaded
 from refractal.results.folder import WritableResults, find_results
 from refractal.results.locating import open_store
 from refractal.results.rows import COLUMNS, PART_COLUMNS
 from refractal.results.store import Store
 from refractal.run.conditions import Conditions, differences, read_conditions
+from refractal.run.ledger import Ledger, changed_on_disk, played_by
+from refractal.run.likenesses import read_likenesses
+from refractal.run.request import Request
 from refractal.run.trials import scenario_columns
+from refractal.serving.likeness import Likeness
 
 _SAME = ["scene_hash", "task_hash", "scenario_hash"]
 # What the new plan may call otherwise.
 _LABELS = ["scene_id", "task_id", "scenario_set", "unit_id", "perturbation_level"]
 
 
+@attrs.frozen
+class Reused:
+    """Episodes, with the record of their files and of their servers."""
+
+    rows: pl.DataFrame
+    loaded: Loaded
+    likenesses: dict[str, Likeness]
+
+
 def reusable(
-    plan: Plan, own: WritableResults, locations: Iterable[str | Path], now: Conditions | None
-) -> pl.DataFrame:
-    """The episodes with a verdict there and none here. With `now`, other conditions are refused."""
-    experiment = plan.experiment
+    request: Request, own: WritableResults, locations: Iterable[str | Path], now: Conditions | None
+) -> Reused:
+    """The episodes with a verdict there and none here, whose files are still the same.
+
+    With `now`, other conditions are refused.
+    """
+    plan, experiment, served = request.plan, request.plan.experiment, request.settings.servers
+    loaded = Loaded()
+    likenesses = read_likenesses(request.store, plan, served) if own.has_attempts() else {}
     planned = pl.DataFrame(
         (columns for task in experiment.tasks for _, columns in scenario_columns(experiment, task)),
         schema={name: COLUMNS[name] for name in (*_SAME, *_LABELS)},
@@ -36,9 +55,14 @@ def reusable(
     found = [pl.DataFrame(schema=PART_COLUMNS)]
     for source in (each for location in locations for each in find_results(location)):
         store = open_store(source.location)
+        theirs, answers = Ledger(store).read(), read_likenesses(store, plan, served)
+        stale = changed_on_disk(theirs, plan.root, request.settings.elsewhere(plan))
+        # Only one likeness of a server can be compared with it.
+        unsure = [name for name, each in answers.items() if likenesses.get(name, each) != each]
+        stands = ~played_by(stale) & ~pl.col("checkpoint_id").is_in(unsure)
         rows = (
             WritableResults(store, source.manifest)
-            .with_actions(wanted)
+            .with_actions(wanted & stands)
             .filter(pl.col("success").is_not_null())
             .join(have.lazy(), on="episode_id", how="anti")
             .join(planned.lazy(), on=_SAME, suffix="_now")
@@ -54,7 +78,11 @@ def reusable(
         )
         found.append(relabelled.select(list(PART_COLUMNS)))
         have = pl.concat([have, rows.select("episode_id")])
-    return pl.concat(found)
+        loaded |= theirs.of({*rows["checkpoint_hash"].unique(), *rows["scene_hash"].unique()})
+        likenesses |= {
+            name: each for name, each in answers.items() if name in rows["checkpoint_id"]
+        }
+    return Reused(pl.concat(found), loaded, likenesses)
 
 
 def _refuse_other_conditions(store: Store, scenes: dict[str, str], now: Conditions) -> None:

@@ -22,6 +22,7 @@ from refractal.run.conditions import (
     observe_conditions,
     record_conditions,
     refuse_changed_conditions,
+    with_renderers,
 )
 from refractal.run.deployment import RemoteBackend
 from refractal.run.hosting import Host
@@ -30,9 +31,10 @@ from refractal.run.launching import Launch, launching_elsewhere, launching_here,
 from refractal.run.manifest import manifest_of
 from refractal.run.progress import reporting
 from refractal.run.request import Request, make_request
-from refractal.run.reuse import reusable
+from refractal.run.resuming import Resumption
+from refractal.run.reuse import Reused, reusable
 from refractal.run.rounds import Rounds
-from refractal.run.settings import Link
+from refractal.run.settings import Findings, Link
 from refractal.run.share import Share, unfinished
 
 log = logging.getLogger(__name__)
@@ -86,39 +88,53 @@ def run_plan(
             " the whole plan, with or without --until-decided"
         )
     conditions = _conditions(request, folder, plugins, is_remote)
+    resumption = Resumption(request, is_part=bool(workers), is_remote=is_remote)
     rounds = Rounds(plan, folder, margin, plugins) if until_decided else None
     before = status_of(folder)
-    if rounds and not (folder.stopping or before.total.left):
-        log.info("The whole plan has been run, so there is nothing to stop early.")
-        rounds = None
-    if before.total.done and (unpinned := folder.manifest.unpinned):
-        log.warning(
-            "earlier episodes stand, though nothing pins the weights of %s", ", ".join(unpinned)
-        )
     reuse = [reuse] if isinstance(reuse, str | Path) else reuse
-    compared = None if request.allow_changes else conditions
-    reused = reusable(plan, folder, reuse, compared) if reuse else None
-    to_run = before.total.planned - before.total.done - (0 if reused is None else len(reused))
+
+    def find_reused() -> Reused | None:
+        compared = None if request.allow_changes else conditions
+        return reusable(request, folder, reuse, compared) if reuse else None
+
+    reused = find_reused()
+    resumption.likenesses |= reused.likenesses if reused else {}
+    to_run = before.total.planned - before.total.done - (len(reused.rows) if reused else 0)
     to_run = 0 if rounds and before.decided else to_run
-    request.verify_weights(of_loaded=is_remote or not to_run)
+    if not (to_run or is_remote):
+        resumption.ask_servers(reused, plugins)
+    plays = bool(to_run or resumption.stale)
+    request.verify_weights(of_loaded=is_remote or not plays)
     with ExitStack() as stack:
-        launching = _launching(target, request, conditions, images, stop, plugins)
+        known = Findings(likenesses=resumption.likenesses)
+        launching = _launching(target, request, conditions, known, images, stop, plugins)
         # A remote backend may have servers to remove, left by a run that was interrupted.
-        launch = stack.enter_context(launching) if to_run or is_remote else None
-        if workers and not request.allow_changes:  # also before any row, and as late as can be
+        launch, found = stack.enter_context(launching) if plays or is_remote else (None, known)
+        conditions = with_renderers(conditions, found.renderers.values())
+        # A worker checks before any row too, and as late as can be.
+        if not request.allow_changes and (workers or folder.has_attempts()):
             refuse_changed_conditions(store, conditions)
+        resumption.set_aside(resumption.stale)
+        reused = find_reused() if resumption.stale or found.renderers else reused
         record_conditions(store, conditions)
-        plays = reused is None
-        archive(store, plan, lambda name: is_remote and request.is_loaded(name), plays=plays)
-        if reused is not None:
-            folder.publish("reused", reused)
-            log.info("Reused %s episodes.", f"{len(reused):,}")
+        archive(store, plan, lambda name: is_remote and request.is_loaded(name), plays=not reused)
+        if reused:
+            resumption.take_over(reused)
+        if resumption.note(found) or resumption.stale:
+            rounds, before = rounds and Rounds(plan, folder, margin, plugins), status_of(folder)
+        if rounds and not (folder.stopping or before.total.left):
+            log.info("The whole plan has been run, so there is nothing to stop early.")
+            rounds = None
+        if before.total.done and (unpinned := folder.manifest.unpinned):
+            log.warning(
+                "earlier episodes stand, though nothing pins the weights of %s", ", ".join(unpinned)
+            )
         # Following means listing every part, which a thousand workers must not do to one bucket.
         if on_progress and not (workers and isinstance(store, Bucket)):
             stack.enter_context(reporting(folder, on_progress))
 
         def run_round(last: str | None) -> None:
-            if not (launch and to_run) or stop.is_set():
+            if not (launch and plays) or stop.is_set():
                 return
             if left := unfinished(request.plan, request.workers, folder, last):
                 launch(left, last)
@@ -129,6 +145,7 @@ def run_plan(
             if not workers:
                 folder.record_stopping(None)  # the whole plan is a fixed design again
             run_round(last_unit)
+    resumption.conclude()
     status = status_of(folder)
     if not workers and (status.decided or not status.total.left):
         folder.gather()
@@ -182,13 +199,14 @@ def _launching(
     target: RemoteBackend | Callable[[Job], None],
     request: Request,
     conditions: Conditions,
+    known: Findings,
     images: Mapping[str, str],
     stop: threading.Event,
     plugins: Plugins,
-) -> AbstractContextManager[Launch]:
+) -> AbstractContextManager[tuple[Launch, Findings]]:
     if isinstance(target, RemoteBackend):
         return launching_elsewhere(target, request.deployment(images, stop))
-    settings = attrs.evolve(request.settings, versions=canonical(conditions.versions))
+    settings = attrs.evolve(request.settings, versions=canonical(conditions.versions), found=known)
     host = Host(request.plan, plugins, settings, Link(stop))
     return launching_here(
         target, host, request.workers, request.store, request.jobs, request.server_patience

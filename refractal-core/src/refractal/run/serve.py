@@ -2,16 +2,16 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
-from refractal.catalog.modules import importing_from
-from refractal.episode.policy import Hosted
 from refractal.plan.model import Plan
+from refractal.plugins import Plugins
 from refractal.run.archive import open_plan
-from refractal.run.hosting import choose_checkpoint, refuse_changed_policy
+from refractal.run.changed import refuse_changed_policy
+from refractal.run.hosting import Host, choose_checkpoint
+from refractal.run.settings import Link
 from refractal.serving.address import api_key
-from refractal.serving.loading import load_checkpoint
 from refractal.serving.server import Listening, listen, serve_policy
 
 
@@ -34,21 +34,27 @@ def serve_checkpoint(
     `token` defaults to the API key in the environment. Port 0 takes a free one.
     """
     plan = plan if isinstance(plan, Plan) else open_plan(plan, weights_of=checkpoint.__eq__)
-    planned = choose_checkpoint(plan, checkpoint)
-    refuse_changed_policy(plan, planned)
-    options = Listening(
-        host=host,
-        port=port,
-        token=token or api_key(checkpoint),
-        certificate=tls_cert,
-        certificate_key=tls_key,
-        max_batch=max_batch,
-        max_message_mb=max_message_mb,
-    )
+    refuse_changed_policy(plan, choose_checkpoint(plan, checkpoint))
+    with (own := Host(plan, Plugins(), link=Link(stop or threading.Event()))).hosting():
+        serve_hosted(
+            own,
+            checkpoint,
+            on_ready or (lambda url: None),
+            host=host,
+            port=port,
+            token=token or api_key(checkpoint),
+            certificate=tls_cert,
+            certificate_key=tls_key,
+            max_batch=max_batch,
+            max_message_mb=max_message_mb,
+        )
+
+
+def serve_hosted(
+    own: Host, checkpoint: str, on_ready: Callable[[str], None], /, **listening: Any
+) -> None:
+    planned, options = choose_checkpoint(own.plan, checkpoint), Listening(**listening)
     listener = listen(options)
-    with listener[0], importing_from(plan.root), ExitStack() as stack:
-        policy = load_checkpoint(planned, plan.root)
-        if isinstance(policy, Hosted):
-            stack.callback(policy.close)
-        stopped = stop.is_set if stop else bool
-        serve_policy(policy, planned, options, listener, on_ready or (lambda url: None), stopped)
+    with listener[0]:
+        policy, stopped = own.load(planned, to_serve=True), own.link.stop.is_set
+        serve_policy(policy, planned, own.loaded, options, listener, on_ready, stopped)

@@ -67,7 +67,7 @@ class _OwnServer:
                 raise RefractalError(f"the server of {name} {self.child.death} while loading it")
         url = self.child.news.get("ready", "ws://127.0.0.1")
         self._port = parse_address(url).port
-        return Served(url=url, key=self._token)
+        return Served(url=url, key=self._token, is_own=True)
 
     def revive(self) -> None:
         if self._restarts < _RESTARTS and self.child.has_ended(may_hang=False):

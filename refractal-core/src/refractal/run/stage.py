@@ -15,6 +15,7 @@ from refractal.episode.loop import run_episodes
 from refractal.episode.policy import Hosted
 from refractal.episode.trial import Block, Outcome, Trial
 from refractal.errors import RefractalError
+from refractal.isolation.listening import telling
 from refractal.plan.model import Assignment, PlannedCheckpoint, Worker
 from refractal.run.history import History
 from refractal.run.hosting import Host
@@ -54,6 +55,10 @@ class Stage:
             self._worlds.close()
 
     def play(self, assignment: Assignment, checkpoint: PlannedCheckpoint) -> None:
+        with telling(self._host.scene_trace(assignment.scene)):
+            self._play(assignment, checkpoint)
+
+    def _play(self, assignment: Assignment, checkpoint: PlannedCheckpoint) -> None:
         host, link = self._host, self._host.link
         pending = self._pending(assignment, checkpoint)
         if link.stopped() or (first := next(pending, None)) is None:

@@ -18,7 +18,7 @@ from refractal.errors import RefractalError
 from refractal.plan.model import Plan
 from refractal.results.store import Store
 from refractal.run.archive import copied_plan
-from refractal.run.hosting import refuse_changed_files
+from refractal.run.changed import refuse_changed_files
 
 _REMEDY = "if you trust their code, add --trust"
 

@@ -5,7 +5,7 @@ import inspect
 import logging
 import uuid
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import anyio
@@ -15,9 +15,10 @@ from vla_eval.model_servers.base import SessionContext
 from refractal.episode.adapter import Observation
 from refractal.episode.lifting import unstack
 from refractal.episode.policy import Episodes, Hosted
-from refractal.errors import RefractalError
+from refractal.errors import RefractalError, describe
 from refractal.serving.client import provenance_of
 from refractal.serving.naming import actions_in, for_vla_eval
+from refractal.serving.requests import requests_in
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,10 @@ class Bridge(Hosted):
     def __init__(self, server: Any, keys: Mapping[str, str]) -> None:
         self._server, self._keys = server, keys
         self._contexts: dict[int, _Context] = {}
-        self.wants = server.get_observation_params()
+        actions = {}
+        with suppress(NotImplementedError):
+            actions = {name: part.format for name, part in server.get_action_spec().items()}
+        self.wants = requests_in(server.get_observation_params(), actions)
         self._stack = ExitStack()
         self._portal = self._stack.enter_context(start_blocking_portal())
         background, _ = self._portal.start_task(self._serve)
@@ -88,6 +92,12 @@ class Bridge(Hosted):
         return list(self._portal.call(ask_all))
 
     async def _ask(self, slot: int, observation: Observation, first: bool) -> Any:
+        try:
+            return await self._converse(slot, observation, first)
+        except SystemExit as error:  # it would end the event loop
+            raise RefractalError(describe(error)) from error
+
+    async def _converse(self, slot: int, observation: Observation, first: bool) -> Any:
         if first:
             self._contexts[slot] = _Context()
             start = {"task": {"name": observation.get("task_description", "")}}

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from refractal import formats
 from refractal.episode.acting import as_array
 from refractal.episode.adapter import Observation
 from refractal.episode.lifting import unstack
 from refractal.episode.policy import Episode, Episodes, Hosted
 from refractal.errors import RefractalError
+from refractal.isolation.loaded import Loaded
 from refractal.serving.codec import WireError
 from refractal.serving.dialing import Dialer
 from refractal.serving.frames import start_of
@@ -69,6 +71,8 @@ class _ConnectionForEachLane(_Remote):
     def act_batch(self, observations: Observation, episodes: Episodes) -> list[Any]:
         slots: list[int] = episodes.slots.tolist()
         answers: list[Any] = [None] * len(slots)
+        if not (self._dialer.likeness or self.provenance.get("identity_verified", True)):
+            self._dialer.learn(unstack(observations, 0))
         # All before any request, since a server that is inferring may not shake hands.
         for slot in slots:
             if slot not in self._busy:
@@ -124,9 +128,17 @@ class _OneConnection(_Remote):
     def __init__(self, dialer: Dialer, action_size: int, session: Session) -> None:
         super().__init__(dialer, action_size, session)
         self._ended: list[tuple[int, bool | None, int]] = []
+        self._hear_news(session)
+
+    def _hear_news(self, session: Any) -> None:
+        self.at_once = session.news.get("at_once")
+        if loaded := session.news.get("loaded"):
+            self._dialer.loaded |= formats.from_data(loaded, Loaded)
 
     def act_batch(self, observations: Observation, episodes: Episodes) -> Any:
-        self._idle = self._idle or [self._dialer.dial()]
+        if not self._idle:
+            self._idle = [self._dialer.dial()]
+            self._hear_news(self._idle[0])
         session: Any = self._idle[0]
         ended, self._ended = self._ended, []
         fresh = np.flatnonzero(episodes.steps == 0).tolist()
@@ -139,7 +151,9 @@ class _OneConnection(_Remote):
             "action_size": self._size,
         }
         try:
-            answers = self._read(session.ask_batch(request), episodes)
+            reply = session.ask_batch(request)
+            self._hear_news(session)
+            answers = self._read(reply, episodes)
         except Exception as error:
             self.close()
             return [self._fault(error, episode) for episode in episodes]
@@ -167,6 +181,13 @@ class _OneConnection(_Remote):
 
     def end_episode(self, slot: int, success: bool | None, steps: int) -> None:
         self._ended.append((slot, success, steps))
+        if self.at_once and self._idle:  # another worker may be waiting for its place
+            session: Any = self._idle[0]
+            ended, self._ended = self._ended, []
+            try:
+                session.end_batch(ended)
+            except WireError:
+                self.close()
 
 
 class Unusable:

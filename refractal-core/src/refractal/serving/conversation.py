@@ -6,24 +6,36 @@ from typing import Any
 
 import numpy as np
 
+from refractal import formats
 from refractal.episode.acting import as_array
 from refractal.episode.adapter import Observation
 from refractal.episode.lifting import stack, take
 from refractal.errors import describe
+from refractal.isolation.loaded import Loaded
 from refractal.serving.codec import WireError
-from refractal.serving.frames import OURS, Frame, episode_from
+from refractal.serving.frames import NEWS, OURS, WAITING, Frame, episode_from
 from refractal.serving.gathering import Request, Seat
 
 _LOST = {"error": "the server no longer has this episode"}
 # The slot of a client that plays one episode at a time.
 _ONLY = -1
+_KEEP_ALIVE_SEC = 0.25
 
 
 class Conversation:
+    """`news` gives the policy's limit on episodes and its files. `send` sends a frame at once."""
+
     def __init__(
-        self, hello: dict[str, Any], chunk_steps: int | None, submit: Callable[[Request], None]
+        self,
+        hello: dict[str, Any],
+        chunk_steps: int | None,
+        submit: Callable[[Request], None],
+        news: Callable[[], tuple[int | None, Loaded]],
+        send: Callable[[bytes], None],
     ) -> None:
         self._hello, self._chunk_steps, self._submit = hello, chunk_steps, submit
+        self._news, self._send = news, send
+        self._told = Loaded()
         self._seats: dict[int, Seat] = {}
         self._ended: list[tuple[Seat, bool | None, int]] = []
         self._step = 0
@@ -33,13 +45,18 @@ class Conversation:
         payload = frame.payload
         match frame.type:
             case "hello":
-                return Frame("hello", self._hello, frame.seq)
+                return Frame("hello", self._hello | self._tell(), frame.seq)
             case "episode_start":
                 self._begin_only(payload.get(OURS, {}))
             case "episode_end":
                 self._end(_ONLY, payload.get("metrics", {}).get("success"), self._step)
+                for slot, success, count in payload.get(OURS, ()):
+                    self._end(slot, success, count)
+                ended, self._ended = self._ended, []
+                self._submit(Request(sender=self, ended=ended))
             case "observation" if OURS in payload:
-                return Frame("action", {OURS: self._answer_batch(**payload[OURS])}, frame.seq)
+                answers = self._answer_batch(**payload[OURS])
+                return Frame("action", {OURS: answers} | self._tell(), frame.seq)
             case "observation":
                 return Frame("action", {"actions": self._answer_one(payload)}, frame.seq)
             case "error":
@@ -47,6 +64,13 @@ class Conversation:
             case _:
                 raise WireError(f"a client cannot send {frame.type:.40}")
         return None
+
+    def _tell(self) -> dict[str, Any]:
+        at_once, loaded = self._news()
+        news: dict[str, Any] = {"at_once": at_once}
+        if loaded is not self._told:
+            news["loaded"], self._told = formats.to_data(loaded - self._told), loaded
+        return {NEWS: news}
 
     def close(self) -> None:
         for slot in list(self._seats):
@@ -76,7 +100,12 @@ class Conversation:
             sender=self, ended=ended, seats=seats, steps=steps, observations=observations
         )
         self._submit(request)
-        return request.answers.result()
+        while True:
+            try:
+                return request.answers.result(_KEEP_ALIVE_SEC)
+            except TimeoutError:
+                if request.queued.is_set() and _ONLY not in slots:
+                    self._send(Frame(WAITING, {}, 0).packed())
 
     def _answer_one(self, observation: Observation) -> Any:
         """vla-eval's client applies each answer as one action, so chunks are played from here."""

@@ -2,22 +2,31 @@
 
 import ssl
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import attrs
+import numpy as np
 from websockets.exceptions import InvalidStatus, WebSocketException
 
-from refractal.episode.policy import Halted
+from refractal.episode.adapter import Floats, Observation
+from refractal.episode.policy import Episode, Halted
 from refractal.errors import RefractalError, describe
+from refractal.isolation.loaded import Loaded
+from refractal.isolation.probing import varied
 from refractal.plan.model import PlannedCheckpoint
 from refractal.serving.address import KEY_VARIABLE, Address
-from refractal.serving.codec import WireError
+from refractal.serving.codec import WireError, pack, unpack
+from refractal.serving.frames import NEWS, OURS
+from refractal.serving.likeness import Likeness, answers_alike, digests_of, joined, sample
 from refractal.serving.session import ServerFacts, Session, Wire
 
 # Fewer failing episodes than this may be at fault themselves, and their own tries are bounded.
 _WITNESSES = 3
 _LONGEST_PAUSE_SEC = 2.0
+# Far enough apart that two models are unlikely to be saturated at all of them.
+_VARIATIONS = (0.0, -0.9, 0.5)
 
 
 @attrs.frozen(kw_only=True)
@@ -28,8 +37,15 @@ class Patience:
     server_sec: float = 60.0
 
 
+class Unreachable(Halted):
+    pass
+
+
 class Dialer:
-    """Raises `Halted` once `stopped()` is true, or when the server is down or another one."""
+    """Raises `Halted` once `stopped()` is true, or when the server is down or another one.
+
+    `likeness` is how a foreign server answered at first. `loaded` is what one of ours has loaded.
+    """
 
     def __init__(
         self,
@@ -39,7 +55,11 @@ class Dialer:
         protocol: type[Session],
         patience: Patience,
         stopped: Callable[[], bool],
+        likeness: Likeness | None = None,
     ) -> None:
+        self.likeness, self.loaded = likeness, Loaded()
+        # Whether it may have been restarted since its answers were last compared in full.
+        self._is_suspect = True
         self._planned, self._key, self._protocol = planned, key, protocol
         self._patience, self._stopped = patience, stopped
         self.address = address
@@ -74,14 +94,74 @@ class Dialer:
             self._give_up_if_late(error)
         return RefractalError(f"server: {self._told(error)}")
 
-    def _open(self) -> Session:
+    def learn(self, observation: Observation) -> None:
+        """Take a foreign server's likeness, with probes made from a real observation."""
+        probes: list[bytes] = []
+        answers, greetings = [], []
+        for amount in _VARIATIONS:
+            probe = pack(varied(observation, amount))
+            try:
+                with self._connected() as (session, facts):
+                    answers.append(joined(_answers(session, [probe])))
+            except Exception:
+                if not probes:
+                    return  # the episode's own request will meet the same fault
+                continue
+            probes.append(probe)
+            greetings.append(_said(facts).items())
+        with suppress(Exception), self._connected() as (session, facts):
+            known = sample(np.concatenate(answers), lambda: joined(_answers(session, probes)))
+            # What differs between two connections says nothing of the model.
+            steady = {
+                k: v if all((k, v) in g for g in greetings) else "" for k, v in _said(facts).items()
+            }
+            rows = tuple(map(tuple, known.tolist()))
+            self.likeness = Likeness(metadata=steady, probes=tuple(probes), answers=rows)
+            self._is_suspect = False
+
+    @contextmanager
+    def _connected(self) -> Iterator[tuple[Session, ServerFacts]]:
         with ExitStack() as stack:
-            wire = Wire(self.address, self._key, self._patience.request_sec, self._attend)
-            stack.callback(wire.close)
-            session = self._protocol(wire, self._planned.checkpoint.interface.keys or {})
-            self._recognise(session.greet())
+            yield self._connect(stack)
+
+    def _connect(self, stack: ExitStack) -> tuple[Session, ServerFacts]:
+        wire = Wire(self.address, self._key, self._patience.request_sec, self._attend)
+        stack.callback(wire.close)
+        session = self._protocol(wire, self._planned.checkpoint.interface.keys or {})
+        self._recognise(facts := session.greet())
+        return session, facts
+
+    def _open(self) -> Session:
+        if self.likeness and not self._protocol.reusable:  # the probes would stay in its memory
+            with self._connected() as connection:
+                self._compare(self.likeness, *connection)
+        with ExitStack() as stack:
+            session, facts = self._connect(stack)
+            if self.likeness and self._protocol.reusable and not facts.checkpoint_hash:
+                self._compare(self.likeness, session, facts)
             stack.pop_all()
         return session
+
+    def _compare(self, likeness: Likeness, session: Session, facts: ServerFacts) -> None:
+        def ask() -> Floats:
+            try:
+                return joined(_answers(session, likeness.probes))
+            except (RefractalError, ValueError, TypeError, IndexError) as error:
+                raise WireError(self._told(error)) from error
+
+        known, said = likeness.metadata, _said(facts)
+        if keys := [k for k in {*known, *said} if known.get(k) not in ("", said.get(k))]:
+            sign = f"it says otherwise of its {', '.join(sorted(keys)[:3])}"
+        elif not answers_alike(np.array(likeness.answers), ask, self._is_suspect):
+            sign = "it answers the same observations otherwise"
+        else:
+            self._is_suspect = False
+            return
+        raise self._halt(
+            f"is another model than the one that these results began with: {sign}. None of its"
+            " episodes is stored; serve the first one again, or give this one another path in"
+            " run.yaml"
+        )
 
     def _recognise(self, facts: ServerFacts) -> None:
         if facts.checkpoint_hash not in (None, self._planned.hash):
@@ -89,19 +169,22 @@ class Dialer:
                 f"serves another checkpoint: {facts.name} with hash {facts.checkpoint_hash:.12},"
                 f" where the plan has {self._planned.hash:.12}"
             )
+        if facts.checkpoint_hash and NEWS not in facts.metadata and OURS in facts.metadata:
+            raise self._halt("is an older Refractal, which lets state cross episodes; upgrade it")
         if self.facts not in (None, facts):
             raise self._halt(f"has become another server during the run: {facts.name}")
         self.facts = facts
 
     def _note_failure(self, when: float) -> None:
-        self._failing_since = self._failing_since or when
+        self._failing_since, self._is_suspect = self._failing_since or when, True
         # A batch's lanes fail together, so the pause follows the outage's length, not a count.
         self._pause = min((time.monotonic() - self._failing_since) / 2 + 0.02, _LONGEST_PAUSE_SEC)
 
     def _give_up_if_late(self, error: Exception) -> None:
         seconds = time.monotonic() - (self._failing_since or 0)
         if seconds >= self._patience.server_sec:
-            raise self._halt(f"has given no answer for {seconds:.0f} s: {self._told(error)}")
+            cause = f"has given no answer for {seconds:.0f} s: {self._told(error)}"
+            raise Unreachable(*self._halt(cause).args)
 
     def _wait(self, seconds: float) -> None:
         until = time.monotonic() + seconds
@@ -121,6 +204,23 @@ class Dialer:
 
     def _halt(self, cause: str) -> Halted:
         return Halted(f"the server of {self._planned.checkpoint.id} at {self.address} {cause}")
+
+
+def _said(facts: ServerFacts) -> dict[str, str]:
+    return digests_of({**facts.metadata, "name": facts.name, "requests": facts.wants})
+
+
+def _answers(session: Session, probes: Sequence[bytes]) -> list[Any]:
+    """Each as the first step of an episode, since a server may play a chunk from its own queue."""
+    answers = []
+    for observation in (unpack(probe, len(probe)) for probe in probes):
+        text = observation.get("task_description", "")
+        session.begin(Episode(rng=np.random.default_rng(0), instruction=text))
+        session.send(observation)
+        answers.append(session.receive())
+        if session.reusable:
+            session.end(None, 1)
+    return answers
 
 
 def _lasting(error: Exception) -> str | None:

@@ -10,6 +10,10 @@ from refractal.episode.policy import Episode
 from refractal.serving.codec import WireError, pack, unpack
 
 OURS = "refractal"
+# Beside an answer: how many episodes the policy can play at once, and what it has loaded.
+NEWS = "refractal.news"
+# Sent while a request waits for another client's episode to end.
+WAITING = "refractal.waiting"
 HELLO = {"harness_version": "refractal", "protocol_version": 1}
 
 

@@ -4,8 +4,9 @@ import heapq
 import itertools
 import logging
 import queue
+import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -16,8 +17,9 @@ import numpy as np
 from refractal.episode.acting import as_array
 from refractal.episode.adapter import Observation
 from refractal.episode.lifting import take, unstack
-from refractal.episode.policy import Episode, Episodes, Hosted
-from refractal.errors import RefractalError, describe
+from refractal.episode.policy import Episode, Episodes, Hosted, Kept
+from refractal.errors import FAULTS, RefractalError, describe
+from refractal.isolation.keeping import StartAgain
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +34,10 @@ class Seat:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Request:
-    """`ended` is dealt with first. `answers` gets an entry for each seat, which may be an error."""
+    """`ended` is dealt with first. `answers` gets an entry for each seat, which may be an error.
+
+    `queued` is set while it waits for another sender's episode to end.
+    """
 
     sender: object
     ended: Sequence[tuple[Seat, bool | None, int]] = ()
@@ -40,6 +45,7 @@ class Request:
     steps: Sequence[int] = ()
     observations: Observation = attrs.Factory(dict)
     answers: Future[list[Any]] = attrs.Factory(Future)
+    queued: threading.Event = attrs.Factory(threading.Event)
 
 
 class Gatherer:
@@ -52,6 +58,9 @@ class Gatherer:
         # Who asked in each of the last two calls, and so is likely to ask again soon.
         self._regulars: list[set[object]] = [set(), set()]
         self._last_call_sec = 0.0
+        # For a policy that plays one episode at a time: whose it is, and who comes next.
+        self._playing: tuple[object, Episode] | None = None
+        self._queue: deque[Request] = deque()
 
     def run(self, stopped: Callable[[], bool]) -> None:
         while not stopped():
@@ -62,7 +71,9 @@ class Gatherer:
             alike: dict[Hashable, list[Request]] = defaultdict(list)
             for request in requests:
                 self._end(request)
-                if request.seats:
+                if request.seats and self._policy.at_once:
+                    self._queue.append(request)
+                elif request.seats:
                     alike[_form(request.observations)].append(request)
             if alike:
                 began = time.monotonic()
@@ -70,6 +81,17 @@ class Gatherer:
                     self._answer(group)
                 self._last_call_sec = time.monotonic() - began
                 self._regulars = [self._regulars[1], {r.sender for r in requests if r.seats}]
+            self._answer_in_turn()
+
+    def _answer_in_turn(self) -> None:
+        for request in list(self._queue):
+            sender, episode = self._playing or (None, None)
+            if sender is request.sender or not self._policy.is_playing(episode):
+                self._queue.remove(request)
+                request.queued.clear()
+                self._answer([request])
+            else:
+                request.queued.set()
 
     def _gather(self, first: Request) -> list[Request]:
         """Without a short wait, two workers would take turns for ever, at half the speed."""
@@ -93,7 +115,9 @@ class Gatherer:
                 try:
                     if isinstance(self._policy, Hosted):
                         self._policy.end_episode(seat.slot, success, steps)
-                except Exception as error:
+                    elif self._policy.is_playing(seat.episode):
+                        self._policy.end(seat.episode)
+                except FAULTS as error:
                     log.warning("ending an episode failed: %s", describe(error))
 
     def _answer(self, group: list[Request]) -> None:
@@ -107,8 +131,13 @@ class Gatherer:
             for rows in np.array_split(np.arange(len(slots)), -(-len(slots) // self._max_batch)):
                 episodes = Episodes(self._by_slot, slots[rows], steps[rows])
                 answers += self._call(take(observations, rows), episodes)
+        if isinstance(self._policy, Kept) and self._policy.check():
+            answers = [StartAgain()] * len(answers)
         remaining = iter(answers)
         for each in group:
+            for seat in each.seats if self._policy.at_once else ():
+                if self._policy.is_playing(seat.episode):
+                    self._playing = each.sender, seat.episode
             each.answers.set_result(list(itertools.islice(remaining, len(each.seats))))
 
     def _slot(self, seat: Seat) -> int:
@@ -125,8 +154,8 @@ class Gatherer:
             return [self._act(unstack(observations, row), e) for row, e in enumerate(episodes)]
         try:
             answers = self._policy.act_batch(observations, episodes)
-        except Exception as error:
-            return [error] * len(episodes)
+        except FAULTS as error:
+            return [_kept(error)] * len(episodes)
         rows = answers if isinstance(answers, list | tuple) else np.atleast_1d(as_array(answers))
         if len(rows) != len(episodes):
             # No one episode's failure: which were gathered together is chance.
@@ -137,12 +166,14 @@ class Gatherer:
     def _act(self, observation: Observation, episode: Episode) -> Any:
         try:
             return _kept(self._policy.act(observation, episode))
-        except Exception as error:
-            return error
+        except FAULTS as error:
+            return _kept(error)
 
 
 def _kept(answer: Any) -> Any:
     """A copy, since a policy may write its next answer into the same array."""
+    if isinstance(answer, SystemExit):
+        return RefractalError(describe(answer))
     array = as_array(answer)
     return array.copy() if array.dtype.kind in "fiub" else answer
 

@@ -1,23 +1,73 @@
 """Loading a planned checkpoint in this process."""
 
+import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from refractal.build.weights import verify_weights
-from refractal.episode.opening import load_policy
+from refractal.build.weights import locked_snapshot, note_written, verify_weights
+from refractal.catalog.modules import importing_from
+from refractal.episode.adapter import Observation
+from refractal.episode.opening import catalog_path, load_policy
+from refractal.episode.policy import Hosted
+from refractal.errors import FAULTS
+from refractal.isolation.fresh import in_new_process
+from refractal.isolation.keeping import Handling, Keeper
+from refractal.isolation.probing import Answers, choose_handling, first_answers
+from refractal.isolation.tracing import Trace, Tracer
 from refractal.plan.model import PlannedCheckpoint
 
 
-def load_checkpoint(planned: PlannedCheckpoint, root: Path) -> Any:
-    """Only if its weights are those that were locked."""
-    checkpoint = planned.checkpoint
+def load_checkpoint(
+    planned: PlannedCheckpoint, tracer: Tracer, handling: Handling | None, spare: str | None
+) -> Keeper | Hosted:
+    """Only if its weights are those that were locked. With no `handling`, it will be probed."""
+    checkpoint, root = planned.checkpoint, tracer.root
+    trace = tracer.trace(planned.hash, f"checkpoint {checkpoint.id}", is_policy=True)
+    trace.on_write = partial(
+        note_written, Path(os.path.normpath(catalog_path(root, checkpoint.path)))
+    )
+    afresh = partial(in_new_process, tracer.search_path, _first_answers, planned, root, spare)
     verify_weights(root, checkpoint, planned.weights)
 
-    def make(cls: Any, path: str) -> Any:
+    def keep(cls: Any, path: str) -> Keeper | Hosted:
+        make = partial(_make, planned, root, trace, path)
         if not any(base.__module__.startswith("vla_eval.") for base in getattr(cls, "__mro__", ())):
-            return cls(path, **checkpoint.server_args)
+            new = partial(make, lambda text: cls(text, **checkpoint.server_args))
+            choose = partial(choose_handling, in_new_process=afresh)
+            return Keeper(cls, new, trace, choose, handling, bool(checkpoint.vram_mb), spare)
         from refractal.serving.bridge import Bridge, construct  # needs vla-eval, as `cls` does
 
-        return Bridge(construct(cls, path, checkpoint.server_args), checkpoint.interface.keys or {})
+        server = make(lambda text: construct(cls, text, checkpoint.server_args))
+        return Bridge(server, checkpoint.interface.keys or {})
 
-    return load_policy(checkpoint, root, make)
+    with trace.loading(checkpoint.server_args):
+        policy: Keeper | Hosted = load_policy(checkpoint, root, keep)
+    return policy
+
+
+def _make(
+    planned: PlannedCheckpoint, root: Path, trace: Trace, path: str, new: Callable[[str], Any]
+) -> Any:
+    """A hub's client would fetch an id's newest revision, so it gets the locked one's folder."""
+    checkpoint = planned.checkpoint
+    with trace.loading(checkpoint.server_args):
+        if snapshot := locked_snapshot(checkpoint.path, planned.weights):
+            try:
+                return new(str(snapshot))
+            except FAULTS:  # it wants the id itself, or files that have not been fetched yet
+                verify_weights(root, checkpoint, planned.weights, as_main=True)
+        policy = new(path)
+    verify_weights(root, checkpoint, planned.weights, as_main=True)
+    return policy
+
+
+def _first_answers(
+    planned: PlannedCheckpoint, root: Path, spare: str | None, start: Observation
+) -> Answers:
+    tracer = Tracer(root)
+    with importing_from(root), tracer.active():
+        keeper = load_checkpoint(planned, tracer, Handling(draws=True), spare)
+        assert isinstance(keeper, Keeper)
+        return first_answers(keeper, start, keeper.methods[0])

@@ -29,10 +29,10 @@ class OpenpiSession(Session):
 
     def greet(self) -> ServerFacts:
         try:
-            unpack(self.wire.receive(), MAX_REPLY)
+            metadata = unpack(self.wire.receive(), MAX_REPLY)
         except WireError as error:
             raise WireError(f"{error}; is the server speaking vla-eval's protocol?") from error
-        return ServerFacts()
+        return ServerFacts(metadata=metadata if isinstance(metadata, dict) else {})
 
     def send(self, observation: Observation) -> None:
         if self.wire.poll() is not None:

@@ -19,6 +19,7 @@ from websockets.sync.server import ServerConnection, serve
 from refractal.catalog.interface import with_preset
 from refractal.episode.policy import Hosted
 from refractal.errors import RefractalError, describe
+from refractal.isolation.loaded import Loaded
 from refractal.plan.model import PlannedCheckpoint
 from refractal.serving.address import KEY_VARIABLE, Address, is_loopback
 from refractal.serving.codec import MEGABYTE
@@ -32,13 +33,13 @@ from refractal.serving.session import quiet
 class Listening:
     """Port 0 takes a free one. `certificate` is a PEM file, with its key unless that is apart."""
 
-    host: str
     port: int
     token: str | None = attrs.field(repr=False)
-    certificate: str | Path | None
-    certificate_key: str | Path | None
-    max_batch: int
     max_message_mb: int
+    host: str = "127.0.0.1"
+    certificate: str | Path | None = None
+    certificate_key: str | Path | None = None
+    max_batch: int = 256
 
 
 def listen(options: Listening) -> tuple[socket.socket, ssl.SSLContext | None]:
@@ -65,6 +66,7 @@ def listen(options: Listening) -> tuple[socket.socket, ssl.SSLContext | None]:
 def serve_policy(
     policy: Any,
     planned: PlannedCheckpoint,
+    loaded: Callable[[], Loaded],
     options: Listening,
     listener: tuple[socket.socket, ssl.SSLContext | None],
     on_ready: Callable[[str], None],
@@ -77,7 +79,13 @@ def serve_policy(
 
     def converse(connection: ServerConnection) -> None:
         connection.recv_bufsize = MEGABYTE  # images then come in one read
-        conversation = Conversation(hello, chunk_steps, gatherer.requests.put)
+        conversation = Conversation(
+            hello,
+            chunk_steps,
+            gatherer.requests.put,
+            lambda: (policy.at_once, loaded()),
+            connection.send,
+        )
         try:
             with suppress(ConnectionClosed):
                 for content in connection:

@@ -104,13 +104,15 @@ class Wire:
 class ServerFacts:
     """What a server says of itself. `checkpoint_hash` is None where it cannot say.
 
-    `name` must not change during a run. `wants` is what it asks of the scene, to show the user.
+    `wants` is what it asks of the scene, and `metadata` all else that it tells. If one of them
+    or `name` changes, it is taken to be another model.
     """
 
     name: str = ""
     checkpoint_hash: str | None = None
     takes_seed: bool = False
     wants: Mapping[str, Any] = attrs.field(factory=dict, eq=False)
+    metadata: Mapping[str, Any] = attrs.field(factory=dict, eq=False)
 
 
 class Session(ABC):

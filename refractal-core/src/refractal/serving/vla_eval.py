@@ -1,13 +1,15 @@
 """The client's side of vla-eval's protocol."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
 from refractal.episode.adapter import Observation
 from refractal.episode.policy import Episode
 from refractal.serving.codec import WireError
-from refractal.serving.frames import HELLO, OURS, Frame, read_frame, start_of
+from refractal.serving.frames import HELLO, NEWS, OURS, WAITING, Frame, read_frame, start_of
 from refractal.serving.naming import actions_in, for_vla_eval
+from refractal.serving.requests import requests_in
 from refractal.serving.session import MAX_REPLY, ServerFacts, Session, Wire
 
 
@@ -18,17 +20,21 @@ class VlaEvalSession(Session):
         super().__init__(wire, keys)
         self._seq = 0
         self.takes_batches = False
+        self.news: dict[str, Any] = {}
 
     def greet(self) -> ServerFacts:
         self._say("hello", HELLO)
         hello = self._hear("hello")
         ours = hello.get(OURS, {})
         self.takes_batches = bool(ours)
+        self.news = hello.get(NEWS, {})
+        actions = {name: part.get("format") for name, part in hello.get("action_spec", {}).items()}
         return ServerFacts(
             name=str(ours.get("checkpoint_id") or hello.get("model_server", "")),
             checkpoint_hash=ours.get("checkpoint_hash"),
             takes_seed=ours.get("takes_seed", False),
-            wants=hello.get("observation_params", {}),
+            wants=requests_in(hello.get("observation_params", {}), actions),
+            metadata={key: value for key, value in hello.items() if key != "harness_version"},
         )
 
     def begin(self, episode: Episode) -> None:
@@ -46,7 +52,12 @@ class VlaEvalSession(Session):
 
     def ask_batch(self, request: dict[str, Any]) -> Any:
         self._say("observation", {OURS: request})
-        return self._hear("action")[OURS]
+        reply = self._hear("action")
+        self.news = reply.get(NEWS, {})
+        return reply[OURS]
+
+    def end_batch(self, ended: Any) -> None:
+        self._say("episode_end", {OURS: ended})
 
     def _say(self, kind: str, payload: dict[str, Any]) -> None:
         self._seq += 1
@@ -60,5 +71,7 @@ class VlaEvalSession(Session):
                 raise WireError(str(frame.payload.get("error", frame.payload)))
             if (frame.type, frame.seq) == (kind, self._seq):
                 return frame.payload
-            if frame.seq >= self._seq:
+            if frame.type == WAITING:
+                self.wire.deadline = time.monotonic() + self.wire.timeout
+            elif frame.seq >= self._seq:
                 raise WireError(f"{frame.type} {frame.seq} came where {kind} {self._seq} was due")

@@ -1,0 +1,80 @@
+"""The random generators that a policy shares with everyone, made an episode's own."""
+
+import random
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from refractal.episode.randomness import turn
+
+Access = tuple[Callable[[], Any], Callable[[Any], object], Callable[[int], object]]
+
+
+def _accesses(generators: Sequence[Any]) -> list[Access]:
+    """How to get, set and seed each."""
+    everyone: list[Any] = [random, np.random, *generators]
+    if torch := sys.modules.get("torch"):
+        everyone.append(torch.default_generator)
+        # Asking for them any sooner would take memory on every GPU.
+        everyone += torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    return [_access(each) for each in everyone]
+
+
+def _access(generator: Any) -> Access:
+    if hasattr(generator, "getstate"):
+        return generator.getstate, generator.setstate, generator.seed
+    if hasattr(generator, "get_state"):
+        seed = getattr(generator, "manual_seed", generator.seed)
+        return generator.get_state, generator.set_state, seed
+    bits = generator.bit_generator
+
+    def put(state: Any) -> None:
+        bits.state = state
+
+    return lambda: bits.state, put, lambda seed: put(type(bits)(seed).state)
+
+
+def states(generators: Sequence[Any]) -> list[object]:
+    """Equal before and after, unless something has drawn."""
+    with turn:
+        return [_comparable(get()) for get, _, _ in _accesses(generators)]
+
+
+def _comparable(state: Any) -> object:
+    if isinstance(state, dict):
+        return repr(state)
+    if not isinstance(state, tuple):
+        return state.numpy().tobytes()
+    return [each.tobytes() if isinstance(each, np.ndarray) else each for each in state]
+
+
+class Draws:
+    """Inside `with`, the generators go on from where this object's last block left them."""
+
+    def __init__(self, seed: Sequence[int] | int, generators: Sequence[Any] = ()) -> None:
+        self._seed, self._generators = seed, generators
+        self._own: list[Any] = []
+        self._others: list[tuple[Access, Any]] = []
+
+    def __enter__(self) -> None:
+        turn.acquire()
+        self._others = [(each, each[0]()) for each in _accesses(self._generators)]
+        for index, ((_, put, seed), _) in enumerate(self._others):
+            if index < len(self._own):
+                put(self._own[index])
+            else:
+                sequence = np.random.SeedSequence(self._seed, spawn_key=(index,))
+                seed(int(sequence.generate_state(1)[0]))
+
+    def __exit__(self, *_: object) -> None:
+        self._own = [access[0]() for access, _ in self._others]
+        for access, state in self._others:
+            access[1](state)
+        turn.release()
+
+    def has_moved(self) -> bool:
+        with (unused := Draws(self._seed, self._generators)):
+            pass
+        return [*map(_comparable, self._own)] != [*map(_comparable, unused._own[: len(self._own)])]

@@ -1,0 +1,93 @@
+"""Which files are the user's own, and how results name them."""
+
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from refractal.catalog.hashing import digest, digest_file, files_under
+from refractal.episode.opening import catalog_path
+from refractal.errors import INSTALLED, OUR_PACKAGES
+
+ABSENT = ""
+
+_SYSTEM = "/dev /etc /proc /run /sys /usr/bin /usr/lib /usr/lib64 /usr/local/lib /usr/share"
+_IN_A_PREFIX = ("bin", "etc", "include", "lib", "lib64", "share", "Lib", "pyvenv.cfg")
+# Even a digest of these should not travel with results, and they decide no action.
+_SECRETS = {".aws", ".azure", ".env", ".netrc", ".ssh", "gcloud", "stored_tokens", "token"}
+# A folder that is an argument may be a whole data set.
+_MOST_FILES, _MOST_BYTES = 1000, 2**30
+_RESULTS = re.compile(r"/[0-9a-f]{64}/")
+
+
+@cache
+def _installations() -> tuple[str, ...]:
+    places = [*_SYSTEM.split(), sysconfig.get_path("stdlib")]
+    places += (str(Path(p, name)) for p in (sys.prefix, sys.base_prefix) for name in _IN_A_PREFIX)
+    return tuple(f"{place}{os.sep}" for place in places)
+
+
+@lru_cache(maxsize=4096)
+def is_own(path: str) -> bool:
+    """Whether an absolute path is outside Python, the installed packages and the system."""
+    *folders, name = path.split(os.sep)  # noqa: PTH206
+    return not (
+        f"{path}{os.sep}".startswith(_installations())
+        or INSTALLED.intersection(folders)
+        or _SECRETS.intersection([*folders, name])
+        or any(folder.endswith((".dist-info", ".egg-info")) for folder in folders)
+    )
+
+
+def own_file(module: object) -> str | None:
+    """The file of a module that is the user's own. Refractal's are known by their version."""
+    fields = getattr(module, "__dict__", {})
+    file, name = fields.get("__file__"), str(fields.get("__name__"))
+    if not isinstance(file, str) or name.partition(".")[0] in OUR_PACKAGES:
+        return None
+    return file if is_own(file := os.path.abspath(file)) else None  # noqa: PTH100
+
+
+def name_of(path: Path, root: Path) -> str:
+    """From the catalog's folder or else the home folder, so that it holds on another machine."""
+    name = path.as_posix()
+    for base, prefix in ((Path.home(), "~/"), (root, "")):
+        if path.is_relative_to(base):
+            name = prefix + path.relative_to(base).as_posix()
+    return name.encode(errors="replace").decode()
+
+
+def digest_of(path: Path) -> str:
+    """Of a file or a folder as it is now."""
+    try:
+        if not path.is_dir():
+            return digest_file(path) if path.is_file() else ABSENT
+        stats = {f: f.stat() for f in files_under(path) if not _RESULTS.search(f.as_posix())}
+        is_large = len(stats) > _MOST_FILES or sum(s.st_size for s in stats.values()) > _MOST_BYTES
+        return digest(
+            {
+                ascii(file.relative_to(path).as_posix()): (
+                    f"{stat.st_size} {stat.st_mtime_ns}" if is_large else digest_file(file)
+                )
+                for file, stat in stats.items()
+            }
+        )
+    except OSError:
+        return ABSENT
+
+
+def named_paths(arguments: Any, root: Path) -> Iterator[Path]:
+    """The files and folders that text among `arguments` names, from the catalog or from here."""
+    if isinstance(arguments, Mapping | list | tuple):
+        for value in arguments.values() if isinstance(arguments, Mapping) else arguments:
+            yield from named_paths(value, root)
+    elif isinstance(arguments, str) and arguments.strip("./\\~"):
+        for base in dict.fromkeys((root, Path.cwd())):
+            path = Path(os.path.normpath(catalog_path(base, arguments)))
+            # Unlike `Path.exists`, this takes any text, such as a long prompt.
+            if os.path.exists(path) and not root.is_relative_to(path):  # noqa: PTH110
+                yield path

@@ -1,0 +1,198 @@
+"""The kinds of mutable object that hold a policy's state, each with what it held."""
+
+import gc
+import io
+import itertools
+import operator
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import suppress
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from refractal.isolation.files import own_file
+
+_UNSET: Any = object()
+_CODE = (FunctionType, ModuleType, type, property, staticmethod, classmethod)
+
+
+class Holder(ABC):
+    """A mutable object, under the name by which it was reached, and what it held."""
+
+    loaded_late = False
+
+    def __init__(self, name: str, thing: Any) -> None:
+        self.name, self.thing = name, thing
+        self.saved = self.read()
+
+    @abstractmethod
+    def read(self) -> Any: ...
+
+    @abstractmethod
+    def restore(self) -> None: ...
+
+    def has_data(self) -> bool:
+        return True
+
+    def changes(self) -> list[str]:
+        return [] if _same(self.saved, self.read()) else [self.name]
+
+
+def _same(before: Any, now: Any) -> bool:
+    try:
+        return bool(before == now)  # a container takes an item that is the same object as equal
+    except Exception:
+        return False
+
+
+class Items(Holder):
+    def read(self) -> Any:
+        return list(self.thing)
+
+    def restore(self) -> None:
+        self.thing.clear()
+        (self.thing.update if isinstance(self.thing, set) else self.thing.extend)(self.saved)
+
+
+class Numbers(Holder):
+    def read(self) -> Any:
+        return self.thing.tobytes()
+
+    def restore(self) -> None:
+        self.thing[...] = np.frombuffer(self.saved, self.thing.dtype).reshape(self.thing.shape)
+
+
+class Tensor(Holder):
+    def read(self) -> Any:
+        return self.thing.clone()
+
+    def changes(self) -> list[str]:
+        same = self.thing.shape == self.saved.shape and self.thing.isclose(self.saved, 0, 0, True)
+        return [] if same is not False and same.all() else [self.name]
+
+    def restore(self) -> None:
+        with sys.modules["torch"].inference_mode():
+            self.thing.copy_(self.saved)
+
+
+class Position(Holder):
+    """Of an iterator, which can be watched but not wound back."""
+
+    def read(self) -> Any:
+        inner = gc.get_referents(self.thing)
+        numbers = [each for each in inner if isinstance(each, int | float)]
+        sizes = [len(each) for each in inner if isinstance(each, list)]
+        line = getattr(getattr(self.thing, "gi_frame", None), "f_lasti", None)
+        text = repr(self.thing) if isinstance(self.thing, itertools.count) else None
+        return numbers, sizes, line, text, operator.length_hint(self.thing)
+
+    def restore(self) -> None:
+        self.saved = self.read()
+
+
+class Seeded(Holder):
+    def read(self) -> Any:
+        return repr(state := _bits(self.thing).state), state
+
+    def changes(self) -> list[str]:
+        return [] if self.read()[0] == self.saved[0] else [self.name]
+
+    def restore(self) -> None:
+        _bits(self.thing).state = self.saved[1]
+
+
+def _bits(generator: Any) -> Any:
+    return getattr(generator, "bit_generator", None) or generator._bit_generator
+
+
+class Entries(Holder):
+    """A dict, or an object's attributes. What is loaded on first use, such as a model, is kept."""
+
+    def read(self) -> Any:
+        return dict(self.thing)
+
+    def put(self, key: Any, value: Any) -> None:
+        if value is _UNSET:
+            del self.thing[key]
+        else:
+            self.thing[key] = value
+
+    def has_data(self) -> bool:
+        return not all(isinstance(each, _CODE) for each in self.saved.values())
+
+    def _differing(self) -> list[Any]:
+        if _same(self.saved, now := self.read()):
+            return []
+        for key, value in now.items():
+            if self.saved.get(key) is None and _is_resource(value):
+                self.saved[key], self.loaded_late = value, True
+        keys = self.saved.keys() | now.keys()
+        return [k for k in keys if not _same([self.saved.get(k, _UNSET)], [now.get(k, _UNSET)])]
+
+    def changes(self) -> list[str]:
+        return [self.name] if self._differing() else []
+
+    def restore(self) -> None:
+        for key in self._differing():
+            self.put(key, self.saved.get(key, _UNSET))
+
+
+class Named(Entries):
+    """Attributes of an instance, a class, a module or a closure's cell."""
+
+    def __init__(self, name: str, thing: Any, names: Iterable[str] | None = None) -> None:
+        self.names = None if names is None else set(names)
+        super().__init__(name, thing)
+
+    def read(self) -> Any:
+        if self.names is None:
+            own = vars(self.thing)
+            return {k: v for k, v in own.items() if k[:2] != "__" or k[-2:] != "__"}
+        found = {}
+        for name in self.names:
+            with suppress(AttributeError, KeyError, ValueError):
+                thing = self.thing
+                found[name] = thing[name] if isinstance(thing, dict) else getattr(thing, name)
+        return found
+
+    def put(self, key: Any, value: Any) -> None:
+        kind: Any = type if isinstance(self.thing, type) else object
+        if isinstance(self.thing, dict):
+            super().put(key, value)
+        elif value is _UNSET:
+            kind.__delattr__(self.thing, key)
+        else:
+            kind.__setattr__(self.thing, key, value)
+
+    def changes(self) -> list[str]:
+        keys = self._differing()
+        return [self.name if key == "cell_contents" else f"{self.name}.{key}" for key in keys]
+
+
+def _is_resource(value: Any) -> bool:
+    if isinstance(value, io.IOBase | ModuleType) or hasattr(type(value), "state_dict"):
+        return True
+    kind = value if isinstance(value, FunctionType | type) else type(value)
+    is_model = callable(value) or hasattr(kind, "run") or hasattr(kind, "predict")
+    return is_model and not own_file(sys.modules.get(kind.__module__))
+
+
+def has_a_seed(generator: Any) -> bool:
+    """NumPy takes 128 bits from the system where it is given no seed."""
+    if not isinstance(generator, np.random.Generator | np.random.RandomState):
+        return False
+    entropy = getattr(_bits(generator).seed_seq, "entropy", 0)
+    return generator is not np.random.mtrand._rand and np.max(entropy) < 2**64
+
+
+def changes(holders: Iterable[Holder]) -> set[str]:
+    return {name for holder in holders for name in holder.changes()}
+
+
+def restore(holders: Iterable[Holder]) -> None:
+    for holder in holders:
+        if holder.changes():
+            holder.restore()

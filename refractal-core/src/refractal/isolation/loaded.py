@@ -1,0 +1,56 @@
+"""The files that scenes and checkpoints have really loaded, as results record them."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+import attrs
+
+# The name of an entry that says where an import leads, and not what a file holds.
+IMPORT = "import "
+
+
+@attrs.frozen
+class Loaded:
+    """`read` has entries of a scene's or checkpoint's hash, a file's name and the file's digest.
+
+    `written` names the files and folders that the code itself wrote, which do not count.
+    """
+
+    read: frozenset[tuple[str, str, str]] = frozenset()
+    written: frozenset[str] = frozenset()
+
+    def __or__(self, other: "Loaded") -> "Loaded":
+        return Loaded(self.read | other.read, self.written | other.written)
+
+    def __sub__(self, other: "Loaded") -> "Loaded":
+        return Loaded(self.read - other.read, self.written - other.written)
+
+    def __bool__(self) -> bool:
+        return bool(self.read or self.written)
+
+    def of(self, owners: Collection[str]) -> "Loaded":
+        return Loaded(frozenset(each for each in self.read if each[0] in owners), self.written)
+
+    def counting(self) -> list[tuple[str, str, str]]:
+        """The entries of `read` that have nothing to do with what was written."""
+        holders = {folder for name in self.written for folder in _folders(name)} | self.written
+        return sorted(
+            (owner, name, digest)
+            for owner, name, digest in self.read
+            if name not in holders and self.written.isdisjoint(_folders(name))
+        )
+
+    def conflicts(self, elsewhere: Collection[str] = ()) -> list[str]:
+        """The files that were loaded with more than one content.
+
+        The owners in `elsewhere` have machines of their own, where a name may mean another file.
+        """
+        digests = defaultdict(set)
+        for owner, name, digest in self.counting():
+            if not name.startswith(IMPORT):
+                digests[name, owner if owner in elsewhere else None].add(digest)
+        return sorted({name for (name, _), found in digests.items() if len(found) > 1})
+
+
+def _folders(name: str) -> list[str]:
+    return [name[:at] for at, letter in enumerate(name) if letter == "/"]

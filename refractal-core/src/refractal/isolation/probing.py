@@ -1,0 +1,195 @@
+"""Finding what a policy needs, by giving the same observations to a fresh instance, a used one and
+one that plays other episodes in between."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import attrs
+import numpy as np
+
+from refractal.episode.acting import as_array
+from refractal.episode.adapter import Floats, Observation
+from refractal.episode.lifting import stack
+from refractal.episode.policy import Episode, Episodes
+from refractal.errors import FAULTS, RefractalError
+from refractal.isolation.keeping import Handling, Keeper, leak
+
+_STEPS = 4
+# The episode that uses an instance goes on this long, since a count of steps may act late.
+_WEAR_STEPS, _WEAR_SEC = 400, 0.05
+# Differences, as a share of the largest action. A batch rounds otherwise than its rows alone.
+_ROUNDING, _BATCH_ROUNDING = 1e-5, 0.02
+_NOISE_ALLOWANCE = 3
+
+Answers = list[Floats | None]
+
+
+def varied(observation: Any, amount: float) -> Any:
+    """A copy that is a little different, as a later observation would be."""
+    if isinstance(observation, dict):
+        return {key: varied(value, amount) for key, value in observation.items()}
+    if not isinstance(observation, np.ndarray):
+        return observation
+    if observation.dtype.kind == "f":
+        return (observation * (1 + amount) + amount / 10).astype(observation.dtype)
+    if observation.ndim >= 3:
+        return np.roll(observation, round(amount * 100), axis=1)
+    return observation.copy()
+
+
+class _Play:
+    """One made-up episode. An answer is None where the policy raised or gave no numbers."""
+
+    def __init__(self, keeper: Keeper, start: Observation, slot: int, is_other: bool) -> None:
+        self._keeper, self._start, self.slot = keeper, start, slot
+        self._offset = -0.2 if is_other else 0.0
+        text = start.get("task_description", "")
+        self.episode = Episode(rng=np.random.default_rng(int(is_other)), instruction=text)
+        self.answers: Answers = []
+
+    def observe(self) -> Observation:
+        self.episode.step = step = len(self.answers)
+        observation: Observation = varied(self._start, self._offset - 0.02 * (step % _STEPS))
+        return observation
+
+    def hear(self, answer: Any) -> None:
+        array = as_array(answer)
+        self.answers.append(array.astype(float).ravel() if array.dtype.kind in "fiub" else None)
+
+    def end(self) -> Answers:
+        with suppress(RefractalError):
+            self._keeper.end(self.episode)
+        return self.answers
+
+
+def _ask(keeper: Any, method: str, *plays: _Play) -> None:
+    observations = [play.observe() for play in plays]
+    by_slot = {play.slot: play.episode for play in plays}
+    slots, steps = np.array([(play.slot, play.episode.step) for play in plays]).T
+    answers: Any = [None] * len(plays)
+    with suppress(*FAULTS):
+        if method == "act":
+            answers = [keeper.act(observations[0], plays[0].episode)]
+        else:
+            found = keeper.act_batch(stack(observations), Episodes(by_slot, slots, steps))  # type: ignore[arg-type]
+            answers = found if len(found) == len(plays) else answers
+    for play, answer in zip(plays, answers, strict=True):
+        play.hear(answer)
+
+
+def first_answers(keeper: Keeper, start: Observation, method: str) -> Answers:
+    play = _Play(keeper, start, 0, is_other=False)
+    for _ in range(_STEPS):
+        _ask(keeper, method, play)
+    return play.end()
+
+
+def _gap(first: Answers, second: Answers) -> float:
+    pairs = [(a, b) for a, b in zip(first, second, strict=True) if a is not None and b is not None]
+    if any(a.shape != b.shape for a, b in pairs):
+        return 2.0
+    both = np.nan_to_num(np.concatenate([np.zeros((2, 1)), *map(np.stack, pairs)], axis=1), nan=0)
+    return float(abs(both[0] - both[1]).max() / (abs(both).max() or 1))
+
+
+class _Probe:
+    def __init__(self, keeper: Keeper, start: Observation) -> None:
+        self._keeper, self._start = keeper, start
+        self.fresh: dict[str, Answers] = {}
+        self.shared: set[str] = set()
+        self.own: set[str] = set()
+        self.draws = False
+        for method in keeper.methods:
+            keeper.adopt(Handling(draws=True))
+            self.fresh[method] = first_answers(keeper, start, method)
+            self._look()
+
+    def gap(self, handling: Handling) -> float:
+        """How far the answers stray from a fresh instance's under this handling."""
+        keeper = self._keeper
+        keeper.adopt(attrs.evolve(handling, draws=True))
+        gaps: list[float] = []
+        for method in keeper.methods:
+            self._wear(method)
+            tries = [first_answers(keeper, self._start, method)]
+            if not handling.alone:
+                tries.append(self._beside_another(method, together=False))
+            gaps += (_gap(self.fresh[method], answers) for answers in tries)
+            if method == "act_batch" and not handling.apart:
+                together = _gap(self.fresh[method], self._beside_another(method, together=True))
+                gaps.append(together if together > _BATCH_ROUNDING else 0)
+        return max(gaps)
+
+    def _wear(self, method: str) -> None:
+        keeper, play = self._keeper, _Play(self._keeper, self._start, 0, is_other=True)
+        until = time.monotonic() + _WEAR_SEC
+        for step in range(_WEAR_STEPS):
+            if step >= _STEPS and time.monotonic() > until:
+                break
+            _ask(keeper, method, play)
+            if step in (0, _STEPS - 1):
+                self._look()
+        self._look()
+        self.draws |= keeper.has_drawn(play.episode)
+        play.end()
+
+    def _look(self) -> None:
+        shared, own = self._keeper.changed()
+        self.shared |= shared
+        self.own |= own
+
+    def _beside_another(self, method: str, together: bool) -> Answers:
+        plays = [_Play(self._keeper, self._start, slot, is_other=not slot) for slot in (0, 1)]
+        _ask(self._keeper, method, plays[0])
+        for _ in range(_STEPS):
+            for some in [plays] if together else [plays[1:], plays[:1]]:
+                _ask(self._keeper, method, *some)
+        plays[0].end()
+        return plays[1].end()
+
+    def handlings(self) -> Iterator[Handling]:
+        """From the fastest to the safest, less those that what has been seen rules out."""
+        keeper = self._keeper
+        shared = (Handling(), Handling(apart=True))[: 1 + ("act_batch" in keeper.methods)]
+        yield from filter(self.allows, () if keeper.resets else shared)
+        if keeper.is_light:
+            yield from filter(self.allows, [Handling(renews=True, apart=True)])
+        elif keeper.resets or keeper.snapshot.can_be_restored:
+            yield Handling(alone=True, apart=True)
+        yield Handling(renews=True, alone=True, apart=True)
+
+    def allows(self, handling: Handling) -> bool:
+        """State that changes may act only where the probe does not lead, so it is not shared."""
+        changing = self.shared | (set() if handling.renews else self.own)
+        if handling.alone or not changing:
+            return True
+        if handling.apart or "act_batch" not in self._keeper.methods:
+            return False
+        # A batch is worth keeping if its state is kept by slot, or only ever added to.
+        consulted = self._keeper.snapshot.consulted()
+        return "slots" in consulted or consulted.isdisjoint(n.rpartition(".")[2] for n in changing)
+
+
+def choose_handling(
+    keeper: Keeper, start: Observation, in_new_process: Callable[[Observation], Answers]
+) -> Handling:
+    """`in_new_process` gives the `first_answers` of the policy when nothing has run before it."""
+    probe, gaps = _Probe(keeper, start), {}
+    for handling in probe.handlings():
+        gap = probe.gap(handling)
+        if probe.allows(handling):
+            gaps[handling] = gap
+            if gap <= _ROUNDING:
+                break
+    else:
+        # New instances disagree. That is noise if a new process does too, and otherwise a leak.
+        answers = in_new_process(start)
+        # This process may have moved an iterator in an earlier run.
+        again = in_new_process(start) if keeper.advanced() else probe.fresh[keeper.methods[0]]
+        if _gap(answers, again) <= _ROUNDING / 10:
+            raise leak(keeper.advanced())
+        handling = next(each for each in gaps if gaps[each] <= _NOISE_ALLOWANCE * gap)
+    harmless = keeper.advanced() | (set() if handling.apart else probe.shared | probe.own)
+    return attrs.evolve(handling, draws=probe.draws, harmless=frozenset(harmless))

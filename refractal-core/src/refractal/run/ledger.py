@@ -1,0 +1,104 @@
+"""The results' record of the files that their episodes loaded, and what a change to one means."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import polars as pl
+
+from refractal.catalog.hashing import digest_text
+from refractal.episode.opening import catalog_path
+from refractal.errors import RefractalError
+from refractal.isolation.files import ABSENT, digest_of
+from refractal.isolation.loaded import IMPORT, Loaded
+from refractal.isolation.tracing import Tracer
+from refractal.results.seals import decode_sealed, encode_sealed
+from refractal.results.store import Store
+
+FOLDER = "loaded"
+
+
+class Ledger:
+    """Like parts, its files never change. Workers that load the same files write the same one."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._read: set[str] = set()
+        self._loaded = Loaded()
+
+    def read(self) -> Loaded:
+        remedy = "the episodes cannot be vouched for without it, so start afresh with -o NEW_FOLDER"
+        for name in self._store.names(FOLDER):
+            if name.endswith(".json") and name not in self._read:
+                content, place = self._store.read(name) or b"", self._store / name
+                self._loaded |= decode_sealed(content, Loaded, place, remedy)
+                self._read.add(name)
+        return self._loaded
+
+    def add(self, loaded: Loaded) -> None:
+        if news := loaded - self._loaded:
+            self._write(news)
+            self._loaded |= news
+
+    def _write(self, loaded: Loaded) -> str:
+        content = encode_sealed({"read": sorted(loaded.read), "written": sorted(loaded.written)})
+        self._store.write(name := f"{FOLDER}/{digest_text(content.decode())}.json", content)
+        return name
+
+    def admit(self, loaded: Loaded, elsewhere: Collection[str]) -> None:
+        """Called before episodes are stored, with all that they may have loaded."""
+        if (loaded - self._loaded).read and (names := (self.read() | loaded).conflicts(elsewhere)):
+            raise RefractalError(
+                f"{listed(names)} changed while the run was using it, so the episodes since then"
+                " were not stored; run the whole plan again, which plays anew those that are stale"
+            )
+        self.add(loaded)
+
+    def replace(self, loaded: Loaded) -> None:
+        """Of all that `read` has found."""
+        name = self._write(loaded)
+        for earlier in self._read - {name}:
+            self._store.remove(earlier)
+        self._read, self._loaded = {name}, loaded
+
+
+def listed(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def changed_on_disk(
+    loaded: Loaded, root: Path, elsewhere: Collection[str], is_remote: bool = False
+) -> dict[str, set[str]]:
+    """The names of the files that are no longer as they were loaded, by owner.
+
+    This machine cannot speak for the owners in `elsewhere`, nor for a remote worker's own files.
+    """
+    tracer = Tracer(root)
+    found: dict[str, set[str]] = {}
+    leads = {each for each in loaded.read if each[1].startswith(IMPORT)}
+    for owner, name, digest in loaded.counting():
+        if owner in elsewhere:
+            continue
+        if name.startswith(IMPORT):
+            lead = tracer.lead_of(name.removeprefix(IMPORT))
+            is_same = is_remote or (owner, name, lead) in leads
+        else:
+            now = digest_of(catalog_path(root, name))
+            is_same = now == digest or (is_remote and now == ABSENT)
+        if not is_same:
+            found.setdefault(owner, set()).add(name)
+    return found
+
+
+def changed_since(earlier: Loaded, now: Loaded) -> dict[str, set[str]]:
+    """The same, going by what has just been loaded again."""
+    digests = {(owner, name): digest for owner, name, digest in now.read}
+    found: dict[str, set[str]] = {}
+    for owner, name, digest in Loaded(earlier.read, earlier.written | now.written).counting():
+        if digests.get((owner, name), digest) != digest and not name.startswith(IMPORT):
+            found.setdefault(owner, set()).add(name)
+    return found
+
+
+def played_by(owners: Collection[str]) -> pl.Expr:
+    hashes = pl.Series(sorted(owners), dtype=pl.String).implode()
+    return pl.col("checkpoint_hash").is_in(hashes) | pl.col("scene_hash").is_in(hashes)
