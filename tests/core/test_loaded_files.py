@@ -184,6 +184,15 @@ def test_reuse_takes_no_episode_whose_file_has_changed(toy, tmp_path):
     assert rows.drop_nulls("reused_from")["checkpoint_id"].to_list() == ["old"] * 10
 
 
+def test_an_edit_to_one_tasks_predicate_leaves_the_other_tasks_episodes_to_reuse(toy, tmp_path):
+    own = {"id": "far", "predicate": "own:far", "predicate_args": {}}
+    toy.tasks.append(toy.tasks[0] | own)
+    for bound in (0.5, 0.6):
+        toy.file("own.py", f"def far(world): return world.get_body_pose('puck')[0] > {bound}")
+        rows = toy.rows(tmp_path / f"{bound}", reuse=list(tmp_path.glob("0.5")))
+    assert rows.drop_nulls("reused_from")["task_id"].to_list() == ["near"] * 20
+
+
 def edit_at_second_seed(name, text):
     """By another process, as an editor is."""
     return f"if episode.seed: os.system(f'echo {text} > {{HERE}}/{name}')\n        "
@@ -213,7 +222,7 @@ def test_one_worker_refuses_stale_episodes_and_moves_nothing(toy):
     toy.file("gain.txt", "GAIN = 1")
     before = toy.rows()
     toy.file("gain.txt", "GAIN = 0")
-    with pytest.raises(refractal.RefractalError, match=r"checkpoint new used gain\.txt"):
+    with pytest.raises(refractal.RefractalError, match=r"checkpoint new played, gain\.txt changed"):
         toy.rows(workers=["0"])
     assert same_rows(read_rows(toy.results), before)
 
@@ -234,6 +243,29 @@ def test_a_run_from_the_results_folder_uses_the_files_that_its_copy_lacks(toy):
     before = toy.rows()
     assert cli("run", refractal.open_results(toy.results).location).exit_code == 0
     assert read_rows(toy.results)["started_at"].to_list() == before["started_at"].to_list()
+
+
+def test_weights_that_cannot_be_found_are_known_by_their_answers(toy, monkeypatch):
+    wrap(toy, act="gain = float(os.environ['REGISTRY_LATEST'])")
+    toy.checkpoints[1]["path"] = "registry://seeker:latest"
+    monkeypatch.setenv("REGISTRY_LATEST", "1")
+    before = toy.rows()
+    assert (successes(before), begun(toy.rows(), "new")) == (10, begun(before, "new"))
+    monkeypatch.setenv("REGISTRY_LATEST", "0")
+    assert successes(toy.rows()) == 0
+
+
+def test_a_package_that_is_installed_again_under_one_version_is_noticed(toy, monkeypatch):
+    monkeypatch.syspath_prepend(toy.file("../site-packages/model.py", "GAIN = 1").parent)
+    info = "../site-packages/model-0.1.dist-info"
+    toy.file(f"{info}/METADATA", "Name: model\nVersion: 0.1\n")
+    toy.file(f"{info}/direct_url.json", '{"url": "file:///model", "dir_info": {}}')
+    toy.file(f"{info}/RECORD", "model.py,sha256=first,8")
+    wrap(toy, "import model")
+    toy.rows()
+    toy.file(f"{info}/RECORD", "model.py,sha256=second,8")
+    with pytest.raises(refractal.RefractalError, match=r"versions\.model: .0\.1 \("):
+        toy.rows()
 
 
 HUB = """

@@ -39,7 +39,9 @@ def run_episodes(
     way are dropped.
     """
     seating = Seating(trials, worlds.width, at_once or worlds.width, pinned=worlds.tolerance > 0)
-    return _Loop(worlds, block, seating).run(stopped, announce)
+    with block.importing():
+        loop = _Loop(worlds, block, seating)
+    return loop.run(stopped, announce)
 
 
 def start_of(block: Block, trial: Trial) -> Start:

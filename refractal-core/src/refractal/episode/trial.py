@@ -1,6 +1,7 @@
 """What goes into the loop, and what comes out: one attempt at an episode, and its outcome."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import attrs
@@ -16,13 +17,14 @@ from refractal.episode.lanes import Ending
 
 @attrs.frozen(kw_only=True)
 class Block:
-    """What the episodes of one batch share."""
+    """What the episodes of one batch share. The task's code is imported inside `importing()`."""
 
     scene: Scene
     task: Task
     policy: Any
     interface: Interface = attrs.field(factory=Interface, converter=with_preset)
     effects: Mapping[str, type[Effect]] = attrs.Factory(dict)
+    importing: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
 @attrs.frozen(kw_only=True)

@@ -102,6 +102,8 @@ class Keeper(Kept):
         self._has_acted = self._is_plain = False
         self._undrawn: list[object] = []
         self.handling: Handling | None = None
+        # Digests of the probe's observation and of the answers to it, if those repeat.
+        self.signature: tuple[str, str] | None = None
         # Why it cannot be used, once that is known.
         self.refusal: RefractalError | None = None
         if handling:

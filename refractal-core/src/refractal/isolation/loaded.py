@@ -5,13 +5,14 @@ from collections.abc import Collection
 
 import attrs
 
-# The name of an entry that says where an import leads, and not what a file holds.
-IMPORT = "import "
+# How the names start of entries that are no files: where an import leads, and how a policy whose
+# weights cannot be found answers an observation.
+IMPORT, ANSWERS = "import ", "its answers to "
 
 
 @attrs.frozen
 class Loaded:
-    """`read` has entries of a scene's or checkpoint's hash, a file's name and the file's digest.
+    """`read` has entries: a scene's, task's or checkpoint's hash, a file's name and its digest.
 
     `written` names the files and folders that the code itself wrote, which do not count.
     """
@@ -47,7 +48,7 @@ class Loaded:
         """
         digests = defaultdict(set)
         for owner, name, digest in self.counting():
-            if not name.startswith(IMPORT):
+            if not name.startswith((IMPORT, ANSWERS)):
                 digests[name, owner if owner in elsewhere else None].add(digest)
         return sorted({name for (name, _), found in digests.items() if len(found) > 1})
 

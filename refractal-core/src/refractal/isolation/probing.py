@@ -9,8 +9,10 @@ from typing import Any
 import attrs
 import numpy as np
 
+from refractal.catalog.hashing import digest_text
 from refractal.episode.acting import as_array
 from refractal.episode.adapter import Floats, Observation
+from refractal.episode.fields import digest_observation
 from refractal.episode.lifting import stack
 from refractal.episode.policy import Episode, Episodes
 from refractal.errors import FAULTS, RefractalError
@@ -172,6 +174,12 @@ class _Probe:
         return "slots" in consulted or consulted.isdisjoint(n.rpartition(".")[2] for n in changing)
 
 
+def _signature(start: Observation, answers: Answers) -> tuple[str, str]:
+    # Rounded, since the last bits depend on the machine.
+    numbers = [f"{x:.3g}" for each in answers if each is not None for x in each.round(5) + 0.0]
+    return digest_observation(start)[:12], digest_text(" ".join(numbers))
+
+
 def choose_handling(
     keeper: Keeper, start: Observation, in_new_process: Callable[[Observation], Answers]
 ) -> Handling:
@@ -182,6 +190,7 @@ def choose_handling(
         if probe.allows(handling):
             gaps[handling] = gap
             if gap <= _ROUNDING:
+                keeper.signature = _signature(start, probe.fresh[keeper.methods[0]])
                 break
     else:
         # New instances disagree. That is noise if a new process does too, and otherwise a leak.

@@ -19,14 +19,14 @@ from refractal.isolation.loaded import IMPORT, Loaded
 
 
 class Trace:
-    """One scene's or checkpoint's part. `folders` are those that it put on `sys.path`."""
+    """One scene's, task's or checkpoint's part. `folders` are those that it put on `sys.path`."""
 
     def __init__(self, tracer: "Tracer", label: str, is_policy: bool) -> None:
         self._tracer, self.label, self.is_policy = tracer, label, is_policy
         self.read: set[tuple[Path, str]] = set()
         self.written: set[Path] = set()
         self.tops: set[str] = set()
-        self.folders: set[str] = set()
+        self.folders: set[str] = set() if is_policy else tracer.scenes_folders
         self.settings: dict[str, object] = {}
         self.on_write: Callable[[Path], object] = bool
         # Files that were opened to read and write, as they were then.
@@ -85,6 +85,7 @@ class Tracer(MetaPathFinder):
         self.root = root
         self.traces: dict[str, Trace] = {}
         self.collisions: list[str] = []
+        self.scenes_folders: set[str] = set()
         self.search_path = list(sys.path)
         self._seen = list(sys.path)
         self._folder, self._environment = Path.cwd(), dict(os.environ)

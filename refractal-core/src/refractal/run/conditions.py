@@ -1,5 +1,6 @@
 """What is recorded but not hashed: the metrics measured, and the packages that ran."""
 
+import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -10,8 +11,9 @@ import attrs
 
 from refractal import formats
 from refractal.catalog.changes import changes
+from refractal.catalog.hashing import digest
 from refractal.catalog.modules import installed_packages, local_sources
-from refractal.errors import RefractalError
+from refractal.errors import OUR_PACKAGES, RefractalError
 from refractal.plan.model import Experiment, Plan, Worker
 from refractal.plugins import Plugins
 from refractal.results.manifest import FORMAT_VERSION
@@ -62,8 +64,21 @@ def _versions(
         owners = {**metadata.packages_distributions(), **owners}
     names = {name for package in packages for name in owners.get(package, ())}
     names |= {name for engine in engines for name in engine.needs}
-    versions = {name: metadata.version(name) for name in sorted(names)}
+    versions = {name: _version(name) for name in sorted(names)}
     return {"python": "{}.{}".format(*sys.version_info), **versions}
+
+
+def _version(name: str) -> str:
+    """A package that is installed from a folder or a repository changes under one version."""
+    package = metadata.distribution(name)
+    origin = json.loads(package.read_text("direct_url.json") or "{}")
+    is_from_source = "vcs_info" in origin or origin.get("dir_info") in ({}, {"editable": False})
+    if not is_from_source or name.replace("-", "_") in (*OUR_PACKAGES, "refractal_core"):
+        return package.version
+    files = sorted(
+        f"{f} {f.hash.value}" for f in package.files or () if f.hash and f.suffix == ".py"
+    )
+    return f"{package.version} ({digest(files)[:8]})"
 
 
 def with_renderers(conditions: Conditions, renderers: Iterable[str]) -> Conditions:

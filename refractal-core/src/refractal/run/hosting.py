@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 from refractal.catalog.modules import importing_from
@@ -15,7 +16,7 @@ from refractal.episode.trial import Block
 from refractal.errors import RefractalError, did_you_mean
 from refractal.isolation.keeping import Keeper
 from refractal.isolation.listening import telling
-from refractal.isolation.loaded import Loaded
+from refractal.isolation.loaded import ANSWERS, Loaded
 from refractal.isolation.tracing import Trace, Tracer
 from refractal.plan.model import Assignment, Plan, PlannedCheckpoint, Worker
 from refractal.plugins import Plugins
@@ -93,7 +94,7 @@ class Host:
         return self.settings.elsewhere(self.plan)
 
     def scene_trace(self, scene: str) -> Trace:
-        """Predicates and extractors count with their scene."""
+        """A file that an episode opens may be kept for later tasks, so it counts here."""
         return self.tracer.trace(self.plan.experiment.scenes[scene].hash, f"scene {scene}")
 
     def loaded(self) -> Loaded:
@@ -102,10 +103,14 @@ class Host:
             raise RefractalError(
                 f"{collision}; rename one of them, or host the checkpoint with `refractal serve`"
             )
+        loaded = self._voucher.loaded()
         for name, policy in self.policies.copy().items():
             if isinstance(policy, Keeper) and policy.refusal:
                 raise RefractalError(f"checkpoint {name} is refused: {policy.refusal}")
-        loaded = self._voucher.loaded()
+            planned = choose_checkpoint(self.plan, name)
+            if isinstance(policy, Keeper) and policy.signature and not planned.weights:
+                observation, answers = policy.signature
+                loaded |= Loaded(frozenset([(planned.hash, ANSWERS + observation, answers)]))
         for dialer in list(self.dialers.values()):
             loaded |= dialer.loaded
         return loaded
@@ -207,6 +212,9 @@ class Host:
             scene=experiment.scene_of(task_id).scene,
             task=experiment.tasks[task_id].task,
             policy=policy,
+            importing=partial(
+                telling, self.tracer.trace(experiment.task_hash(task_id), f"task {task_id}")
+            ),
             interface=planned.checkpoint.interface,
             effects=load_effects(
                 (p for each in experiment.sets_of(task_id) for p in each.definition.perturbations),

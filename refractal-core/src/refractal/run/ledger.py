@@ -9,12 +9,13 @@ from refractal.catalog.hashing import digest_text
 from refractal.episode.opening import catalog_path
 from refractal.errors import RefractalError
 from refractal.isolation.files import ABSENT, digest_of
-from refractal.isolation.loaded import IMPORT, Loaded
+from refractal.isolation.loaded import ANSWERS, IMPORT, Loaded
 from refractal.isolation.tracing import Tracer
 from refractal.results.seals import decode_sealed, encode_sealed
 from refractal.results.store import Store
 
 FOLDER = "loaded"
+OWNERS = ("scene_hash", "task_hash", "checkpoint_hash")
 
 
 class Ledger:
@@ -76,7 +77,7 @@ def changed_on_disk(
     found: dict[str, set[str]] = {}
     leads = {each for each in loaded.read if each[1].startswith(IMPORT)}
     for owner, name, digest in loaded.counting():
-        if owner in elsewhere:
+        if owner in elsewhere or name.startswith(ANSWERS):
             continue
         if name.startswith(IMPORT):
             lead = tracer.lead_of(name.removeprefix(IMPORT))
@@ -101,4 +102,4 @@ def changed_since(earlier: Loaded, now: Loaded) -> dict[str, set[str]]:
 
 def played_by(owners: Collection[str]) -> pl.Expr:
     hashes = pl.Series(sorted(owners), dtype=pl.String).implode()
-    return pl.col("checkpoint_hash").is_in(hashes) | pl.col("scene_hash").is_in(hashes)
+    return pl.any_horizontal(pl.col(OWNERS).is_in(hashes))

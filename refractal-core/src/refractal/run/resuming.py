@@ -11,7 +11,7 @@ from refractal.episode.opening import catalog_path
 from refractal.episode.policy import Halted
 from refractal.errors import RefractalError
 from refractal.isolation.files import ABSENT
-from refractal.isolation.loaded import Loaded
+from refractal.isolation.loaded import ANSWERS, Loaded
 from refractal.plugins import Plugins
 from refractal.results.folder import EPISODES, WritableResults
 from refractal.results.manifest import MANIFEST, PLAN
@@ -34,7 +34,7 @@ Changed = Mapping[str, set[str]]
 
 
 class Resumption:
-    """`stale` has the changed files by the hash of their scene or checkpoint.
+    """`stale` has the changed files by the hash of their scene, task or checkpoint.
 
     A run of only some workers refuses stale episodes, as the other workers may be at work.
     """
@@ -80,6 +80,15 @@ class Resumption:
         record_likenesses(self._store, self._plan, found.likenesses)
         return bool(changed)
 
+    def unrecognised(self, found: Findings) -> list[str]:
+        """The checkpoints that are known neither by their weights nor by their answers."""
+        answered = {owner for owner, name, _ in found.loaded.read if name.startswith(ANSWERS)}
+        return [
+            each.checkpoint.id
+            for each in self._plan.experiment.checkpoints
+            if not (each.weights or each.hash in answered or each.checkpoint.id in self.likenesses)
+        ]
+
     def conclude(self) -> None:
         """Workers check each other's files too, but two may publish at the same moment."""
         loaded, root = self._ledger.read(), self._plan.root
@@ -97,14 +106,19 @@ class Resumption:
         experiment = self._plan.experiment
         labels = {each.hash: f"checkpoint {each.checkpoint.id}" for each in experiment.checkpoints}
         labels |= {each.hash: f"scene {name}" for name, each in experiment.scenes.items()}
+        labels |= {experiment.task_hash(name): f"task {name}" for name in experiment.tasks}
         owners = " and ".join(label for owner, label in labels.items() if owner in changed)
-        return f"The episodes of {owners} used {listed(set().union(*changed.values()))}"
+        names = {
+            name.partition(" to ")[0] if name.startswith(ANSWERS) else name
+            for name in set().union(*changed.values())
+        }
+        return f"Since {owners} played, {listed(names)} changed"
 
     def _refuse_if_part(self, changed: Changed) -> None:
         if changed and self._is_part:
             raise RefractalError(
-                f"{self._described(changed)}, which is now different here. Run the whole plan to"
-                " play them again, or start afresh with -o NEW_FOLDER"
+                f"{self._described(changed)}. Run the whole plan to play those episodes again,"
+                " or start afresh with -o NEW_FOLDER"
             )
 
     def set_aside(self, changed: Changed) -> None:
@@ -128,7 +142,7 @@ class Resumption:
             for name in (_REPORT, STOPPING, EPISODES, *parts):
                 store.remove(name)
             log.info(
-                "%s, which has changed, so they are played again. The earlier results are in %s",
+                "%s, so those episodes are played again. The earlier results are in %s",
                 self._described(changed),
                 copy,
             )

@@ -13,7 +13,7 @@ from refractal.results.locating import open_store
 from refractal.results.rows import COLUMNS, PART_COLUMNS
 from refractal.results.store import Store
 from refractal.run.conditions import Conditions, differences, read_conditions
-from refractal.run.ledger import Ledger, changed_on_disk, played_by
+from refractal.run.ledger import OWNERS, Ledger, changed_on_disk, played_by
 from refractal.run.likenesses import read_likenesses
 from refractal.run.request import Request
 from refractal.run.trials import scenario_columns
@@ -78,7 +78,7 @@ def reusable(
         )
         found.append(relabelled.select(list(PART_COLUMNS)))
         have = pl.concat([have, rows.select("episode_id")])
-        loaded |= theirs.of({*rows["checkpoint_hash"].unique(), *rows["scene_hash"].unique()})
+        loaded |= theirs.of({owner for column in OWNERS for owner in rows[column].unique()})
         likenesses |= {
             name: each for name, each in answers.items() if name in rows["checkpoint_id"]
         }

@@ -103,7 +103,10 @@ def run_plan(
     to_run = 0 if rounds and before.decided else to_run
     if not (to_run or is_remote):
         resumption.ask_servers(reused, plugins)
-    plays = bool(to_run or resumption.stale)
+    # Only its answers can show whether a checkpoint with no pinned weights is still the same.
+    unpinned = folder.manifest.unpinned
+    is_unsure = not is_remote and any(map(request.is_loaded, unpinned))
+    plays = bool(to_run or resumption.stale or is_unsure)
     request.verify_weights(of_loaded=is_remote or not plays)
     with ExitStack() as stack:
         known = Findings(likenesses=resumption.likenesses)
@@ -125,9 +128,9 @@ def run_plan(
         if rounds and not (folder.stopping or before.total.left):
             log.info("The whole plan has been run, so there is nothing to stop early.")
             rounds = None
-        if before.total.done and (unpinned := folder.manifest.unpinned):
+        if before.total.done and (unknown := resumption.unrecognised(found)):
             log.warning(
-                "earlier episodes stand, though nothing pins the weights of %s", ", ".join(unpinned)
+                "earlier episodes stand, though nothing pins the weights of %s", ", ".join(unknown)
             )
         # Following means listing every part, which a thousand workers must not do to one bucket.
         if on_progress and not (workers and isinstance(store, Bucket)):
