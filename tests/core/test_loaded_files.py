@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 
 import pytest
@@ -266,6 +267,21 @@ def test_a_package_that_is_installed_again_under_one_version_is_noticed(toy, mon
     toy.file(f"{info}/RECORD", "model.py,sha256=second,8")
     with pytest.raises(refractal.RefractalError, match=r"versions\.model: .0\.1 \("):
         toy.rows()
+
+
+def test_an_adapter_that_extends_the_search_path_replays_and_is_not_stale(toy, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    toy.file("src/rails.py", "from toy_engine import Rail")
+    adding = "import os, sys\nsys.path.insert(0, os.path.dirname(__file__) + '/src')"
+    toy.file("own.py", f"{adding}\nfrom rails import Rail")
+    toy.scene["adapter"] = "own:Rail"
+    rows = toy.rows()
+    location = refractal.open_results(toy.results).location
+    subprocess.run([sys.executable, "-m", "refractal", "run", location], check=True)
+    assert read_rows(toy.results)["started_at"].to_list() == rows["started_at"].to_list()
+    del sys.modules["rails"]
+    episode = rows["episode_id"][0]
+    assert refractal.replay_episode(refractal.open_results(location), episode, render=False).matches
 
 
 HUB = """

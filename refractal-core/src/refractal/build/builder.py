@@ -32,8 +32,7 @@ from refractal.catalog.schema import ResourceShape, Scene, Task
 from refractal.episode.adapter import Placement
 from refractal.episode.opening import catalog_path, check_subclasses, open_scene
 from refractal.errors import CatalogError, RefractalError, refusing_faults
-from refractal.isolation.listening import telling
-from refractal.isolation.tracing import Tracer
+from refractal.isolation.tracing import Trace, Tracer
 from refractal.plugins import Plugins
 
 log = logging.getLogger(__name__)
@@ -70,7 +69,7 @@ def build_catalog(
     lock = Lock(scenes={}, filters={}, weights=_weights(catalog))
     # A run in this process will find these modules imported, and must know what they read.
     trace = Tracer(catalog.root).trace("", "the build")
-    with importing_from(catalog.root), telling(trace):
+    with importing_from(catalog.root), trace.loading(()):
         rows = generate(catalog, catalog.scenario_sets)
         for scene in catalog.scenes:
             try:
@@ -86,7 +85,7 @@ def build_catalog(
             raise CatalogError(problems)
         measured = _measure(catalog, rows, providers, plugins) if measure else {}
     _write(catalog, lock)
-    _remember(catalog, lock, rows)
+    _remember(catalog, lock, rows, trace)
     return Build(
         lock_path=str(catalog.root / LOCK_NAME),
         scene_hashes={name: digest(facts.identity) for name, facts in lock.scenes.items()},
@@ -174,14 +173,19 @@ def _measure(
     }
 
 
-def _remember(catalog: Catalog, lock: Lock, rows: dict[str, list[str]]) -> None:
+def _remember(catalog: Catalog, lock: Lock, rows: dict[str, list[str]], trace: Trace) -> None:
     """Results of these scenes can then be replayed from this folder, wherever they were made."""
+    modules = {
+        path.relative_to(catalog.root).as_posix(): content
+        for path, content in trace.files()
+        if path.suffix == ".py" and catalog.root in path.parents
+    }
     for scene in catalog.scenes:
         facts = lock.scenes[scene.id]
         sets = (each.id for each in catalog.scenario_sets if each.scene == scene.id)
         words = words_of(catalog.tasks, (row for name in sets for row in rows[name]))
         origin = catalog_origin(catalog.root, facts.probed_with, words)
-        remember(code_key(scene, facts, facts.probed_with), origin)
+        remember(code_key(scene, facts, facts.probed_with), attrs.evolve(origin, modules=modules))
 
 
 def _write(catalog: Catalog, lock: Lock) -> None:

@@ -34,12 +34,14 @@ class Origin:
 
     `words` is all the text that resets were given there, as an adapter may take it for a file name.
     `subclass_sources` has the modules of a `--provider`, which the scene's identity leaves out.
+    `modules` has the digests of those that the build imported from the folder, by whichever way.
     """
 
     place: str
     is_catalog: bool
     words: frozenset[str]
     subclass_sources: dict[str, str]
+    modules: dict[str, str] = attrs.Factory(dict)
 
 
 def code_key(scene: Scene, facts: SceneFacts, subclass: str | None) -> str:
@@ -69,7 +71,9 @@ def origins(key: str) -> list[Origin]:
 
 
 def remember(key: str, origin: Origin) -> None:
-    earlier = (each.words for each in origins(key) if each.place == origin.place)
+    known = [each for each in origins(key) if each.place == origin.place]
+    earlier = (each.words for each in known)
+    origin = attrs.evolve(origin, modules=origin.modules or (known[0].modules if known else {}))
     record = attrs.asdict(origin) | {"words": sorted(origin.words.union(*earlier))}
     name, content = f"{digest_text(ascii(origin.place))}.json", json.dumps(record).encode()
     try:

@@ -43,13 +43,18 @@ def is_own(path: str) -> bool:
     )
 
 
+def absolute(path: str) -> str:
+    """Links are kept, since the user may point one at another file."""
+    return os.path.abspath(path)  # noqa: PTH100
+
+
 def own_file(module: object) -> str | None:
     """The file of a module that is the user's own. Refractal's are known by their version."""
     fields = getattr(module, "__dict__", {})
     file, name = fields.get("__file__"), str(fields.get("__name__"))
     if not isinstance(file, str) or name.partition(".")[0] in OUR_PACKAGES:
         return None
-    return file if is_own(file := os.path.abspath(file)) else None  # noqa: PTH100
+    return file if is_own(file := absolute(file)) else None
 
 
 def name_of(path: Path, root: Path) -> str:

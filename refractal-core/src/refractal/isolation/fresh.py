@@ -12,6 +12,10 @@ from typing import Any
 from refractal.errors import RefractalError
 
 
+def environment(search_path: list[str]) -> dict[str, str]:
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(folder or "." for folder in search_path)}
+
+
 def in_new_process(search_path: list[str], function: Callable[..., Any], *arguments: Any) -> Any:
     """multiprocessing would run the user's own script again, as `__main__`."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -21,7 +25,7 @@ def in_new_process(search_path: list[str], function: Callable[..., Any], *argume
             [sys.executable, "-P", "-m", __name__, letter],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(p or "." for p in search_path)},
+            env=environment(search_path),
             check=False,
         )
         if ended.returncode:

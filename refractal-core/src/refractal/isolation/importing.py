@@ -1,6 +1,5 @@
 """Where an import leads, and which modules an imported package brought with it."""
 
-import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from refractal.errors import OUR_PACKAGES
-from refractal.isolation.files import digest_of, is_own, own_file
+from refractal.isolation.files import absolute, digest_of, is_own, own_file
 
 
 def place_of(top: str, search_path: Sequence[str]) -> str | None:
@@ -21,13 +20,18 @@ def place_of(top: str, search_path: Sequence[str]) -> str | None:
             continue
         if spec:
             places = [spec.origin] if spec.has_location else spec.submodule_search_locations
-            return next((os.path.abspath(p) for p in places or () if p), top)  # noqa: PTH100
+            return next((absolute(p) for p in places or () if p), top)
     return None
 
 
 def own_place(top: str, search_path: Sequence[str]) -> str | None:
     place = place_of(top, search_path)
     return place if place and place != top and is_own(place) else None
+
+
+def given_search_path() -> list[str]:
+    """`sys.path` without the folders that scenes and policies have added in this process."""
+    return [folder for folder in sys.path if folder not in packages.folders]
 
 
 def is_followed(top: str) -> bool:
@@ -43,6 +47,7 @@ class Packages:
     def __init__(self) -> None:
         self.read: dict[str, dict[Path, str]] = defaultdict(dict)
         self.imports: dict[str, set[str]] = defaultdict(set)
+        self.folders: set[str] = set()
         self._met: set[str] = set()
 
     def meet(self, top: str) -> None:

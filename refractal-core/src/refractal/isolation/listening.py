@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from refractal.errors import OUR_PACKAGES
-from refractal.isolation.files import is_own
+from refractal.isolation.files import absolute, is_own
 from refractal.isolation.importing import is_followed, packages
 
 WORKING_FOLDER = "the working folder"
@@ -103,7 +103,7 @@ def _our_folders() -> tuple[str, ...]:
 
 def _own(given: object) -> Iterator[Path]:
     if isinstance(given, str | bytes | os.PathLike) and "\0" not in (text := os.fsdecode(given)):
-        text = os.path.abspath(text)  # noqa: PTH100
+        text = absolute(text)
         if is_own(text) and not text.startswith(_our_folders()):
             yield Path(text)
 

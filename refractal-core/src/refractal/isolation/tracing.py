@@ -12,8 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from refractal.catalog.modules import is_local
-from refractal.isolation.files import ABSENT, digest_of, is_own, name_of, named_paths, own_file
-from refractal.isolation.importing import own_place, packages, place_of
+from refractal.isolation.files import (
+    ABSENT,
+    absolute,
+    digest_of,
+    is_own,
+    name_of,
+    named_paths,
+    own_file,
+)
+from refractal.isolation.importing import given_search_path, own_place, packages, place_of
 from refractal.isolation.listening import WORKING_FOLDER, here, listen, telling
 from refractal.isolation.loaded import IMPORT, Loaded
 
@@ -85,9 +93,9 @@ class Tracer(MetaPathFinder):
         self.root = root
         self.traces: dict[str, Trace] = {}
         self.collisions: list[str] = []
-        self.scenes_folders: set[str] = set()
-        self.search_path = list(sys.path)
-        self._seen = list(sys.path)
+        self.scenes_folders = packages.folders.intersection(sys.path)
+        self.search_path = given_search_path()
+        self._before = self._seen = list(sys.path)
         self._folder, self._environment = Path.cwd(), dict(os.environ)
         # Where each top-level import led when it was made.
         self._places: dict[str, str | None] = {}
@@ -109,9 +117,12 @@ class Tracer(MetaPathFinder):
     def undo(self) -> None:
         """Take the policies' own folders off `sys.path`, and forget the modules found in them."""
         added = {f for t in self.traces.values() if t.is_policy for f in t.folders}
-        if added := {folder for folder in added if is_own(os.path.abspath(folder))}:  # noqa: PTH100
-            others = [folder for folder in sys.path if folder not in (*added, *self.search_path)]
-            sys.path[:] = [*self.search_path, *others]
+        if added := {folder for folder in added if is_own(absolute(folder))}:
+            sys.path[:] = [
+                *self._before,
+                *(f for f in sys.path if f not in (*added, *self._before)),
+            ]
+            packages.folders -= added.difference(sys.path)
             places = {top: place for top, place in self._places.items() if place and is_own(place)}
             tops = {top for top, place in places.items() if place != place_of(top, sys.path)}
             for name in [name for name in sys.modules if name.partition(".")[0] in tops]:
@@ -152,6 +163,7 @@ class Tracer(MetaPathFinder):
         if sys.path != self._seen:
             now = list(sys.path)
             trace.folders |= {f for f in now if now.count(f) > self._seen.count(f)}
+            packages.folders |= {f for f in now if f not in self._seen and is_own(absolute(f))}
             self._seen = now
 
     def check_import(self, trace: Trace, top: str) -> None:
@@ -159,7 +171,7 @@ class Tracer(MetaPathFinder):
         module, ahead, view = sys.modules.get(top), self._ahead(trace, top), self._view(trace)
         if module and top not in self._places and not own_file(module):
             return
-        wanted = os.path.abspath(str(ahead.origin)) if ahead else place_of(top, view)  # noqa: PTH100
+        wanted = absolute(str(ahead.origin)) if ahead else place_of(top, view)
         if module:
             given = own_file(module) or self._places[top]
         else:

@@ -12,7 +12,6 @@ from refractal.build.trust import catalog_origin, code_key, origins, remember, w
 from refractal.catalog.hashing import files_under
 from refractal.episode.opening import catalog_path
 from refractal.errors import RefractalError
-from refractal.isolation.loaded import IMPORT
 from refractal.plan.model import Plan
 from refractal.plan.planfile import decode_plan, encode_plan, load_plan
 from refractal.results.locating import open_store
@@ -21,7 +20,7 @@ from refractal.results.seals import encode_sealed
 from refractal.results.store import Directory, Store
 from refractal.run.changed import refuse_changed_files
 from refractal.run.conditions import recorded_providers
-from refractal.run.ledger import Ledger, changed_on_disk
+from refractal.run.ledger import Ledger, changed_inside
 from refractal.run.manifest import manifest_of
 
 _COPY = "catalog"
@@ -123,8 +122,7 @@ def open_plan(
 
 def _has_what_was_loaded(store: Store, copied: Plan, weights_of: Callable[[str], bool]) -> bool:
     others = {c.hash for c in copied.experiment.checkpoints if not weights_of(c.checkpoint.id)}
-    changed = changed_on_disk(Ledger(store).read(), copied.root, others)
-    return all(name.startswith(("/", "~", IMPORT)) for each in changed.values() for name in each)
+    return not changed_inside(Ledger(store).read(), copied.root, others)
 
 
 def refuse_files_left_behind(plan: Plan, weights_of: Callable[[str], bool]) -> None:

@@ -90,6 +90,12 @@ def changed_on_disk(
     return found
 
 
+def changed_inside(loaded: Loaded, root: Path, elsewhere: Collection[str] = ()) -> set[str]:
+    """Those that a catalog's folder, or a copy of one, should have and has not."""
+    names = set().union(*changed_on_disk(loaded, root, elsewhere).values())
+    return {name for name in names if not name.startswith(("/", "~", IMPORT))}
+
+
 def changed_since(earlier: Loaded, now: Loaded) -> dict[str, set[str]]:
     """The same, going by what has just been loaded again."""
     digests = {(owner, name): digest for owner, name, digest in now.read}

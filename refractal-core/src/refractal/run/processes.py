@@ -14,6 +14,8 @@ from typing import IO, Any, cast
 
 from refractal import formats
 from refractal.errors import RefractalError, StorageError
+from refractal.isolation.fresh import environment
+from refractal.isolation.importing import given_search_path
 from refractal.run.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -54,7 +56,7 @@ class Child:
             [sys.executable, "-P", "-c", _PRELUDE, role],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, **env, "PYTHONPATH": os.pathsep.join(p or "." for p in sys.path)},
+            env={**environment(given_search_path()), **env},
         )
         self._input = cast(IO[bytes], self._process.stdin)
         self._reader = threading.Thread(target=self._read, daemon=True)

@@ -15,10 +15,12 @@ import attrs
 from refractal.build.trust import Origin, code_key, origins, words_of
 from refractal.catalog.modules import local_sources
 from refractal.errors import RefractalError
+from refractal.isolation.files import digest_of
 from refractal.plan.model import Plan
 from refractal.results.store import Store
 from refractal.run.archive import copied_plan
 from refractal.run.changed import refuse_changed_files
+from refractal.run.ledger import Ledger, changed_inside, listed
 
 _REMEDY = "if you trust their code, add --trust"
 
@@ -35,18 +37,24 @@ def plan_to_replay(
         words = words_of([plan.experiment.tasks[task].task], [params])
         known = origins(code_key(planned.scene, planned.facts, subclass))
         places = _own(store, plan, task, (each for each in known if words <= each.words))
-    refusal = None
+    refusal, loaded = None, Ledger(store).read().of([planned.hash])
     for placed, origin in places:
         try:
             refuse_changed_files(_scene_alone(placed, task))
         except RefractalError as error:
             refusal = error if placed.root.is_dir() or trust else refusal
             continue
+        if names := changed_inside(loaded, placed.root):
+            refusal = RefractalError(
+                f"{listed(names)} is not as it was when the episode was played"
+            )
+            continue
         if origin is None:
             return placed, nullcontext()
         if local_sources(placed.root, [subclass]) == origin.subclass_sources:
-            names = (*_files(plan, task), *origin.subclass_sources)
-            return placed, _importing_only(placed.root, names)
+            built = [n for n, d in origin.modules.items() if digest_of(placed.root / n) == d]
+            checked = (*_files(plan, task), *origin.subclass_sources, *built)
+            return placed, _importing_only(placed.root, checked)
     raise refusal or RefractalError(
         "a replay runs the code in these results, and nothing on this machine shows that it is"
         f" yours; if you have their catalog, run `refractal build` on it, or {_REMEDY}"
