@@ -280,6 +280,24 @@ def test_a_batch_is_split_only_if_its_code_reads_what_it_counts(toy, late, width
     assert max(map(int, (toy.root / "widths").read_text().split())) == width
 
 
+def test_a_reset_that_needs_arguments_is_left_to_the_class(toy):
+    use(
+        toy,
+        """
+        class P:
+            def __init__(self, path): self.start = None
+            def reset(self, start): self.start = start
+
+            def act(self, observation, episode):
+                if self.start is None:
+                    self.reset(observation["states"][0])
+                return [(1 - self.start) / 10, 0]
+        """,
+    )
+    toy.shape["envs_per_process"] = 4
+    assert toy.rows().filter(checkpoint_id="new", task_id="close")["steps"].to_list() == [10] * 10
+
+
 def test_a_model_that_is_loaded_on_first_use_is_loaded_once(toy):
     use(
         toy,

@@ -1,5 +1,6 @@
 """A policy as the loop sees it: whatever state its class keeps, each episode starts afresh."""
 
+import inspect
 import time
 from collections.abc import Callable, Collection
 from contextlib import nullcontext
@@ -61,6 +62,17 @@ def leak(suspects: Collection[str]) -> RefractalError:
     )
 
 
+def _resets(policy: Any) -> bool:
+    """A `reset` that needs arguments is the class's own affair."""
+    try:
+        inspect.signature(policy.reset).bind()
+    except (AttributeError, TypeError):
+        return False
+    except ValueError:  # compiled code may have no signature
+        pass
+    return True
+
+
 @attrs.frozen
 class _Seat:
     policy: Any
@@ -92,7 +104,7 @@ class Keeper(Kept):
         self._is_heavy = is_large or time.perf_counter() - began > _HEAVY_SEC
         self.snapshot = Snapshot(cls, policy)
         self._writes_globals = bool(changes(self._unmade))
-        self.resets = callable(getattr(policy, "reset", None))
+        self.resets = _resets(policy)
         self.methods = [name for name in ("act", "act_batch") if hasattr(policy, name)]
         if spare and len(self.methods) > 1:
             self.methods.remove(spare)
