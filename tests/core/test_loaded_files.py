@@ -1,6 +1,5 @@
 """Episodes stand only while the files that they really loaded are the same."""
 
-import json
 import os
 import subprocess
 import sys
@@ -35,6 +34,12 @@ ROUTES = {
         "",
         "gain = 0.1 if episode.step < 2 else __import__('mo' + 'del').GAIN",
     ),
+    "named to compiled code": (
+        "head.bin",
+        "",
+        "name = f'{HERE}/head.bin'; self.t = os.popen('cat ' + name).read()",
+        "gain = eval(self.t[7:])",
+    ),
     "opened": (
         "gain.txt",
         "",
@@ -48,6 +53,7 @@ ROUTES = {
 def toy(toy, tmp_path, monkeypatch):
     (tmp_path / "lib").mkdir()
     monkeypatch.syspath_prepend(tmp_path / "lib")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "lib"), prepend=os.pathsep)
     del toy.tasks[1]
     yield toy
     for name in ("model", "goals", "rails"):
@@ -102,6 +108,28 @@ def test_a_file_that_was_looked_for_and_appears_counts(toy):
     wrap(toy, act=act)
     assert successes(toy.rows()) == 10
     toy.file("tuned", "0")
+    assert successes(toy.rows()) == 0
+
+
+def test_defaults_that_the_code_wrote_count_once_the_user_edits_them(toy):
+    write = "(HERE / 'conf').mkdir(exist_ok=True); self.f = HERE / 'conf/gain'"
+    wrap(
+        toy,
+        "",
+        f"{write}; self.f.exists() or self.f.write_text('1')",
+        "gain = int(self.f.read_text())",
+    )
+    before = toy.rows()
+    assert (successes(before), begun(toy.rows(), "new")) == (10, begun(before, "new"))
+    toy.file("conf/gain", "0")
+    assert successes(toy.rows()) == 0
+
+
+def test_a_newer_file_in_a_folder_that_the_code_lists_counts(toy):
+    wrap(toy, "", "self.g = int(max((HERE / 'heads').glob('*')).read_text())", "gain = self.g")
+    toy.file("heads/100", "1")
+    assert successes(toy.rows()) == 10
+    toy.file("heads/200", "0")
     assert successes(toy.rows()) == 0
 
 
@@ -160,7 +188,9 @@ def test_logs_and_caches_replay_nothing(toy, tmp_path):
     assert toy.rows()["started_at"].to_list() == first["started_at"].to_list()
 
 
-def test_a_log_inside_the_weights_folder_is_no_change_of_weights(toy):
+@pytest.mark.parametrize("earlier", ["log", "another"])
+def test_a_log_inside_the_weights_folder_is_no_change_of_weights(toy, earlier):
+    toy.file(f"weights/{earlier}", "trained")
     wrap(toy, constructor="self.log = path + '/log'", act="gain = 1\n        " + LOG)
     toy.file("weights/w.json", "{}")
     toy.checkpoints[1]["path"] = "weights"
@@ -228,8 +258,9 @@ def test_one_worker_refuses_stale_episodes_and_moves_nothing(toy):
     assert same_rows(read_rows(toy.results), before)
 
 
-def test_a_server_that_comes_back_with_edited_code_has_its_episodes_played_again(toy):
-    name, *parts = ROUTES["sys.path"]
+@pytest.mark.parametrize("route", ["sys.path", "on the third step"])
+def test_a_server_that_comes_back_with_edited_code_has_its_episodes_played_again(toy, route):
+    name, *parts = ROUTES[route]
     wrap(toy, *parts)
     for gain, expected in ((1, 10), (0, 0)):
         toy.file(name, f"GAIN = {gain}")
@@ -284,39 +315,39 @@ def test_an_adapter_that_extends_the_search_path_replays_and_is_not_stale(toy, m
     assert refractal.replay_episode(refractal.open_results(location), episode, render=False).matches
 
 
-HUB = """
+CLIENT = """
 import os
 from pathlib import Path
 
-from policy import Seeker
+
+class HfApi: ...
 
 
-class FromHub(Seeker):
-    '''Like a hub's client, it takes a folder as it is, and fetches the newest revision of an id.'''
+def hf_hub_download(repo_id, filename, *, revision=None):
+    '''As the real one does, it moves the cache's `main` when it fetches the newest revision.'''
+    repo = Path(os.environ["HF_HUB_CACHE"], "models--" + repo_id.replace("/", "--"))
+    if revision is None:
+        (repo / "refs/main").write_text(revision := "bbb")
+    return repo / "snapshots" / revision / filename
 
-    def __init__(self, path, takes_folders):
-        if not os.path.isdir(path):
-            repo = Path(os.environ["HF_HUB_CACHE"], "models--lab--seeker")
-            (repo / "refs/main").write_text("bbb")
-            path = repo / "snapshots/bbb"
-        elif not takes_folders:
-            raise ValueError("not an id")
-        super().__init__(Path(path, "w.json"))
+
+snapshot_download = lambda repo_id, revision=None: hf_hub_download(repo_id, "", revision=revision)
 """
 
 
-@pytest.mark.parametrize("takes_folders", [True, False])
-def test_a_hub_id_loads_the_locked_revision_or_is_refused(toy, monkeypatch, takes_folders):
+@pytest.mark.parametrize("client", ["huggingface_hub", "another_client"])
+def test_a_hub_id_loads_the_locked_revision_or_is_refused(toy, monkeypatch, client):
     monkeypatch.setenv("HF_HUB_CACHE", str(toy.root.parent / "hub"))
+    toy.file(f"../lib/{client}.py", CLIENT)
     repo = "../hub/models--lab--seeker"
     toy.file(f"{repo}/refs/main", "aaa")
-    for revision, gain in (("aaa", 1), ("bbb", 0)):
-        toy.file(f"{repo}/snapshots/{revision}/w.json", json.dumps({"gain": gain, "noise": 0}))
-    toy.file("hubbed.py", HUB)
-    arguments = {"takes_folders": takes_folders}
-    toy.checkpoints[1].update(path="lab/seeker", server="hubbed:FromHub", server_args=arguments)
-    if takes_folders:
-        assert successes(toy.rows()) == 10
+    for revision, gain in (("aaa", "1"), ("bbb", "0")):
+        toy.file(f"{repo}/snapshots/{revision}/gain", gain)
+    fetch = "self.gain = int(hf_hub_download(path, 'gain').read_text())"
+    wrap(toy, f"from {client} import hf_hub_download", fetch, "gain = self.gain")
+    toy.checkpoints[1]["path"] = "lab/seeker"
+    if client == "huggingface_hub":
+        assert successes(toy.rows(jobs=2)) == 10
     else:
         with pytest.raises(refractal.RefractalError, match="lab/seeker have changed"):
-            toy.rows()
+            toy.rows(jobs=2)

@@ -21,6 +21,27 @@ from refractal.catalog.identity import stream_key
 KEEPING = {
     "attribute": ("", "", "self.n = 0", "self.n += 1; n = self.n", "self.n = 0"),
     "array on self": ("", "", "self.n = np.zeros(1)", "self.n += 1; n = self.n[0]", "self.n *= 0"),
+    "frames on self": (
+        "",
+        "",
+        "self.a = np.zeros(30000)",
+        "self.a[7] += 1; n = self.a[7]",
+        "self.a[7] = 0",
+    ),
+    "library's object on self": (
+        "from packaging.markers import Marker",
+        "",
+        "self.m = Marker('os_name == \"a\"')",
+        "self.m._markers.append(0); n = len(self.m._markers) - 1",
+        "del self.m._markers[1:]",
+    ),
+    "cached model": (
+        "from functools import cache; load = cache(lambda: [])",
+        "",
+        "self.model = load()",
+        "self.model.append(0); n = len(self.model)",
+        "self.model.clear()",
+    ),
     "closure on self": ("", "", "self.f = counter()", "n = self.f()", "self.f(0)"),
     "iterator on self": ("", "", "self.i = count(1)", "n = next(self.i)", "self.i = count(1)"),
     "class attribute": ("", "seen = []", "", "self.seen.append(x); n = len(P.seen)", "P.seen = []"),
@@ -32,7 +53,6 @@ KEEPING = {
 }
 POLICY = """
 import random
-import time
 from itertools import count
 
 import numpy as np
@@ -56,7 +76,6 @@ class P:
     {body}
 
     def __init__(self, path):
-        time.sleep({loading})
         {constructor}
 
     def speed(self, x, step):
@@ -102,27 +121,25 @@ policies = st.fixed_dictionaries(
         "resets": st.booleans(),
         "method": st.sampled_from(sorted(METHODS)),
         "is_late": st.booleans(),
-        "is_slow": st.sampled_from([False, False, False, True]),
     }
 )
 
 
 def kind(way, **changes):
-    plain = {"resets": False, "method": "act", "is_late": False, "is_slow": False}
+    plain = {"resets": False, "method": "act", "is_late": False}
     return {"way": way, **plain, **changes}
 
 
-def source(way, resets, method, is_late, is_slow):
+def source(way, resets, method, is_late):
     """Late state is first touched near the goal, which the probe before the run never sees."""
     module, body, constructor, advance, clear = KEEPING[way]
     reset = f"\n    def reset(self): {clear}" * resets
     return POLICY.format(
         module=module,
         body=body,
-        constructor=constructor,
+        constructor=constructor or "pass",
         advance=advance,
         onset="x > 0.4" if is_late else "True",
-        loading=0.04 * is_slow,
         methods=METHODS[method] + reset,
     )
 
@@ -173,7 +190,7 @@ def play(toy, pair, width, folder, **options):
 
 @settings(max_examples=10, phases=NO_SHRINKING)
 @given(policies, policies)
-@example(kind("iterator", is_late=True), kind("iterator on self", is_late=True, is_slow=True))
+@example(kind("iterator", is_late=True), kind("iterator on self", is_late=True))
 @example(kind("module global", is_late=True), kind("global generator", is_late=True))
 @example(kind("iterator on self", method="act_batch", is_late=True), kind("closure on self"))
 @example(kind("attribute", method="act_batch"), kind("class attribute", resets=True))
@@ -218,6 +235,7 @@ def test_state_that_cannot_be_put_back_is_refused_by_name(catalogs):
         ("", "os.urandom(1)[0] / 256"),
         ("G = np.random.default_rng()", "G.random()"),
         ("G = random.Random()", "G.random()"),
+        ("", "self.rng.random()"),
     ],
 )
 def test_a_policy_that_is_merely_random_plays_and_varies_between_episodes(toy, module, noise):
@@ -226,7 +244,7 @@ def test_a_policy_that_is_merely_random_plays_and_varies_between_episodes(toy, m
         f"""
         {module}
         class P:
-            def __init__(self, path): pass
+            def __init__(self, path): self.rng = np.random.default_rng(np.random.randint(99))
             def act(self, observation, episode): return [0.01 * {noise}, 0]
         """,
     )
@@ -280,6 +298,25 @@ def test_a_batch_is_split_only_if_its_code_reads_what_it_counts(toy, late, width
     assert max(map(int, (toy.root / "widths").read_text().split())) == width
 
 
+def test_a_policy_with_state_is_made_once_so_its_log_stays_whole(toy):
+    use(
+        toy,
+        """
+        class P:
+            def __init__(self, path):
+                self.log = os.open(path + ".log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+                self.steps = 0
+
+            def act(self, observation, episode):
+                self.steps += 1
+                os.write(self.log, b"%d " % self.steps * episode.seed)
+                return [0, 0]
+        """,
+    )
+    toy.rows()
+    assert (toy.root / "new.json.log").read_text().split() == [*map(str, range(1, 13))] * 10
+
+
 def test_a_reset_that_needs_arguments_is_left_to_the_class(toy):
     use(
         toy,
@@ -302,7 +339,9 @@ def test_a_model_that_is_loaded_on_first_use_is_loaded_once(toy):
     use(
         toy,
         """
-        import functools, operator
+        class Network:
+            def state_dict(self): ...
+            def __call__(self, x): return 1 - x
 
         class P:
             def __init__(self, path):
@@ -312,7 +351,7 @@ def test_a_model_that_is_loaded_on_first_use_is_loaded_once(toy):
                 if self.model is None:
                     with open(self.log, "a") as log:
                         log.write("x")
-                    self.model = functools.partial(operator.sub, 1)
+                    self.model = Network()
                 return [self.model(observation["states"][0]), 0]
         """,
     )
@@ -342,6 +381,13 @@ def test_an_exit_in_a_policy_is_an_error_of_its_episode(toy, where):
     errors = refractal.open_results(toy.results).episodes().drop_nulls("error")
     assert errors["params"].to_list() == ['{"puck.x":-0.25}'] * 4
     assert "SystemExit (in own.py, line 8)" in errors["error"][0]
+
+
+def test_a_hard_exit_in_the_commands_own_process_is_no_success(toy):
+    use(toy, "class P(str):\n    def act(self, observation, episode): os._exit(0)")
+    command = [sys.executable, "-m", "refractal", "eval", toy.write(), "-j", "1"]
+    ended = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (ended.returncode, "os._exit(0)" in ended.stderr) == (3, True)
 
 
 def test_a_missing_module_suggests_a_server(toy):

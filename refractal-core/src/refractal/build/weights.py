@@ -10,6 +10,7 @@ from refractal.catalog.schema import Checkpoint
 from refractal.episode.opening import catalog_path
 from refractal.errors import RefractalError
 
+REVISION = "revision:"
 _WRITTEN = Path(".cache", "refractal-written")
 
 
@@ -25,43 +26,34 @@ def pin_weights(root: Path, text: str) -> str | None:
                 " the weights' own file or folder, or the policy's source file if it has none"
             )
         names = {file.relative_to(path).as_posix(): file for file in files_under(path)}
-        written = _written_in(path)
-        files = {name: digest_file(file) for name, file in names.items() if name not in written}
+        noted = _noted_in(path)
+        files = {
+            n: digest_file(f) for n, f in names.items() if n.removesuffix("-journal") not in noted
+        }
+        files |= {name: earlier for name, earlier in noted.items() if earlier and name in names}
         return f"sha256:{digest(files)}"
-    if (folder := _hub_folder(text)) and (ref := folder / "refs" / "main").is_file():
-        return f"revision:{ref.read_text(encoding='utf-8').strip()}"
+    if re.fullmatch(r"[\w.-]+/[\w.-]+", text):
+        ref = _hub_cache() / f"models--{text.replace('/', '--')}" / "refs" / "main"
+        if ref.is_file():
+            return f"{REVISION}{ref.read_text(encoding='utf-8').strip()}"
     return None
 
 
 def note_written(folder: Path, file: Path) -> None:
-    """A file that a policy creates among its weights, such as a log, is no part of them."""
-    if (
-        folder in file.parents
-        and not file.exists()
-        and folder / _WRITTEN.parent not in file.parents
-    ):
+    """A log that a policy is about to write among its weights counts as it was before."""
+    if folder not in file.parents or folder / _WRITTEN.parent in file.parents:
+        return
+    if (name := file.relative_to(folder).as_posix()) not in _noted_in(folder):
         with suppress(OSError):  # nor will the policy be able to write there
             (folder / _WRITTEN).parent.mkdir(exist_ok=True)
             with (folder / _WRITTEN).open("a", encoding="utf-8", errors="replace") as names:
-                names.write(f"{file.relative_to(folder).as_posix()}\n")
+                names.write(f"{digest_file(file) if file.exists() else ''} {name}\n")
 
 
-def _written_in(folder: Path) -> set[str]:
+def _noted_in(folder: Path) -> dict[str, str]:
     path = folder / _WRITTEN
-    return set(path.read_text(encoding="utf-8").splitlines()) if path.is_file() else set()
-
-
-def locked_snapshot(text: str, locked: str | None) -> Path | None:
-    """The cache's folder of the revision that a hub id is locked to, if it is there."""
-    kind, _, revision = (locked or "").partition(":")
-    if kind != "revision" or not revision.isalnum() or not (folder := _hub_folder(text)):
-        return None
-    return snapshot if (snapshot := folder / "snapshots" / revision).is_dir() else None
-
-
-def _hub_folder(text: str) -> Path | None:
-    is_id = re.fullmatch(r"[\w.-]+/[\w.-]+", text)
-    return _hub_cache() / f"models--{text.replace('/', '--')}" if is_id else None
+    lines = path.read_text(encoding="utf-8").splitlines() if path.is_file() else []
+    return {name: earlier for earlier, _, name in (line.partition(" ") for line in lines[::-1])}
 
 
 def _hub_cache() -> Path:
@@ -71,18 +63,12 @@ def _hub_cache() -> Path:
 
 
 def verify_weights(
-    root: Path,
-    checkpoint: Checkpoint,
-    locked: str | None,
-    *,
-    missing_ok: bool = False,
-    as_main: bool = False,
+    root: Path, checkpoint: Checkpoint, locked: str | None, *, missing_ok: bool = False
 ) -> None:
-    """With `as_main`, a hub id's locked revision must also be the one that the id alone loads."""
     found = pin_weights(root, checkpoint.path)
     if found == locked or (missing_ok and found is None):
         return
-    if not as_main and locked_snapshot(checkpoint.path, locked):
+    if locked is None and str(found).startswith(REVISION):  # its first load has fetched it
         return
     if found is None:
         problem = "were there at the build, but are missing here; fetch them"

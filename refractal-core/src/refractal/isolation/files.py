@@ -67,26 +67,33 @@ def name_of(path: Path, root: Path) -> str:
 
 
 def digest_of(path: Path) -> str:
-    """Of a file or a folder as it is now."""
+    """Of a file as it is now. A folder is known by its files' sizes and times."""
     try:
         if not path.is_dir():
             return digest_file(path) if path.is_file() else ABSENT
-        stats = {f: f.stat() for f in files_under(path) if not _RESULTS.search(f.as_posix())}
-        is_large = len(stats) > _MOST_FILES or sum(s.st_size for s in stats.values()) > _MOST_BYTES
-        return digest(
-            {
-                ascii(file.relative_to(path).as_posix()): (
-                    f"{stat.st_size} {stat.st_mtime_ns}" if is_large else digest_file(file)
-                )
-                for file, stat in stats.items()
-            }
-        )
+        stats = ((file.relative_to(path), file.stat()) for file in _files(path))
+        return digest([ascii((name.parts, stat.st_size, stat.st_mtime_ns)) for name, stat in stats])
     except OSError:
         return ABSENT
 
 
+def listing_of(folder: Path) -> str:
+    try:
+        names = sorted(each.name for each in folder.iterdir())
+    except OSError:
+        return ABSENT
+    return digest([ascii(name) for name in names if not name.startswith((".", "__pycache__"))])
+
+
+def _files(path: Path) -> list[Path]:
+    return [file for file in files_under(path) if not _RESULTS.search(file.as_posix())]
+
+
 def named_paths(arguments: Any, root: Path) -> Iterator[Path]:
-    """The files and folders that text among `arguments` names, from the catalog or from here."""
+    """The files that text among `arguments` names, from the catalog or from here.
+
+    A folder stands for its files, unless they are too many to read.
+    """
     if isinstance(arguments, Mapping | list | tuple):
         for value in arguments.values() if isinstance(arguments, Mapping) else arguments:
             yield from named_paths(value, root)
@@ -95,4 +102,6 @@ def named_paths(arguments: Any, root: Path) -> Iterator[Path]:
             path = Path(os.path.normpath(catalog_path(base, arguments)))
             # Unlike `Path.exists`, this takes any text, such as a long prompt.
             if os.path.exists(path) and not root.is_relative_to(path):  # noqa: PTH110
-                yield path
+                files = _files(path)
+                size = sum(file.stat().st_size for file in files[:_MOST_FILES])
+                yield from [path] if len(files) > _MOST_FILES or size > _MOST_BYTES else files

@@ -3,12 +3,17 @@
 import gc
 import io
 import itertools
+import logging
 import operator
+import pickle
+import socket
 import sys
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,7 +21,11 @@ import numpy as np
 from refractal.isolation.files import own_file
 
 _UNSET: Any = object()
-_CODE = (FunctionType, ModuleType, type, property, staticmethod, classmethod)
+_CODE = (FunctionType, BuiltinFunctionType, ModuleType, type, property, staticmethod, classmethod)
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_OUTSIDE = (io.IOBase, socket.socket, threading.Thread, logging.Logger, logging.Handler, *_LOCKS)
+_DEPTH, _BREADTH = 8, 60
+_SMALL_BYTES, _RARELY = 2**16, 32
 
 
 class Holder(ABC):
@@ -32,13 +41,39 @@ class Holder(ABC):
     def read(self) -> Any: ...
 
     @abstractmethod
-    def restore(self) -> None: ...
+    def put_back(self) -> None: ...
 
     def has_data(self) -> bool:
         return True
 
     def changes(self) -> list[str]:
         return [] if _same(self.saved, self.read()) else [self.name]
+
+    def restore(self, sparing: Collection[str]) -> None:
+        if self.name not in sparing and self.changes():
+            self.put_back()
+
+
+class _Bulky(Holder):
+    """One that is large and has not changed so far is likely weights, and is compared rarely."""
+
+    _looks = 0
+
+    @abstractmethod
+    def differs(self) -> bool: ...
+
+    @property
+    def size(self) -> int:
+        return len(self.saved)
+
+    def changes(self) -> list[str]:
+        self._looks += 1
+        if self.size > _SMALL_BYTES and self._looks > _RARELY and self._looks % _RARELY:
+            return []
+        if self.differs():
+            self._looks = -sys.maxsize
+            return [self.name]
+        return []
 
 
 def _same(before: Any, now: Any) -> bool:
@@ -52,36 +87,45 @@ class Items(Holder):
     def read(self) -> Any:
         return list(self.thing)
 
-    def restore(self) -> None:
+    def put_back(self) -> None:
         self.thing.clear()
         (self.thing.update if isinstance(self.thing, set) else self.thing.extend)(self.saved)
 
 
-class Numbers(Holder):
+class Numbers(_Bulky):
     def read(self) -> Any:
         return self.thing.tobytes()
 
-    def restore(self) -> None:
+    def differs(self) -> bool:
+        return bool(self.read() != self.saved)
+
+    def put_back(self) -> None:
         self.thing[...] = np.frombuffer(self.saved, self.thing.dtype).reshape(self.thing.shape)
 
 
-class Tensor(Holder):
+class Tensor(_Bulky):
     def read(self) -> Any:
         return self.thing.clone()
 
-    def changes(self) -> list[str]:
-        same = self.thing.shape == self.saved.shape and self.thing.isclose(self.saved, 0, 0, True)
-        return [] if same is not False and same.all() else [self.name]
+    @property
+    def size(self) -> int:
+        return int(self.saved.nbytes)
 
-    def restore(self) -> None:
+    def differs(self) -> bool:
+        now, saved = self.thing, self.saved
+        return now.shape != saved.shape or not ((now == saved) | (saved != saved)).all()
+
+    def put_back(self) -> None:
         with sys.modules["torch"].inference_mode():
             self.thing.copy_(self.saved)
 
 
-class Position(Holder):
-    """Of an iterator, which can be watched but not wound back."""
+class Stuck(_Bulky):
+    """An iterator or a compiled object, which can be watched but not wound back."""
 
     def read(self) -> Any:
+        if not isinstance(self.thing, Iterator):
+            return pickle.dumps(self.thing)
         inner = gc.get_referents(self.thing)
         numbers = [each for each in inner if isinstance(each, int | float)]
         sizes = [len(each) for each in inner if isinstance(each, list)]
@@ -89,8 +133,11 @@ class Position(Holder):
         text = repr(self.thing) if isinstance(self.thing, itertools.count) else None
         return numbers, sizes, line, text, operator.length_hint(self.thing)
 
-    def restore(self) -> None:
-        self.saved = self.read()
+    def differs(self) -> bool:
+        return not _same(self.saved, self.read())
+
+    def put_back(self) -> None:
+        pass
 
 
 class Seeded(Holder):
@@ -100,7 +147,7 @@ class Seeded(Holder):
     def changes(self) -> list[str]:
         return [] if self.read()[0] == self.saved[0] else [self.name]
 
-    def restore(self) -> None:
+    def put_back(self) -> None:
         _bits(self.thing).state = self.saved[1]
 
 
@@ -135,7 +182,7 @@ class Entries(Holder):
     def changes(self) -> list[str]:
         return [self.name] if self._differing() else []
 
-    def restore(self) -> None:
+    def put_back(self) -> None:
         for key in self._differing():
             self.put(key, self.saved.get(key, _UNSET))
 
@@ -168,16 +215,41 @@ class Named(Entries):
             kind.__setattr__(self.thing, key, value)
 
     def changes(self) -> list[str]:
-        keys = self._differing()
-        return [self.name if key == "cell_contents" else f"{self.name}.{key}" for key in keys]
+        return [*map(self._name_of, self._differing())]
+
+    def restore(self, sparing: Collection[str]) -> None:
+        for key in self._differing():
+            if self._name_of(key) not in sparing:
+                self.put(key, self.saved.get(key, _UNSET))
+
+    def _name_of(self, key: str) -> str:
+        return self.name if key == "cell_contents" else f"{self.name}.{key}"
 
 
 def _is_resource(value: Any) -> bool:
-    if isinstance(value, io.IOBase | ModuleType) or hasattr(type(value), "state_dict"):
-        return True
-    kind = value if isinstance(value, FunctionType | type) else type(value)
-    is_model = callable(value) or hasattr(kind, "run") or hasattr(kind, "predict")
-    return is_model and not own_file(sys.modules.get(kind.__module__))
+    """A connection, or a model of torch, ONNX Runtime, Stable-Baselines3 or JAX."""
+    kind = type(value)
+    is_model = any(hasattr(kind, name) for name in ("state_dict", "get_providers", "learn"))
+    if isinstance(value, dict | list | tuple | deque):
+        return False
+    return is_model or kind.__name__ in ("module", "PjitFunction") or reaches_outside(value)
+
+
+def reaches_outside(thing: Any) -> bool:
+    """Whether it is a library's file, lock, socket or the like, or a library's object with one."""
+    layer = [thing]
+    for _ in range(_DEPTH):
+        if any(isinstance(each, _OUTSIDE) for each in layer):
+            return True
+        inner = (each for each in layer if not isinstance(each, _CODE) and not _is_users(each))
+        layer = [part for each in inner for part in gc.get_referents(each)[:_BREADTH]][
+            : _BREADTH**2
+        ]
+    return False
+
+
+def _is_users(thing: Any) -> bool:
+    return bool(own_file(sys.modules.get(type(thing).__module__)))
 
 
 def has_a_seed(generator: Any) -> bool:
@@ -192,7 +264,6 @@ def changes(holders: Iterable[Holder]) -> set[str]:
     return {name for holder in holders for name in holder.changes()}
 
 
-def restore(holders: Iterable[Holder]) -> None:
+def restore(holders: Iterable[Holder], sparing: Collection[str] = ()) -> None:
     for holder in holders:
-        if holder.changes():
-            holder.restore()
+        holder.restore(sparing)

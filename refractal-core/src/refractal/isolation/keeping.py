@@ -1,10 +1,10 @@
 """A policy as the loop sees it: whatever state its class keeps, each episode starts afresh."""
 
+import gc
 import inspect
-import time
-from collections.abc import Callable, Collection
+import logging
+from collections.abc import Callable, Collection, Iterable
 from contextlib import nullcontext
-from functools import cached_property
 from typing import Any
 
 import attrs
@@ -16,34 +16,32 @@ from refractal.episode.lifting import take, unstack
 from refractal.episode.policy import Episode, Episodes, Kept
 from refractal.errors import FAULTS, RefractalError, describe
 from refractal.isolation.drawing import Draws, states
-from refractal.isolation.holders import changes, restore
-from refractal.isolation.listening import Listener, here, telling
+from refractal.isolation.holders import Holder, Stuck, changes, restore
+from refractal.isolation.listening import here, telling
 from refractal.isolation.snapshot import Snapshot
+from refractal.isolation.tracing import Trace
 
-# A policy that is made faster than this is simply made again for each episode.
-_LIGHT_SEC = 0.03
-# Its first making includes its imports. Past this, a second copy may not fit in memory.
-_HEAVY_SEC = 10.0
+log = logging.getLogger(__name__)
 
 
 @attrs.frozen(kw_only=True)
 class Handling:
-    """What it takes to keep a policy's episodes apart. With none of these, they share an instance.
+    """What it takes to keep a policy's episodes apart. With none of these, they play side by side.
 
-    `renews`: each episode has a new instance. `alone`: episodes play one at a time, and the state
-    is put back after each. `draws`: each has its own global generators. `apart`: `act_batch` gets
-    one row at a time. `harmless` names state that changes and has been seen to move no action.
+    `alone`: episodes play one at a time, and the state is put back after each. `renews`: each has a
+    new instance too. `draws`: each has its own global generators. `apart`: `act_batch` gets one row
+    at a time. `harmless` names state that changes and moves no action.
     """
 
-    renews: bool = False
     alone: bool = False
+    renews: bool = False
     draws: bool = False
     apart: bool = False
     harmless: frozenset[str] = frozenset()
 
     @property
     def is_plain(self) -> bool:
-        return not (self.renews or self.alone or self.draws)
+        return not (self.alone or self.draws)
 
 
 class StartAgain(RefractalError):
@@ -70,7 +68,12 @@ def _resets(policy: Any) -> bool:
         return False
     except ValueError:  # compiled code may have no signature
         pass
-    return True
+    code = getattr(policy.reset, "__code__", None)
+    return code is None or bool(code.co_names or code.co_freevars)  # it may be just `pass`
+
+
+def _stuck(holders: Iterable[Holder]) -> set[str]:
+    return changes(holder for holder in holders if isinstance(holder, Stuck))
 
 
 @attrs.frozen
@@ -91,18 +94,14 @@ class Keeper(Kept):
         self,
         cls: Any,
         make: Callable[[], Any],
-        listener: Listener | None,
+        listener: Trace,
         choose: Callable[["Keeper", Observation], Handling],
         handling: Handling | None = None,
-        is_large: bool = False,
         spare: str | None = None,
     ) -> None:
         self._cls, self._make, self._listener, self._choose = cls, make, listener, choose
         self._unmade = Snapshot(cls).shared
-        began = time.perf_counter()
-        self._policy = policy = self._new(0)
-        self._is_heavy = is_large or time.perf_counter() - began > _HEAVY_SEC
-        self.snapshot = Snapshot(cls, policy)
+        policy = self._renew()
         self._writes_globals = bool(changes(self._unmade))
         self.resets = _resets(policy)
         self.methods = [name for name in ("act", "act_batch") if hasattr(policy, name)]
@@ -121,40 +120,57 @@ class Keeper(Kept):
         if handling:
             self.adopt(handling)
 
-    def _new(self, seed: Any) -> Any:
-        with Draws(seed):
-            return self._make()
-
-    @cached_property
-    def is_light(self) -> bool:
-        if self._is_heavy:
-            return False
-        began = time.perf_counter()
-        self._new(0)
-        return time.perf_counter() - began < _LIGHT_SEC
+    def _renew(self) -> Any:
+        """Every instance is made under one seed, so that all workers have the same one."""
+        with (draws := Draws(0)):
+            self._policy = self._make()
+        self.snapshot = Snapshot(self._cls, self._policy, is_drawn=draws.has_moved())
+        return self._policy
 
     def adopt(self, handling: Handling) -> None:
         """The episodes under way are dropped."""
         self._seats.clear()
-        if self.handling:
+        was_used, self.handling = self.handling is not None, handling
+        if was_used:
             self._put_back(handling)
-        self.handling, self._is_plain = handling, handling.is_plain
-        self.at_once = 1 if handling.alone else None
-        self._writes_globals |= handling.alone
-        if handling.renews:
-            self._policy = None
-            self.snapshot.forget_instance()
-        elif self._policy is None:
-            self._policy = self._new(0)
-            self.snapshot = Snapshot(self._cls, self._policy)
+        if self._policy is None and not self.handling.renews:
+            self._renew()
+        self._is_plain, self.at_once = handling.is_plain, 1 if handling.alone else None
         self.begin()
 
     def _put_back(self, handling: Handling) -> None:
-        restore(self.snapshot.shared)
-        if handling.renews:
-            restore(self._unmade)
+        self._writes_globals |= bool(changes(self.snapshot.shared) - handling.harmless)
+        restore(self.snapshot.shared, handling.harmless)
+        is_stuck = not self.resets and bool(_stuck(self.snapshot.own) - handling.harmless)
+        if is_stuck and handling.alone:
+            self.handling = handling = attrs.evolve(handling, renews=True)
+        if handling.renews or is_stuck:
+            restore(self._unmade, handling.harmless)
+            self._policy = None
+            self.snapshot.forget_instance()
         elif not self.resets:
-            restore(self.snapshot.own)
+            restore(self.snapshot.own, handling.harmless)
+
+    def explain(self, changing: Collection[str]) -> None:
+        """Say why it will be slower than it could be."""
+        handling, name = self.handling or Handling(), self._listener.label
+        state = ", ".join(sorted(changing)[:3]) or "state"
+        cause = "has reset()" if self.resets else f"keeps {state}"
+        if handling.renews:
+            log.warning(
+                "%s keeps %s that cannot be put back, so it is loaded again for each episode; a"
+                " reset() that clears it avoids that",
+                name,
+                state,
+            )
+        elif handling.apart and "act_batch" in self.methods:
+            cause = cause if handling.alone else "draws from a global generator"
+            log.warning(
+                "%s %s, so act_batch gets one row at a time; with episode.memory and episode.rng"
+                " it would keep its batch",
+                name,
+                cause,
+            )
 
     def shares_state_with(self, later: "Keeper") -> bool:
         """Whether a checkpoint that was loaded after this one may see or change its state."""
@@ -172,7 +188,7 @@ class Keeper(Kept):
         return changes(self.snapshot.shared), changes(own)
 
     def advanced(self) -> set[str]:
-        return set() if self.resets else changes(self.snapshot.iterators)
+        return set() if self.resets else _stuck(self.snapshot.shared)
 
     def has_drawn(self, episode: Episode) -> bool:
         seat = self._seats.get(episode)
@@ -192,15 +208,12 @@ class Keeper(Kept):
             return True
         if not handling.draws and states(self.snapshot.generators) != self._undrawn:
             stricter = attrs.evolve(stricter, draws=True, apart=True)
-        if not handling.alone:
-            shared, own = (names - handling.harmless for names in self.changed())
-            if shared or own:
-                is_stuck = not self.snapshot.can_be_restored
-                renews = handling.renews or is_stuck or (bool(own) and self.is_light)
-                alone = bool(shared) or not (renews and self.is_light)
-                stricter = attrs.evolve(stricter, renews=renews, alone=alone, apart=True)
+        changing = set() if handling.alone else set().union(*self.changed()) - handling.harmless
+        if changing:
+            stricter = attrs.evolve(stricter, alone=True, apart=True)
         if stricter != handling:
             self.adopt(stricter)
+            self.explain(changing)
         return stricter != handling
 
     def is_playing(self, episode: Episode) -> bool:
@@ -229,8 +242,12 @@ class Keeper(Kept):
         if episode.step or (handling.alone and self._seats):
             raise StartAgain
         seed = episode.rng.bit_generator.seed_seq.entropy  # type: ignore[attr-defined]
+        if self._policy is None:
+            gc.collect()  # the last instance may hold a port, or most of a GPU
+            self._renew()
+            self.begin()
         draws = Draws(seed, self.snapshot.generators) if handling.draws else nullcontext()
-        policy = self._new([seed, 1]) if handling.renews else self._policy
+        policy = self._policy
         self._seats[episode] = seat = _Seat(policy, draws)
         if self.resets:
             with draws:
@@ -279,8 +296,7 @@ class Keeper(Kept):
         try:
             seat = self._seat(episode)
             # An instance that plays one episode at a time has one slot.
-            shared = self.handling and not (self.handling.renews or self.handling.alone)
-            slot = int(episodes.slots[row]) if shared else 0
+            slot = 0 if self.at_once else int(episodes.slots[row])
             one = Episodes([episode] * (slot + 1), np.array([slot]), episodes.steps[rows])
             with seat.draws:
                 answers = seat.policy.act_batch(take(observations, rows), one)

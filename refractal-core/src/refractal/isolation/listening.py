@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from refractal.errors import OUR_PACKAGES
-from refractal.isolation.files import absolute, is_own
+from refractal.isolation.files import absolute, is_own, own_file
 from refractal.isolation.importing import is_followed, packages
 
 WORKING_FOLDER = "the working folder"
@@ -22,7 +23,8 @@ _WRITING = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_TRUNC
 
 class Listener(Protocol):
     def reads(self, path: Path, may_write: bool = False) -> None: ...
-    def writes(self, path: Path) -> None: ...
+    def writes(self, path: Path, appends: bool = False) -> None: ...
+    def lists(self, folder: Path) -> None: ...
     def imports(self, top: str) -> None: ...
     def sets(self, setting: str, value: object) -> None: ...
 
@@ -33,6 +35,7 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.listener: Listener | None = vars(threading.current_thread()).get("_refractal")
         self.importing: list[str] = []
+        self.is_profiled = False
 
 
 here = _Thread()
@@ -89,10 +92,15 @@ def _import(name: object, load: Callable[..., Any], *arguments: Any) -> Any:
     for outer in here.importing[-1:]:
         packages.imports[outer].add(top)
     here.importing.append(top)
+    profiler = sys.getprofile() if here.is_profiled else None
+    if profiler:  # it would slow a framework's import
+        sys.setprofile(None)
     try:
         return load(*arguments)
     finally:
         here.importing.pop()
+        if profiler:
+            sys.setprofile(profiler)
 
 
 @cache
@@ -101,7 +109,7 @@ def _our_folders() -> tuple[str, ...]:
     return tuple(f"{f}{os.sep}" for spec in specs for f in spec.submodule_search_locations or ())
 
 
-def _own(given: object) -> Iterator[Path]:
+def own_path(given: object) -> Iterator[Path]:
     if isinstance(given, str | bytes | os.PathLike) and "\0" not in (text := os.fsdecode(given)):
         text = absolute(text)
         if is_own(text) and not text.startswith(_our_folders()):
@@ -109,12 +117,12 @@ def _own(given: object) -> Iterator[Path]:
 
 
 def _opens(listener: Listener, given: object, mode: object, flags: int) -> None:
-    for path in _own(given):
+    for path in own_path(given):
         if path.parent.name == "__pycache__":
             if path.suffix == ".pyc" and not flags & _WRITING:
                 _opens_bytecode(listener, path)
         elif flags & _WRITING:
-            listener.writes(path)
+            listener.writes(path, appends=bool(flags & os.O_APPEND))
         elif not os.path.isdir(path):  # noqa: PTH112
             listener.reads(path, may_write=bool(flags & os.O_RDWR))
 
@@ -131,20 +139,36 @@ def _opens_bytecode(listener: Listener, path: Path) -> None:
 
 
 def _loads(listener: Listener, *given: object) -> None:
-    for path in (path for each in given for path in _own(each)):
+    for path in (path for each in given for path in own_path(each)):
         if os.path.isfile(path):  # noqa: PTH113
             listener.reads(path, may_write=True)
 
 
 def _creates(listener: Listener, given: object) -> None:
-    for path in _own(given):
+    for path in own_path(given):
         if "__pycache__" not in path.parts:
             listener.writes(path)
 
 
-def _makes_folder(listener: Listener, given: Any, *_: object) -> None:
-    if not os.path.exists(given):  # noqa: PTH110
-        _creates(listener, given)
+def _fills(listener: Listener, given: object) -> None:
+    for path in own_path(given):
+        listener.writes(path, appends=True)
+
+
+def _connects(listener: Listener, given: object) -> None:
+    if isinstance(given, str | os.PathLike) and str(given) not in ("", ":memory:"):
+        (_loads if Path(given).exists() else _fills)(listener, given)
+
+
+def _lists(listener: Listener, given: object) -> None:
+    """Only for the user's own code, since libraries and `import` look through many folders."""
+    for frame, _ in traceback.walk_stack(sys._getframe(2)):
+        module = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if module not in ("glob", "os", "pathlib"):
+            if own_file(sys.modules.get(str(frame.f_globals.get("__name__")))):
+                for path in own_path(given):
+                    listener.lists(path)
+            return
 
 
 def _starts_thread(listener: Listener, function: object, *_: object) -> None:
@@ -156,11 +180,13 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "open": _opens,
     "import": lambda listener, module, compiled, *_: _loads(listener, compiled),
     "ctypes.dlopen": _loads,
-    "sqlite3.connect": _loads,
+    "sqlite3.connect": _connects,
     "subprocess.Popen": lambda listener, program, words, *_: _loads(
         listener, *(words if isinstance(words, list) else [program])
     ),
-    "os.mkdir": _makes_folder,
+    "tempfile.mkdtemp": _fills,
+    "os.listdir": _lists,
+    "os.scandir": _lists,
     "os.rename": lambda listener, old, new, *_: _creates(listener, new),
     "os.chdir": lambda listener, path: listener.sets(WORKING_FOLDER, path),
     "os.putenv": lambda listener, key, value: listener.sets(os.fsdecode(key), value),

@@ -1,8 +1,10 @@
 """Finding what a policy needs, by giving the same observations to a fresh instance, a used one and
 one that plays other episodes in between."""
 
+import gc
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -17,13 +19,14 @@ from refractal.episode.lifting import stack
 from refractal.episode.policy import Episode, Episodes
 from refractal.errors import FAULTS, RefractalError
 from refractal.isolation.keeping import Handling, Keeper, leak
+from refractal.isolation.reading import uses
 
 _STEPS = 4
 # The episode that uses an instance goes on this long, since a count of steps may act late.
 _WEAR_STEPS, _WEAR_SEC = 400, 0.05
 # Differences, as a share of the largest action. A batch rounds otherwise than its rows alone.
 _ROUNDING, _BATCH_ROUNDING = 1e-5, 0.02
-_NOISE_ALLOWANCE = 3
+_NOISE_ALLOWANCE = 10
 
 Answers = list[Floats | None]
 
@@ -46,14 +49,15 @@ class _Play:
 
     def __init__(self, keeper: Keeper, start: Observation, slot: int, is_other: bool) -> None:
         self._keeper, self._start, self.slot = keeper, start, slot
-        self._offset = -0.2 if is_other else 0.0
+        # Its observations shrink toward zero, where an action is less likely to be clipped.
+        self._offset = -0.05 if is_other else 0.0
         text = start.get("task_description", "")
         self.episode = Episode(rng=np.random.default_rng(int(is_other)), instruction=text)
         self.answers: Answers = []
 
     def observe(self) -> Observation:
         self.episode.step = step = len(self.answers)
-        observation: Observation = varied(self._start, self._offset - 0.02 * (step % _STEPS))
+        observation: Observation = varied(self._start, self._offset - 0.3 * (step % _STEPS))
         return observation
 
     def hear(self, answer: Any) -> None:
@@ -90,7 +94,8 @@ def first_answers(keeper: Keeper, start: Observation, method: str) -> Answers:
 
 def _gap(first: Answers, second: Answers) -> float:
     pairs = [(a, b) for a, b in zip(first, second, strict=True) if a is not None and b is not None]
-    if any(a.shape != b.shape for a, b in pairs):
+    is_mute = not pairs and any(each is not None for each in first)
+    if is_mute or any(a.shape != b.shape for a, b in pairs):
         return 2.0
     both = np.nan_to_num(np.concatenate([np.zeros((2, 1)), *map(np.stack, pairs)], axis=1), nan=0)
     return float(abs(both[0] - both[1]).max() / (abs(both).max() or 1))
@@ -104,7 +109,7 @@ class _Probe:
         self.own: set[str] = set()
         self.draws = False
         for method in keeper.methods:
-            keeper.adopt(Handling(draws=True))
+            keeper.adopt(Handling(draws=True, harmless=self.harmless(is_batched=False)))
             self.fresh[method] = first_answers(keeper, start, method)
             self._look()
 
@@ -151,27 +156,31 @@ class _Probe:
         plays[0].end()
         return plays[1].end()
 
-    def handlings(self) -> Iterator[Handling]:
-        """From the fastest to the safest, less those that what has been seen rules out."""
-        keeper = self._keeper
-        shared = (Handling(), Handling(apart=True))[: 1 + ("act_batch" in keeper.methods)]
-        yield from filter(self.allows, () if keeper.resets else shared)
-        if keeper.is_light:
-            yield from filter(self.allows, [Handling(renews=True, apart=True)])
-        elif keeper.resets or keeper.snapshot.can_be_restored:
-            yield Handling(alone=True, apart=True)
-        yield Handling(renews=True, alone=True, apart=True)
+    def harmless(self, is_batched: bool) -> frozenset[str]:
+        """What has changed and cannot act later, where the probe does not lead.
 
-    def allows(self, handling: Handling) -> bool:
-        """State that changes may act only where the probe does not lead, so it is not shared."""
-        changing = self.shared | (set() if handling.renews else self.own)
-        if handling.alone or not changing:
-            return True
-        if handling.apart or "act_batch" not in self._keeper.methods:
-            return False
-        # A batch is worth keeping if its state is kept by slot, or only ever added to.
-        consulted = self._keeper.snapshot.consulted()
-        return "slots" in consulted or consulted.isdisjoint(n.rpartition(".")[2] for n in changing)
+        That is what the code only adds to. A batch is worth more trust: it may keep arrays by slot,
+        and a library may write its own attributes on each call.
+        """
+        changing = self.shared | self.own
+        read, added = uses(self._keeper.snapshot.functions) if changing else (set(), set())
+        ends = {name: name.rpartition(".")[2] for name in changing}
+        if is_batched:
+            return frozenset(n for n in changing if "slots" in read or ends[n] not in read)
+        return frozenset(name for name in changing if ends[name] in added)
+
+    def try_out(self, alone: bool, apart: bool, renews: bool = False) -> tuple[Handling, float]:
+        """A handling and its gap, which has no bound if state that changes rules it out."""
+        keeper = self._keeper
+        is_batched = "act_batch" in keeper.methods and not apart
+        handling = Handling(alone=alone, apart=apart, renews=renews)
+        if not alone and (keeper.resets or self.shared | self.own != self.harmless(is_batched)):
+            return handling, math.inf
+        gap = self.gap(attrs.evolve(handling, harmless=self.harmless(is_batched)))
+        harmless = self.harmless(is_batched)
+        renews = bool(keeper.handling and keeper.handling.renews)
+        handling = attrs.evolve(handling, renews=renews, draws=self.draws, harmless=harmless)
+        return handling, gap if alone or self.shared | self.own == harmless else math.inf
 
 
 def _signature(start: Observation, answers: Answers) -> tuple[str, str]:
@@ -185,20 +194,30 @@ def choose_handling(
 ) -> Handling:
     """`in_new_process` gives the `first_answers` of the policy when nothing has run before it."""
     probe, gaps = _Probe(keeper, start), {}
-    for handling in probe.handlings():
-        gap = probe.gap(handling)
-        if probe.allows(handling):
-            gaps[handling] = gap
-            if gap <= _ROUNDING:
-                keeper.signature = _signature(start, probe.fresh[keeper.methods[0]])
-                break
+    fresh = probe.fresh[keeper.methods[0]]
+    # From the fastest to the safest.
+    tries = [(False, False), *[(False, True)] * ("act_batch" in keeper.methods), (True, True)]
+    for alone, apart in tries:
+        handling, gap = probe.try_out(alone, apart)
+        gaps[handling] = gap
+        if gap <= _ROUNDING:
+            break
     else:
-        # New instances disagree. That is noise if a new process does too, and otherwise a leak.
-        answers = in_new_process(start)
+        # The answers vary. That is noise if a new process's do too, and otherwise a leak.
+        advanced = keeper.advanced()
+        keeper.adopt(Handling(alone=True, renews=True))
+        gc.collect()
         # This process may have moved an iterator in an earlier run.
-        again = in_new_process(start) if keeper.advanced() else probe.fresh[keeper.methods[0]]
-        if _gap(answers, again) <= _ROUNDING / 10:
-            raise leak(keeper.advanced())
-        handling = next(each for each in gaps if gaps[each] <= _NOISE_ALLOWANCE * gap)
-    harmless = keeper.advanced() | (set() if handling.apart else probe.shared | probe.own)
-    return attrs.evolve(handling, draws=probe.draws, harmless=frozenset(harmless))
+        noise = _gap(in_new_process(start), in_new_process(start) if advanced else fresh)
+        allowed = max(_NOISE_ALLOWANCE * noise, _ROUNDING)
+        if min(gaps.values()) > allowed:
+            gaps = dict([probe.try_out(alone=True, apart=True, renews=True)])
+        if not (fitting := [each for each in gaps.items() if each[1] <= allowed]):
+            raise leak(advanced)
+        handling, gap = fitting[0]
+    if gap <= _ROUNDING:
+        keeper.signature = _signature(start, fresh)
+    harmless = handling.harmless | keeper.advanced()
+    keeper.adopt(handling := attrs.evolve(handling, harmless=harmless))
+    keeper.explain((probe.shared | probe.own) - harmless)
+    return keeper.handling or handling

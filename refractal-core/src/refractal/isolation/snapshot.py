@@ -1,18 +1,19 @@
 """The state that a policy's own code can reach, from its class and from an instance."""
 
-import dis
-import io
-import itertools
+import argparse
+import enum
 import random
 import sys
-from collections import Counter, deque
+from collections import UserDict, UserList, deque
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from refractal.errors import OUR_PACKAGES
 from refractal.isolation.files import own_file
 from refractal.isolation.holders import (
     Entries,
@@ -20,70 +21,44 @@ from refractal.isolation.holders import (
     Items,
     Named,
     Numbers,
-    Position,
     Seeded,
+    Stuck,
     Tensor,
     has_a_seed,
+    reaches_outside,
 )
+from refractal.isolation.reading import names_in
 
 # Larger arrays are taken to be weights, and anything past so many objects to be data.
-_MOST_NUMBERS, _MOST_OBJECTS = 2**14, 50_000
-_PLAIN = (int, float, complex, str, bytes, bool, type(None), np.generic)
-_LOADS = ("LOAD_ATTR", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_METHOD")
-_TORCH_MODULE = "torch.nn.modules.module.Module"
-
-
-def _names_in(code: CodeType) -> set[str]:
-    inner = (each for each in code.co_consts if isinstance(each, CodeType))
-    return set(code.co_names).union(*map(_names_in, inner))
-
-
-def _consulted_in(code: CodeType) -> set[str]:
-    steps = [each for each in dis.get_instructions(code) if each.opname not in ("SWAP", "COPY")]
-    reads: Counter[str] = Counter()
-    for before, step in itertools.pairwise(steps):
-        if step.opname in _LOADS:
-            reads[step.argval] += 1
-            if step.argval in ("append", "add", "extend") and before.opname in _LOADS:
-                reads[before.argval] -= 1
-        elif step.opname.startswith("STORE_") and before.argrepr == "+=":
-            reads[step.argval] -= 1
-    inner = (each for each in code.co_consts if isinstance(each, CodeType))
-    return set(+reads).union(*map(_consulted_in, inner))
+_MOST_BYTES, _MOST_OBJECTS = 2**24, 50_000
+_PLAIN = (int, float, complex, str, bytes, bool, type(None), np.generic, np.dtype, enum.Enum)
+_BAGS = (SimpleNamespace, argparse.Namespace, UserDict, UserList)
 
 
 class Snapshot:
     """`shared` is what all instances of the class can reach, and `own` what only this one can.
 
-    Only the user's own objects and the class's package are entered, since a library's client or
-    logger must not be wound back. `generators` are the shared ones with no seed that we can see,
-    and `iterators` the shared ones.
+    A library's object is entered unless it holds a file, a lock or the like, since a client or a
+    logger must not be wound back. `generators` are those to seed for each episode. With `is_drawn`,
+    that is all the instance's, as they may have got their seeds from a global one.
     """
 
-    def __init__(self, cls: Any, instance: Any = None) -> None:
+    def __init__(self, cls: Any, instance: Any = None, is_drawn: bool = False) -> None:
         self._package = str(getattr(cls, "__module__", "")).partition(".")[0]
-        self._instance = instance
+        self._instance, self._is_drawn = instance, is_drawn
         self.generators: list[Any] = []
-        self.iterators: list[Holder] = []
-        self._functions: set[CodeType] = set()
+        self.functions: set[CodeType] = set()
         # The instance may hold further classes and functions, so a first walk finds those.
         self._code: dict[int, tuple[str, Any]] = {id(cls): (getattr(cls, "__name__", ""), cls)}
         self._walk([("self", instance)], set(), is_shared=False)
+        self.generators.clear()
         seen: set[int] = set()
         self.shared = self._walk([*self._code.values()], seen, is_shared=True)
         self.own = self._walk([("self", instance)], seen, is_shared=False)
 
-    @property
-    def can_be_restored(self) -> bool:
-        return not any(isinstance(holder, Position) for holder in self.own)
-
-    def consulted(self) -> set[str]:
-        """The names that the code reads, other than to count up or append to them."""
-        return {name for code in self._functions for name in _consulted_in(code)}
-
     def forget_instance(self) -> None:
         """So that a large model's memory can go to the next instance."""
-        self._instance, self.own = None, []
+        self._instance, self.own, self.generators = None, [], []
 
     def _walk(self, roots: list[tuple[str, Any]], seen: set[int], is_shared: bool) -> list[Holder]:
         holders: list[Holder] = []
@@ -116,44 +91,65 @@ class Snapshot:
 
     def _holders(self, name: str, thing: Any, is_shared: bool) -> Iterator[Holder]:
         torch = sys.modules.get("torch")
-        if isinstance(thing, dict):
-            yield Entries(name, thing)
-        elif isinstance(thing, list | set | deque | bytearray):
-            yield Items(name, thing)
-        elif isinstance(thing, np.ndarray):
-            if thing.size <= _MOST_NUMBERS and thing.flags.writeable and not thing.dtype.hasobject:
+        if isinstance(thing, np.ndarray):
+            if thing.nbytes <= _MOST_BYTES and thing.flags.writeable and not thing.dtype.hasobject:
                 yield Numbers(name, thing)
         elif torch and isinstance(thing, torch.Tensor):
             is_weight = thing.requires_grad or isinstance(thing, torch.nn.Parameter)
-            if not (is_weight or thing.is_meta or thing.is_sparse or thing.numel() > _MOST_NUMBERS):
+            if not (is_weight or thing.is_meta or thing.is_sparse or thing.nbytes > _MOST_BYTES):
                 yield Tensor(name, thing)
         elif isinstance(thing, np.random.Generator | np.random.RandomState | random.Random) or (
             torch and isinstance(thing, torch.Generator)
         ):
-            if has_a_seed(thing):
-                yield Seeded(name, thing)
-            elif is_shared and not isinstance(thing, random.SystemRandom):
-                self.generators.append(thing)
+            yield from self._of_generator(name, thing, is_shared)
         elif isinstance(thing, CellType):
             yield Named(name, thing, ["cell_contents"])
-        elif isinstance(thing, Iterator) and not isinstance(thing, io.IOBase):
-            if is_shared:
-                self.iterators.append(Position(name, thing))
-            else:
-                yield Position(name, thing)
-        if self._has_fields(thing):
-            if hasattr(thing, "__dict__"):
-                yield Named(name, thing)
-            slots = [s for base in type(thing).__mro__ for s in vars(base).get("__slots__", ())]
-            if slots := [slot for slot in slots if slot[:2] != "__"]:
-                yield Named(name, thing, slots)
+        else:
+            yield from self._of_object(name, thing)
+
+    def _of_generator(self, name: str, thing: Any, is_shared: bool) -> Iterator[Holder]:
+        is_numpys = isinstance(thing, np.random.Generator | np.random.RandomState)
+        if has_a_seed(thing) and (is_shared or not self._is_drawn):
+            yield Seeded(name, thing)
+        # One that the system has seeded is noise already, and needs no batch to be split.
+        elif (is_shared or has_a_seed(thing) or not is_numpys) and not _is_global(thing):
+            self.generators.append(thing)
+
+    def _of_object(self, name: str, thing: Any) -> Iterator[Holder]:
+        if isinstance(thing, dict):
+            yield Entries(name, thing)
+        elif isinstance(thing, list | set | deque | bytearray):
+            yield Items(name, thing)
+        kind = type(thing)
+        if not self._has_fields(thing):
+            if isinstance(thing, Iterator) and not reaches_outside(thing):
+                yield Stuck(name, thing)
+            return
+        slots = [
+            s for base in kind.__mro__ for s in vars(base).get("__slots__", ()) if s[:2] != "__"
+        ]
+        if slots:
+            yield Named(name, thing, slots)
+        if hasattr(thing, "__dict__"):
+            yield Named(name, thing)
+        elif not (slots or hasattr(kind, "__array__") or isinstance(thing, tuple)):
+            with suppress(Exception):  # most compiled objects cannot be pickled
+                if (
+                    len((holder := Stuck(name, thing)).saved) <= _MOST_BYTES
+                    and not holder.differs()
+                ):
+                    yield holder
 
     def _has_fields(self, thing: Any) -> bool:
         if isinstance(thing, type | FunctionType):
             return self._enters(thing.__module__)
-        kinds = {f"{base.__module__}.{base.__name__}" for base in type(thing).__mro__}
-        is_open = kinds & {"types.SimpleNamespace", "argparse.Namespace", _TORCH_MODULE}
-        return thing is self._instance or bool(is_open) or self._enters(type(thing).__module__)
+        kind = type(thing)
+        if thing is self._instance or isinstance(thing, _BAGS) or self._enters(kind.__module__):
+            return True
+        top = str(kind.__module__).partition(".")[0]
+        if top in sys.stdlib_module_names or top in OUR_PACKAGES or isinstance(thing, ModuleType):
+            return False
+        return hasattr(kind, "state_dict") or not reaches_outside(thing)
 
     def _parts(self, name: str, thing: Any) -> Iterator[tuple[str, Any]]:
         """What it leads to, other than through something that can be assigned."""
@@ -167,10 +163,10 @@ class Snapshot:
             yield from ((name, each) for each in (thing.func, thing.args, thing.keywords))
         elif isinstance(thing, FunctionType):
             if self._enters(thing.__globals__.get("__name__")):
-                self._functions.add(thing.__code__)
+                self.functions.add(thing.__code__)
                 yield from zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True)
                 yield from ((name, each) for each in (thing.__defaults__, thing.__kwdefaults__))
-                yield name, _Globals(thing.__globals__, _names_in(thing.__code__))
+                yield name, _Globals(thing.__globals__, names_in(thing.__code__))
             yield name, vars(thing).get("__wrapped__")
         elif isinstance(thing, type):
             yield from ((base.__name__, base) for base in thing.__bases__)
@@ -198,3 +194,7 @@ class Snapshot:
 class _Globals:
     def __init__(self, space: dict[str, Any], names: set[str]) -> None:
         self.space, self.names = space, {name for name in names if name[:2] != "__"}
+
+
+def _is_global(generator: Any) -> bool:
+    return generator is np.random.mtrand._rand or isinstance(generator, random.SystemRandom)

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from itertools import takewhile
@@ -17,6 +18,7 @@ from refractal.isolation.files import (
     absolute,
     digest_of,
     is_own,
+    listing_of,
     name_of,
     named_paths,
     own_file,
@@ -33,10 +35,14 @@ class Trace:
         self._tracer, self.label, self.is_policy = tracer, label, is_policy
         self.read: set[tuple[Path, str]] = set()
         self.written: set[Path] = set()
+        self.created: set[Path] = set()
+        self.listed: set[tuple[Path, str]] = set()
+        # The revision to load of each hub id.
+        self.revisions: dict[str, str] = {}
         self.tops: set[str] = set()
         self.folders: set[str] = set() if is_policy else tracer.scenes_folders
         self.settings: dict[str, object] = {}
-        self.on_write: Callable[[Path], object] = bool
+        self.on_log: Callable[[Path], object] = bool
         # Files that were opened to read and write, as they were then.
         self._writable: dict[Path, str] = {}
 
@@ -61,10 +67,18 @@ class Trace:
         for top in here.importing[-1:]:
             packages.read[top][path] = digest
 
-    def writes(self, path: Path) -> None:
-        if path not in self.written:
-            self.written.add(path)
-            self.on_write(path)
+    def writes(self, path: Path, appends: bool = False) -> None:
+        if path in self.written:
+            return
+        is_new = not os.path.lexists(path)
+        if is_new or appends:
+            self.on_log(path)
+        (self.created if is_new and not appends else self.written).add(path)
+
+    def lists(self, folder: Path) -> None:
+        """Others add to the catalog's folder and to the working one all the time."""
+        if not any(each.is_relative_to(folder) for each in (self._tracer.root, Path.cwd())):
+            self.listed.add((folder, listing_of(folder)))
 
     def imports(self, top: str) -> None:
         self._tracer.notice_folders(self)
@@ -185,16 +199,20 @@ class Tracer(MetaPathFinder):
 
     def size(self) -> int:
         """It grows whenever `loaded` may have."""
-        return sum(len(t.read) + len(t.written) + len(t.tops) for t in [*self.traces.values()])
+        traces = [*self.traces.values()]
+        return sum(len(s) for t in traces for s in (t.read, t.written, t.created, t.listed, t.tops))
 
     def loaded(self) -> Loaded:
-        read, written = set(), set()
+        read, written, created = set(), set(), set()
+        name = partial(name_of, root=self.root)
         for owner, trace in list(self.traces.items()):
-            read |= {(owner, name_of(path, self.root), digest) for path, digest in trace.files()}
+            read |= {(owner, name(path), digest) for path, digest in trace.files()}
+            read |= {(owner, f"{name(path)}/", digest) for path, digest in [*trace.listed]}
             tops = packages.reached([*trace.tops])
             read |= {(owner, IMPORT + top, self.lead_of(top)) for top in tops}
-            written |= {name_of(path, self.root) for path in [*trace.written]}
-        return Loaded(frozenset(read), frozenset(written))
+            written |= set(map(name, [*trace.written]))
+            created |= set(map(name, [*trace.created]))
+        return Loaded(frozenset(read), frozenset(written), frozenset(created))
 
     def lead_of(self, top: str) -> str:
         """Where `PYTHONPATH` or an editable install sends an import, if one does."""

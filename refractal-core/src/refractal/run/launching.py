@@ -24,7 +24,7 @@ from refractal.run.hosting import Host
 from refractal.run.job import Job
 from refractal.run.ledger import changed_on_disk, listed
 from refractal.run.preflight import preflight
-from refractal.run.processes import Child, stop_all, usable_cores
+from refractal.run.processes import Child, no_quiet_exit, stop_all, usable_cores
 from refractal.run.servers import own_servers
 from refractal.run.settings import Findings, Settings
 
@@ -66,7 +66,7 @@ def launching_here(
 ) -> Iterator[tuple[Launch, Findings]]:
     """With the local modules importable, the servers started, and the preflight passed."""
     plan = host.plan
-    with host.hosting(), tempfile.TemporaryDirectory() as scratch:
+    with host.hosting(), no_quiet_exit(), tempfile.TemporaryDirectory() as scratch:
         # Another run may replace the plan in the results with one for other hardware.
         save_plan(plan, path := Path(scratch, "plan.json"))
 

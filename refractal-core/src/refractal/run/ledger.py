@@ -3,12 +3,13 @@
 from collections.abc import Collection
 from pathlib import Path
 
+import attrs
 import polars as pl
 
 from refractal.catalog.hashing import digest_text
 from refractal.episode.opening import catalog_path
 from refractal.errors import RefractalError
-from refractal.isolation.files import ABSENT, digest_of
+from refractal.isolation.files import ABSENT, digest_of, listing_of
 from refractal.isolation.loaded import ANSWERS, IMPORT, Loaded
 from refractal.isolation.tracing import Tracer
 from refractal.results.seals import decode_sealed, encode_sealed
@@ -41,7 +42,9 @@ class Ledger:
             self._loaded |= news
 
     def _write(self, loaded: Loaded) -> str:
-        content = encode_sealed({"read": sorted(loaded.read), "written": sorted(loaded.written)})
+        content = encode_sealed(
+            {key: sorted(v) for key, v in attrs.asdict(loaded, recurse=False).items()}
+        )
         self._store.write(name := f"{FOLDER}/{digest_text(content.decode())}.json", content)
         return name
 
@@ -75,16 +78,17 @@ def changed_on_disk(
     """
     tracer = Tracer(root)
     found: dict[str, set[str]] = {}
-    leads = {each for each in loaded.read if each[1].startswith(IMPORT)}
     for owner, name, digest in loaded.counting():
         if owner in elsewhere or name.startswith(ANSWERS):
             continue
         if name.startswith(IMPORT):
             lead = tracer.lead_of(name.removeprefix(IMPORT))
-            is_same = is_remote or (owner, name, lead) in leads
+            is_same = is_remote or (owner, name, lead) in loaded.read
         else:
-            now = digest_of(catalog_path(root, name))
-            is_same = now == digest or (is_remote and now == ABSENT)
+            path, is_made = catalog_path(root, name), name in loaded.created
+            now = listing_of(path) if name.endswith("/") else digest_of(path)
+            is_same = now == digest or (now == ABSENT and (is_remote or is_made))
+            is_same |= is_made and (digest == ABSENT or (owner, name, now) in loaded.read)
         if not is_same:
             found.setdefault(owner, set()).add(name)
     return found
@@ -100,8 +104,10 @@ def changed_since(earlier: Loaded, now: Loaded) -> dict[str, set[str]]:
     """The same, going by what has just been loaded again."""
     digests = {(owner, name): digest for owner, name, digest in now.read}
     found: dict[str, set[str]] = {}
-    for owner, name, digest in Loaded(earlier.read, earlier.written | now.written).counting():
-        if digests.get((owner, name), digest) != digest and not name.startswith(IMPORT):
+    both = attrs.evolve(earlier | now, read=earlier.read)
+    for owner, name, digest in both.counting():
+        is_comparable = not (name.startswith(IMPORT) or name in both.created)
+        if is_comparable and digests.get((owner, name), digest) != digest:
             found.setdefault(owner, set()).add(name)
     return found
 

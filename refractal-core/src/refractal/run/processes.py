@@ -7,10 +7,10 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, NoReturn, cast
 
 from refractal import formats
 from refractal.errors import RefractalError, StorageError
@@ -143,3 +143,21 @@ def stop_all(children: Iterable[Child]) -> None:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def no_quiet_exit() -> Iterator[None]:
+    """`os._exit(0)` in a policy that runs in this process would end the command as a success."""
+    leave, process = os._exit, os.getpid()
+
+    def leave_incomplete(code: int) -> NoReturn:
+        if os.getpid() != process:  # forked by the policy, and its own affair
+            leave(code)
+        print(f"error: the run was cut short by os._exit({code})", file=sys.stderr, flush=True)
+        leave(3)
+
+    os._exit = leave_incomplete  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        os._exit = leave

@@ -65,7 +65,16 @@ class Resumption:
                     log.info("The server of %s is down, and its earlier episodes stand.", name)
                 except Halted as halt:
                     raise RefractalError(str(halt)) from halt
-            self.stale |= changed_since(earlier, host.loaded())
+            self.stale |= self._changed(earlier, host.loaded())
+
+    def _changed(self, earlier: Loaded, now: Loaded) -> dict[str, set[str]]:
+        """A server may not have opened a file yet, and then this machine's copy has to tell."""
+        told = {each[:2] for each in now.read}
+        untold = frozenset(
+            each for each in earlier.of(self._elsewhere).read if each[:2] not in told
+        )
+        root, rest = self._plan.root, attrs.evolve(earlier | now, read=untold)
+        return changed_on_disk(rest, root, (), is_remote=True) | changed_since(earlier, now)
 
     def take_over(self, reused: Reused) -> None:
         self._ledger.add(reused.loaded)
@@ -75,7 +84,7 @@ class Resumption:
 
     def note(self, found: Findings) -> bool:
         """Record what the preflight found. True if that has made episodes stale."""
-        self.set_aside(changed := changed_since(self._ledger.read(), found.loaded))
+        self.set_aside(changed := self._changed(self._ledger.read(), found.loaded))
         self._ledger.add(found.loaded)
         record_likenesses(self._store, self._plan, found.likenesses)
         return bool(changed)

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from refractal.build.weights import verify_weights
+import attrs
+
+from refractal.build.weights import REVISION, verify_weights
 from refractal.catalog.modules import local_sources
 from refractal.episode.opening import catalog_path
 from refractal.errors import RefractalError
@@ -50,11 +52,13 @@ class Voucher:
         for planned in self._plan.experiment.checkpoints:
             path = Path(os.path.normpath(catalog_path(root, planned.checkpoint.path)))
             under = f"{name_of(path, root)}/"
+            # A hub's client keeps its files elsewhere, and may fetch them late.
+            under = "" if (planned.weights or "").startswith(REVISION) else under
             own = {e for e in left if e[0] == planned.hash and f"{e[1]}/".startswith(under)}
             if planned.weights and {each[1:] for each in own} - self._weights_read:
                 verify_weights(root, planned.checkpoint, planned.weights)
                 self._weights_read |= {each[1:] for each in own}
-        return Loaded(frozenset(left), loaded.written)
+        return attrs.evolve(loaded, read=frozenset(left))
 
 
 def collisions(tracer: Tracer, policies: Mapping[str, Any], hashes: list[str]) -> Iterator[str]:

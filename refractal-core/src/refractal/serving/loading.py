@@ -6,14 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from refractal.build.weights import locked_snapshot, note_written, verify_weights
+from refractal.build.weights import REVISION, note_written, verify_weights
 from refractal.catalog.modules import importing_from
 from refractal.episode.adapter import Observation
 from refractal.episode.opening import catalog_path, load_policy
 from refractal.episode.policy import Hosted
-from refractal.errors import FAULTS
 from refractal.isolation.fresh import in_new_process
+from refractal.isolation.hub import hold_to_revisions
 from refractal.isolation.keeping import Handling, Keeper
+from refractal.isolation.mentions import noticing_names
 from refractal.isolation.probing import Answers, choose_handling, first_answers
 from refractal.isolation.tracing import Trace, Tracer
 from refractal.plan.model import PlannedCheckpoint
@@ -25,18 +26,21 @@ def load_checkpoint(
     """Only if its weights are those that were locked. With no `handling`, it will be probed."""
     checkpoint, root = planned.checkpoint, tracer.root
     trace = tracer.trace(planned.hash, f"checkpoint {checkpoint.id}", is_policy=True)
-    trace.on_write = partial(
+    trace.on_log = partial(
         note_written, Path(os.path.normpath(catalog_path(root, checkpoint.path)))
     )
     afresh = partial(in_new_process, tracer.search_path, _first_answers, planned, root, spare)
     verify_weights(root, checkpoint, planned.weights)
+    if (planned.weights or "").startswith(REVISION):
+        trace.revisions[checkpoint.path] = str(planned.weights).removeprefix(REVISION)
+        hold_to_revisions()
 
     def keep(cls: Any, path: str) -> Keeper | Hosted:
         make = partial(_make, planned, root, trace, path)
         if not any(base.__module__.startswith("vla_eval.") for base in getattr(cls, "__mro__", ())):
             new = partial(make, lambda text: cls(text, **checkpoint.server_args))
             choose = partial(choose_handling, in_new_process=afresh)
-            return Keeper(cls, new, trace, choose, handling, bool(checkpoint.vram_mb), spare)
+            return Keeper(cls, new, trace, choose, handling, spare)
         from refractal.serving.bridge import Bridge, construct  # needs vla-eval, as `cls` does
 
         server = make(lambda text: construct(cls, text, checkpoint.server_args))
@@ -50,16 +54,9 @@ def load_checkpoint(
 def _make(
     planned: PlannedCheckpoint, root: Path, trace: Trace, path: str, new: Callable[[str], Any]
 ) -> Any:
-    """A hub's client would fetch an id's newest revision, so it gets the locked one's folder."""
-    checkpoint = planned.checkpoint
-    with trace.loading(checkpoint.server_args):
-        if snapshot := locked_snapshot(checkpoint.path, planned.weights):
-            try:
-                return new(str(snapshot))
-            except FAULTS:  # it wants the id itself, or files that have not been fetched yet
-                verify_weights(root, checkpoint, planned.weights, as_main=True)
+    with trace.loading(planned.checkpoint.server_args), noticing_names():
         policy = new(path)
-    verify_weights(root, checkpoint, planned.weights, as_main=True)
+    verify_weights(root, planned.checkpoint, planned.weights)
     return policy
 
 
