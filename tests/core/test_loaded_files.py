@@ -103,11 +103,20 @@ def test_a_file_that_an_argument_names_counts_though_nothing_is_seen_to_open_it(
     assert successes(toy.rows()) == 0
 
 
-def test_a_file_that_was_looked_for_and_appears_counts(toy):
-    act = "try: gain = float((HERE / 'tuned').read_text())\n        except OSError: gain = 1"
-    wrap(toy, act=act)
+@pytest.mark.parametrize(
+    ("constructor", "act"),
+    [
+        ("", "try: gain = int((HERE / 'gain.txt').read_text())\n        except OSError: gain = 1"),
+        (
+            "f = HERE / 'gain.txt'; self.g = int(f.read_text()) if f.exists() else 1",
+            "gain = self.g",
+        ),
+    ],
+)
+def test_a_file_that_was_looked_for_and_appears_counts(toy, constructor, act):
+    wrap(toy, "", constructor, act)
     assert successes(toy.rows()) == 10
-    toy.file("tuned", "0")
+    toy.file("gain.txt", "0")
     assert successes(toy.rows()) == 0
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import FrameType
 
 from refractal.isolation.files import own_file
@@ -39,9 +39,15 @@ def noticing_names() -> Iterator[None]:
         sys.setprofile(None)
         here.is_profiled = False
     with telling(None):
-        texts = {str(name) for name in names}
-        likely = (name for name in texts if len(name) < _LONGEST_NAME and os.path.isfile(name))  # noqa: PTH113
-        for path in (path for name in likely for path in own_path(name)):
-            with suppress(OSError):
-                if path.stat().st_mtime < began:  # or else the code has just written it
-                    listener.reads(path)
+        for name in {str(name) for name in names}:
+            for path in own_path(name) if len(name) < _LONGEST_NAME else ():
+                with suppress(OSError):
+                    if _counts(path, name, began):
+                        listener.reads(path)
+
+
+def _counts(path: Path, name: str, began: float) -> bool:
+    if path.exists():  # one that is newer, the code has just written
+        return path.is_file() and path.stat().st_mtime < began
+    # The code may have asked whether it is there.
+    return os.sep in name and bool(path.suffix) and path.parent.is_dir()
