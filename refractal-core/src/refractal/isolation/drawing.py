@@ -1,5 +1,6 @@
 """The random generators that a policy shares with everyone, made an episode's own."""
 
+import ctypes
 import random
 import sys
 from collections.abc import Callable, Sequence
@@ -8,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from refractal.episode.randomness import turn
+
+# 624 words and the place in them.
+_TWISTER_BYTES = 625 * 4
 
 Access = tuple[Callable[[], Any], Callable[[Any], object], Callable[[int], object]]
 
@@ -39,7 +43,18 @@ def _access(generator: Any) -> Access:
 def states(generators: Sequence[Any]) -> list[object]:
     """Equal before and after, unless something has drawn."""
     with turn:
-        return [_comparable(get()) for get, _, _ in _accesses(generators)]
+        getters = [get for get, _, _ in _accesses(generators)]
+        return [
+            _numpys_bytes() if get == np.random.get_state else _comparable(get()) for get in getters
+        ]
+
+
+def _numpys_bytes() -> object:
+    """This is asked twice for each episode, and `get_state` copies the words one by one."""
+    bits = np.random.get_bit_generator()
+    if not isinstance(bits, np.random.MT19937):
+        return repr(bits.state)
+    return ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
 
 
 def _comparable(state: Any) -> object:
