@@ -51,7 +51,7 @@ def states(generators: Sequence[Any]) -> list[object]:
 
 def _numpys_bytes() -> object:
     """This is asked twice for each episode, and `get_state` copies the words one by one."""
-    bits = np.random.get_bit_generator()
+    bits = np.random.get_bit_generator()  # type: ignore[attr-defined,unused-ignore]
     if not isinstance(bits, np.random.MT19937):
         return repr(bits.state)
     return ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
