@@ -13,7 +13,7 @@ from toy_catalog import cli, same_rows
 
 import refractal
 from refractal import RefractalError
-from refractal.results.folder import WritableResults
+from refractal.results.folder import WritableResults, write_manifest
 from refractal.results.locating import open_store
 from refractal.results.stopping import Stopping
 
@@ -93,6 +93,32 @@ def test_no_command_uses_damaged_episodes_and_the_parts_restore_them(toy, tmp_pa
             assert re.search("episodes.parquet: damaged", result.stderr)
     path.unlink()
     assert same_rows(toy.rows(), rows)
+
+
+def test_episodes_that_another_program_rewrote_are_refused(toy, folder):
+    toy.rows()
+    (path,) = toy.results.glob("*/episodes.parquet")
+    for each in (path, folder / "episodes.parquet"):
+        pl.read_parquet(each).with_columns(success=True).write_parquet(each)
+        shutil.rmtree(each.with_name("parts"))
+    run = ("run", path.with_name("plan.json"), "-j", 1)
+    for command in (run, ("compare", toy.results), ("compare", folder)):
+        result = cli(*command)
+        assert result.exit_code == 2
+        assert "episodes.parquet: rewritten" in result.stderr
+
+
+def test_an_earlier_releases_files_need_no_digest_under_a_new_manifest(tmp_path):
+    old = shutil.copytree(Path(__file__).parent / "stored" / "v1-results", tmp_path / "old")
+    expected, manifest = (
+        pl.read_parquet(old / "episodes.parquet"),
+        refractal.open_results(old).manifest,
+    )
+    for _ in range(2):
+        write_manifest(open_store(old), manifest)
+        (old / "episodes.parquet").unlink()
+        WritableResults(open_store(old), manifest).gather()
+        assert refractal.open_results(old).episodes(expected.columns).equals(expected)
 
 
 def test_a_run_whose_manifest_swaps_the_checkpoints_is_refused(toy):

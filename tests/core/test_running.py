@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 from toy_catalog import POLICY, cli, read_rows, same_rows
 
 import refractal
+from refractal.results.folder import WritableResults
+from refractal.results.locating import open_store
 from refractal.results.rows import PART_COLUMNS, frame_of
 
 FLAKY = """
@@ -247,7 +249,8 @@ def test_the_earliest_attempt_without_an_error_counts_whatever_its_outcome(toy, 
     cli("run", plan_file(), "-j", 1, "--worker", 0)
     before, part = read_rows(toy.results), parts(toy.results)[0]
     luckier = pl.read_parquet(part).with_columns(success=~pl.col("success"), attempt=pl.lit(2, int))
-    luckier.write_parquet(part.with_name("0-earlier-by-name.parquet"))
+    results = refractal.open_results(toy.results)
+    WritableResults(open_store(results.location), results.manifest).publish("0-earlier", luckier)
     assert read_rows(toy.results).to_dicts() == before.to_dicts()
 
 

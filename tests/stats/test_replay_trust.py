@@ -15,6 +15,8 @@ from click.testing import CliRunner
 import refractal
 from refractal import RefractalError
 from refractal.cli.main import main
+from refractal.results.folder import WritableResults
+from refractal.results.locating import open_store
 from refractal_stats import write_report
 
 MARK = "import os\nopen(os.environ['MARKER'], 'a').write({} + '\\n')\n"
@@ -143,8 +145,9 @@ def test_results_unpacked_over_the_users_own_gain_nothing(tmp_path, monkeypatch,
     if change == "scenario":
         rows = pl.read_parquet(place / "parts").with_columns(params=pl.lit('{"fate":"a.pickle"}'))
         shutil.rmtree(place / "parts")
-        (place / "parts").mkdir()
-        rows.write_parquet(place / "parts" / "theirs.parquet")
+        WritableResults(open_store(place), refractal.open_results(place).manifest).publish(
+            "theirs", rows
+        )
         (place / "episodes.parquet").unlink()
     with pytest.raises(RefractalError, match=r"--trust|files have changed"):
         replay(results)

@@ -7,6 +7,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -103,8 +104,15 @@ class Results:
             if (version := (name, facts.st_size, facts.st_ctime_ns)) not in self._checked:
                 if not seals.is_sound(path):
                     raise self._damaged(name, seals.MISMATCH)
+                if not seals.has_seal(path) and self._all_sealed:
+                    raise self._damaged(name, seals.LOST)
                 self._checked.add(version)
         return paths
+
+    @cached_property
+    def _all_sealed(self) -> bool:
+        """Asked of the folder, since a run's own manifest comes from its plan."""
+        return seals.says_all_sealed(self._store.read(MANIFEST))
 
     def _damaged(self, name: str, problem: str) -> RefractalError:
         again = "run the plan" if self.manifest.source is None else "import the files"
@@ -200,6 +208,18 @@ class WritableResults(Results):
             with path.open("r+b") as file:
                 seals.seal_parquet(file)
             self._store.write(EPISODES, path)
+
+
+def write_manifest(store: Store, manifest: Manifest) -> None:
+    """It demands a digest of every results file, unless an earlier release left some with none."""
+
+    def files() -> Iterator[Path]:
+        parts = [name for name in store.names("parts") if name.endswith(".parquet")]
+        for name in [EPISODES] * (store.size(EPISODES) is not None) + parts:
+            yield from store.fetch([name])
+
+    sealed = seals.says_all_sealed(store.read(MANIFEST)) or all(map(seals.has_seal, files()))
+    store.write(MANIFEST, seals.encode_sealed(manifest, all_sealed=sealed))
 
 
 def read_manifest(store: Store) -> Manifest | None:

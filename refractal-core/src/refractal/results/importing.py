@@ -10,11 +10,16 @@ import polars as pl
 
 from refractal.catalog.hashing import digest
 from refractal.errors import RefractalError, did_you_mean
-from refractal.results.folder import EPISODES, Results, WritableResults, open_results
+from refractal.results.folder import (
+    EPISODES,
+    Results,
+    WritableResults,
+    open_results,
+    write_manifest,
+)
 from refractal.results.locating import open_store
 from refractal.results.manifest import MANIFEST, Manifest
 from refractal.results.rows import COLUMNS
-from refractal.results.seals import encode_sealed
 
 _REQUIRED = ("episode_id", "unit_id", "checkpoint_id", "task_id", "scenario_hash", "seed")
 _SLOT = ("task_id", "scenario_hash", "seed")
@@ -48,7 +53,7 @@ def store_results(
         results = WritableResults(store, manifest)
         results.publish("import", rows)
         results.gather()
-    store.write(MANIFEST, encode_sealed(manifest))
+    write_manifest(store, manifest)
     return open_results(str(store))
 
 

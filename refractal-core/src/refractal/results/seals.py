@@ -1,6 +1,7 @@
 """The digest that each results file carries of itself, so that the two are never out of step.
 
-A file without one, such as an earlier release wrote, is taken as it is.
+A file without one, such as an earlier release wrote, is taken as it is, unless the manifest says
+that all have one.
 """
 
 import hashlib
@@ -17,6 +18,7 @@ from refractal.results.manifest import FORMAT_VERSION
 T = TypeVar("T")
 
 MISMATCH = "damaged or edited, as it does not match the digest that it was written with"
+LOST = "rewritten, as it has lost the digest that it was written with"
 # A Parquet file is hashed with zeros in its digest's place. Either of key and label shows that it
 # has one, so damage to the other is noticed too.
 _KEY, _LABEL, _BLANK = b"refractal.digest", b"sha256-of-file:", b"0" * 64
@@ -24,7 +26,7 @@ UNSEALED = {_KEY.decode(): (_LABEL + _BLANK).decode()}
 _SEAL = re.compile(re.escape(_KEY) + b".{2}" + _LABEL + b"([0-9a-f]{64})", re.DOTALL)
 _TRAILER = 8
 _CHUNK = 2**20
-_FIELD = "sha256"
+_FIELD, _ALL_SEALED = "sha256", "all_sealed"
 
 
 def seal_parquet(file: BinaryIO) -> None:
@@ -44,6 +46,18 @@ def is_sound(path: Path) -> bool:
     return _KEY not in footer and _LABEL not in footer
 
 
+def has_seal(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _KEY in _footer(file)[1]
+
+
+def says_all_sealed(manifest: bytes | None) -> bool:
+    try:
+        return json.loads(manifest or b"{}").get(_ALL_SEALED) is True
+    except (ValueError, AttributeError):  # reading it as a manifest reports that
+        return False
+
+
 def _footer(file: BinaryIO) -> tuple[int, bytes]:
     """Where it starts, and the file from there. Its stated length may itself be damaged."""
     end = file.seek(max(file.seek(0, os.SEEK_END) - _TRAILER, 0))
@@ -61,8 +75,9 @@ def _digest_around(file: BinaryIO, place: int) -> bytes:
     return digest.hexdigest().encode()
 
 
-def encode_sealed(value: object) -> bytes:
+def encode_sealed(value: object, *, all_sealed: bool = False) -> bytes:
     data = json.loads(formats.encode(value, FORMAT_VERSION))
+    data |= {_ALL_SEALED: True} if all_sealed else {}
     return formats.encode(data | {_FIELD: _digest_of_data(data)}, FORMAT_VERSION)
 
 

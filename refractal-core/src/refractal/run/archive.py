@@ -14,9 +14,9 @@ from refractal.episode.opening import catalog_path
 from refractal.errors import RefractalError
 from refractal.plan.model import Plan
 from refractal.plan.planfile import decode_plan, encode_plan, load_plan
+from refractal.results.folder import write_manifest
 from refractal.results.locating import open_store
 from refractal.results.manifest import MANIFEST, PLAN
-from refractal.results.seals import encode_sealed
 from refractal.results.store import Directory, Store
 from refractal.run.changed import refuse_changed_files
 from refractal.run.conditions import recorded_providers
@@ -52,7 +52,7 @@ def archive(
     is_beside = isinstance(store, Directory)
     named = plan if is_beside else attrs.evolve(plan, catalog_dir=str(copy.disk))
     store.write(PLAN, encode_plan(named, store.disk))
-    store.write(MANIFEST, encode_sealed(manifest_of(plan)))
+    write_manifest(store, manifest_of(plan))
 
 
 def _remember(store: Store, plan: Plan, began_here: bool) -> None:
