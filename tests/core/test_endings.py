@@ -1,5 +1,7 @@
 """A scene's own ends: termination under a `success` rule, and its time limit."""
 
+import shutil
+
 import pytest
 from toy_catalog import cli
 
@@ -96,3 +98,22 @@ def test_the_default_budget_may_not_cut_a_longer_one_short(toy):
         toy.build()
     toy.tasks[0]["max_steps"] = 400
     assert toy.plan().episode_count == 8
+
+
+def test_nor_may_it_under_a_lock_that_was_never_checked(toy, monkeypatch):
+    toy.tasks[0] |= {"max_steps": None, "on_termination": "fail"}
+    monkeypatch.setattr("refractal.build.probing.cut_short", lambda *_: ())
+    result = cli("eval", toy.write(), "-j", "1")
+    assert result.exit_code == 2
+    assert "tasks.0.max_steps: left out" in result.stderr
+    assert "write `max_steps: 401`" in result.stderr
+    assert not list(toy.results.rglob("parts/*"))
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr("refractal.run.hosting.refuse_default_budgets", lambda *_: None)
+        played = toy.rows()
+    results = refractal.open_results(toy.results)
+    assert refractal.replay_episode(results, played["episode_id"][0], render=False).mismatch is None
+    toy.tasks[0]["max_steps"] = 400
+    shutil.rmtree(toy.results)
+    assert toy.rows()["episode_id"].equals(played["episode_id"])

@@ -67,11 +67,15 @@ def _budget_is_left_out(catalog: Catalog, task: Task) -> bool:
 
 
 def _unlike_default(catalog: Catalog, task: Task, limit: int) -> str:
-    message = (
+    return catalog.about(task, "max_steps", default_misses(task, limit))
+
+
+def default_misses(task: Task, limit: int) -> str:
+    """Why `max_steps` must be written."""
+    return (
         f"left out, it would give episodes {task.max_steps} steps, but scene {task.scene} allows"
         f" {limit:,}; write `max_steps: {limit}`, or the other budget that you mean"
     )
-    return catalog.about(task, "max_steps", message)
 
 
 def _start_problems(

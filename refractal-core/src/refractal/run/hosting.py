@@ -21,7 +21,11 @@ from refractal.isolation.tracing import Trace, Tracer
 from refractal.plan.model import Assignment, Plan, PlannedCheckpoint, Worker
 from refractal.plugins import Plugins
 from refractal.run.changed import REPLAN, refuse_changed_scene
-from refractal.run.providers import refuse_changed_tasks, refuse_missing_primitives
+from refractal.run.providers import (
+    refuse_changed_tasks,
+    refuse_default_budgets,
+    refuse_missing_primitives,
+)
 from refractal.run.settings import Link, Settings
 from refractal.run.vouching import Voucher, collisions
 from refractal.serving.address import parse_address
@@ -132,7 +136,9 @@ class Host:
             self.is_crowded = True
         return self.is_crowded
 
-    def open(self, worker: Worker, assignment: Assignment) -> BatchAdapter:
+    def open(
+        self, worker: Worker, assignment: Assignment, *, replays: bool = False
+    ) -> BatchAdapter:
         experiment = self.plan.experiment
         planned = experiment.scenes[assignment.scene]
         scene = planned.scene
@@ -155,6 +161,8 @@ class Host:
             with telling(None):  # the engine has only now read the model
                 refuse_changed_scene(self.plan, planned)
             refuse_changed_tasks(planned, worlds)
+            if not replays:
+                refuse_default_budgets(self.plan, planned, worlds)
             refuse_missing_primitives(self.plan, planned, worlds, self.plugins)
         except RefractalError:
             worlds.close()

@@ -2,12 +2,15 @@
 
 import logging
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import attrs
 import numpy as np
 
+from refractal.build.tasks import default_misses
 from refractal.catalog.changes import changes
+from refractal.catalog.document import parse_document
 from refractal.episode.adapter import BatchAdapter, Floats, Observation, Placement
 from refractal.episode.fields import digest_observation
 from refractal.episode.loop import run_episodes
@@ -37,6 +40,30 @@ def refuse_changed_tasks(planned: PlannedScene, worlds: BatchAdapter) -> None:
                 f"the provider's task {name} is not the one that was planned ({found}); install"
                 " what the build had, or run `refractal build` and `refractal plan` again"
             )
+
+
+def refuse_default_budgets(plan: Plan, planned: PlannedScene, worlds: BatchAdapter) -> None:
+    """As `build` does, since an earlier release's lock was never checked for them."""
+    tasks = {
+        n: e.task for n, e in plan.experiment.tasks.items() if e.task.scene == planned.scene.id
+    }
+    offered = provided_tasks(worlds, planned.scene) if planned.facts.tasks else None
+    limits = {}
+    for name, task in tasks.items():
+        own = offered and select_task(offered, task.instruction, task.provider_ref).max_steps
+        if own and own != task.max_steps:
+            limits[name] = own
+        elif worlds.own_max_steps is not None and worlds.own_max_steps > task.max_steps:
+            limits[name] = worlds.own_max_steps
+    for file, text in plan.catalog_files.items():
+        if not limits or Path(file).stem.lower() != "tasks":
+            continue
+        # Only the text tells a budget that was left out from the same one written.
+        document = parse_document(file, text)
+        for index, entry in enumerate(document.data["tasks"]):
+            if (name := entry["id"]) in limits and entry.get("max_steps") is None:
+                message = f"{default_misses(tasks[name], limits[name])}, then build and plan again"
+                raise RefractalError(document.at(("tasks", index, "max_steps"), message))
 
 
 def refuse_missing_primitives(

@@ -94,7 +94,7 @@ def replay_episode(
     with (
         importing_from(plan.root),
         guard,
-        closing(host.open(worker, attrs.evolve(assignment, envs=width))) as worlds,
+        closing(host.open(worker, attrs.evolve(assignment, envs=width), replays=True)) as worlds,
     ):
         film = _Film(
             worlds.lane(lane), camera, image_size, None if render else "none were asked for"
