@@ -123,14 +123,11 @@ def _refuse_repeats_by_outcome(trials: Sequence[Trial]) -> None:
     """Trying again after a failure makes a mean too high, and only that checkpoint's."""
     from scipy.stats import fisher_exact  # slow to import, and seldom needed
 
-    tasks: dict[tuple[str, str], dict[str, list[Trial]]] = defaultdict(lambda: defaultdict(list))
-    for trial in (trial for trial in trials if trial.success is not None):
-        tasks[trial.checkpoint, trial.task][trial.scenario].append(trial)
     groups: dict[str, tuple[list[Trial], list[Trial]]] = defaultdict(lambda: ([], []))
-    for (name, _), scenarios in tasks.items():
-        numbers = {len(own) for own in scenarios.values()}
-        for own in scenarios.values() if len(numbers) > 1 else ():
-            groups[name][len(own) > min(numbers)].extend(own)
+    for (name, _, _), scenarios in _planned_alike(trials).items():
+        numbers = {number for number, _ in scenarios}
+        for number, own in scenarios if len(numbers) > 1 else ():
+            groups[name][number > min(numbers)].extend(own)
     for name, (fewest, more) in groups.items():
         won, also = (sum(bool(trial.success) for trial in own) for own in (fewest, more))
         table = np.array([[won, len(fewest) - won], [also, len(more) - also]])
@@ -141,6 +138,27 @@ def _refuse_repeats_by_outcome(trials: Sequence[Trial]) -> None:
                 f" {len(fewest)} elsewhere. Trials that are repeated for their outcome bias the"
                 " mean; keep only as many of each scenario's first trials as were planned"
             )
+
+
+def _planned_alike(
+    trials: Sequence[Trial],
+) -> dict[tuple[str, str, int], list[tuple[int, list[Trial]]]]:
+    """Each scenario's number of trials and those with an outcome, by checkpoint, task and plan.
+
+    A plan may give hard scenarios more trials, which shows in how many the other checkpoints have.
+    """
+    cells: dict[tuple[str, str], dict[str, list[Trial]]] = defaultdict(lambda: defaultdict(list))
+    for trial in trials:
+        cells[trial.task, trial.scenario][trial.checkpoint].append(trial)
+    found = defaultdict(list)
+    for (task, _), arms in cells.items():
+        for name, own in arms.items():
+            planned = min((len(arms[other]) for other in arms if other != name), default=0)
+            if scored := [trial for trial in own if trial.success is not None]:
+                # A blank that was not done again still stands for a planned trial.
+                number = max(len(scored), min(len(own), planned))
+                found[name, task, planned].append((number, scored))
+    return found
 
 
 def _misspelt(trials: Sequence[Trial], by_hand: bool) -> Iterator[str]:

@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -30,6 +31,7 @@ _OUTCOMES: dict[str, bool | None] = {
 _WHOLE = re.compile(r"(-?[0-9]{1,18})(?:[.,]0{1,2})?")
 # What a spreadsheet or a data frame writes where it has no value.
 _NO_NAME = re.compile(r"|#?n/a|nan|null|<na>|#(?:ref!|value!|div/0!|num!|name\?)", re.IGNORECASE)
+_NULL = "null"
 _DITTO = re.compile(
     r"-? ?[\"'`,\u2018-\u201f\u2032\u3003\xab\xbb]+ ?-?|ditto|dito|idem|same as above"
 )
@@ -37,10 +39,11 @@ _DITTO = re.compile(
 
 @attrs.frozen
 class _Header:
-    """`line` is the last that it takes up."""
+    """It takes up the lines from `first` to `line`."""
 
     names: Sequence[str]
     delimiter: str
+    first: int
     line: int
 
     @property
@@ -68,6 +71,7 @@ def read(text: str, name: str, checkpoint: str | None) -> Log:
         elif any(row.values()):
             trials.append(_trial(row | given, place))
     _refuse_trials_in_the_title(lines, header, trials, name)
+    _refuse_stray_null(trials)
     if any(t.seed is not None for t in trials):
         for trial in (t for t in trials if t.seed is None):
             raise RefractalError(f"{trial.place}: seed is blank; give every row one, or none")
@@ -90,13 +94,15 @@ def _find_header(lines: Sequence[str], name: str) -> _Header:
     found = []
     for delimiter in _DELIMITERS:
         reader = csv.reader(lines[:_HEADER_WITHIN], delimiter=delimiter, skipinitialspace=True)
+        first = 1
         with suppress(csv.Error):
             for cells in reader:
                 names = [_clean(cell).casefold() for cell in cells]
                 known = len(set(names) & set(_COLUMNS[:4]))
                 if known > 1 or sum(map(bool, names)) > 2:
-                    header = _Header(names, delimiter, reader.line_num)
+                    header = _Header(names, delimiter, first, reader.line_num)
                     found.append((-max(known, 1), header.line, header))
+                first = reader.line_num + 1
     if not found:
         raise RefractalError(
             f"{name}: neither JSON nor a CSV whose first {_HEADER_WITHIN} lines have a header with"
@@ -160,14 +166,38 @@ def _refuse_trials_in_the_title(
 ) -> None:
     """Sorting a sheet together with its header puts some there."""
     for number, line in enumerate(lines[: header.line], 1):
-        if (row := _by_itself(line, header)) and (
-            _OUTCOMES.get(_word(row["success"])) is not None
-            or any(trial.task == row["task"] for trial in trials)
-        ):
+        if not (row := _by_itself(line, header)):
+            continue
+        signs = sum(
+            any(getattr(trial, each).casefold() == row[each].casefold() for trial in trials)
+            for each in row.keys() - {"success"}
+        ) + (_OUTCOMES.get(_word(row["success"])) is not None)
+        # A title may name the task or say yes. But a trial need not share a name with the rest in
+        # a sheet of one checkpoint, and nothing is a title inside the header's own quotes.
+        is_bare = "checkpoint" not in row and _word(row["success"]) in _OUTCOMES
+        if signs >= (1 if is_bare or number >= header.first else 2):
             raise RefractalError(
                 f"{name}:{number}: a trial, though the header ends only on line {header.line}; move"
                 " the header to the top, and close any quote that is open in it"
             )
+
+
+def _refuse_stray_null(trials: Sequence[Trial]) -> None:
+    """It may name a policy that does nothing. A lost name shows as a gap in another's trials."""
+    if not (nulls := [trial for trial in trials if trial.checkpoint.casefold() == _NULL]):
+        return
+    rows = Counter((t.checkpoint.casefold(), t.task, t.scenario) for t in trials)
+    others = {name for name, _, _ in rows} - {_NULL}
+
+    def is_beside_all(trial: Trial) -> bool:
+        numbers = {rows[name, trial.task, trial.scenario] for name in others}
+        return len(numbers) < 2 and 0 not in numbers
+
+    if not any(map(is_beside_all, nulls)):
+        raise RefractalError(
+            f"{nulls[0].place}: checkpoint is {nulls[0].checkpoint} only where another lacks a"
+            " trial; fill in its name, or give a checkpoint that is called so another name"
+        )
 
 
 def _by_itself(line: str, header: _Header) -> dict[str, str] | None:
@@ -193,7 +223,8 @@ def _word(success: str) -> str:
 
 
 def _trial(row: dict[str, str], place: str) -> Trial:
-    for each in (each for each in _COLUMNS[:3] if _NO_NAME.fullmatch(row[each])):
+    named = _COLUMNS[row["checkpoint"].casefold() == _NULL : 3]
+    for each in (each for each in named if _NO_NAME.fullmatch(row[each])):
         raise RefractalError(
             f"{place}: {each} is {row[each] or 'blank'}; fill it in on every row, or delete a row"
             " that is no trial"
