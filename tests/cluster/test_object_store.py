@@ -12,14 +12,15 @@ import refractal
 
 def test_every_command_reads_and_writes_a_bucket(starter, bucket, s3, tmp_path):
     results = f"{bucket}/{AWKWARD} é"
+    margin = ("--margin", "0.5")  # the smoke tier is too small to pass without one
     with starter.small().editing("run") as document:
         document["run"]["results_uri"] = results
-    assert f"Report: {results}/" in run("eval", starter.folder)
+    assert f"Report: {results}/" in run("eval", starter.folder, *margin)
     assert_same_results(results, starter.local_results())
     location = json.loads(run("status", results, "--json"))["location"]
     assert "the same experiment" in run("explain", location, starter.file)
     assert "Reused" in run("run", starter.file, "-o", tmp_path / "copy", "--reuse", results)
-    assert run("compare", results) == run("compare", tmp_path / "copy")
+    assert run("compare", results, *margin) == run("compare", tmp_path / "copy", *margin)
     shutil.rmtree(starter.folder)
     episode = published(results)["episode_id"][0]
     assert refractal.replay_episode(refractal.open_results(results), episode, render=False).matches

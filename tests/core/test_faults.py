@@ -138,7 +138,7 @@ def test_a_server_that_stays_down_ends_the_run_and_another_run_finishes_it(toy, 
             assert "same command again" in result.stderr
             assert 0 < refractal.read_status(toy.results).total.done < 40
             server.start(server.port)
-            assert cli("eval", toy.write(), "-j", 1, *options).exit_code == 0
+            assert cli("eval", toy.write(), "-j", 1, "--margin", 0.9, *options).exit_code == 0
     assert same_rows(read_rows(toy.results), toy.rows(tmp_path / "calm"), ignoring=["attempt"])
 
 

@@ -81,7 +81,7 @@ def test_chunks_that_vla_evals_server_buffers_do_not_leak_into_the_next_episode(
 
 def test_the_run_and_the_comparison_say_what_a_foreign_server_cannot(toy):
     with vla_eval_server(ForeignSeeker()) as url:
-        result = cli("eval", toy.write(), "--server", f"new={url}")
+        result = cli("eval", toy.write(), "--margin", 0.9, "--server", f"new={url}")
     assert result.exit_code == 0
     assert "cannot say which checkpoint it serves and takes no seed" in result.stderr
     assert "seed" in cli("compare", toy.results).stdout

@@ -109,7 +109,7 @@ def test_episodes_measured_otherwise_are_not_reused_unasked(toy, tmp_path):
     result = cli(*command)
     assert result.exit_code == 2
     assert "other conditions" in result.stderr
-    assert cli(*command, "--allow-changes").exit_code == 0
+    assert cli(*command, "--allow-changes", "--margin", 0.9).exit_code == 0
     assert read_rows(toy.results)["reused_from"].null_count() == 0
 
 

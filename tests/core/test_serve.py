@@ -197,7 +197,7 @@ def test_tls_and_a_token_work_and_the_token_is_written_nowhere(toy, tmp_path, mo
         monkeypatch.setenv("REFRACTAL_API_KEY", "another")
         assert "turned us away (HTTP 401)" in cli(*command, "-j", 1).stderr
         monkeypatch.setenv("REFRACTAL_API_KEY_NEW", token)
-        result = cli(*command)
+        result = cli(*command, "--margin", 0.9)
     assert result.exit_code == 0
     rows = refractal.open_results(toy.results).episodes()
     written = [path.read_bytes() for path in toy.root.rglob("*") if path.is_file()]

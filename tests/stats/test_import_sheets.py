@@ -71,6 +71,8 @@ SAVED_AS = {
     "capital names": PLAIN.replace("new,pour", "NEW,Pour"),
     "empty rows": PLAIN.replace("\n", "\n\n,,,\n  \n"),
     "title": 'Task,Robot "trials", May;,,\n,,,\n' + PLAIN,
+    "title with a task": "Robot,Task,Operator,Date\nFranka,pour,Ana,3 March\n\n" + PLAIN,
+    "title with a yes": "Operator,Ana,Calibrated,yes\n" + PLAIN,
     "sep line": "sep=;\n" + PLAIN.replace(",", ";"),
     "empty columns": "".join(f",{line},,\n" for line in PLAIN.splitlines()),
     "padding": PLAIN.replace(",", " ,\N{NO-BREAK SPACE}"),
@@ -157,6 +159,7 @@ SEEDED = "checkpoint,task,scenario,success,seed\n"
         (PLAIN + "old,lift,cup-left,1\nnew,lift,cup left,0\n", "csv:7: .* would not pair"),
         (PLAIN + "old,lift,#REF!,1\nnew,lift,#REF!,0\n", "csv:6: scenario is #REF!; fill"),
         (PLAIN + "old,NaN,1,1\n", "csv:6: task is NaN; fill"),
+        (PLAIN.replace("new,pour", "null,pour"), "csv:5: checkpoint is null only where"),
         (HEADER, "holds no episodes"),
         ("", "neither JSON nor a CSV"),
         ((PLAIN + "old,café,1,1\n").encode("cp1252"), "csv:6: not UTF-8.*CSV UTF-8"),
@@ -366,7 +369,7 @@ def test_among_uneven_trials_only_blanks_and_absent_scenarios_are_unknown(load):
     assert found.difference == pytest.approx((1 / 3 - 1 + 1 - 1 / 2) / 2)
     assert found.worst_case.difference == pytest.approx((1 / 3 - 1 + 1 / 2 - 1 - 1) / 4)
     assert found.best_case.difference == pytest.approx((1 / 3 - 1 / 2 + 1 / 2 + 0 + 1) / 4)
-    assert comparison.episodes_missing == 2
+    assert comparison.episodes_missing == 1
 
 
 def test_a_disagreement_counts_each_checkpoints_own_trials(load):
@@ -380,6 +383,26 @@ def test_failures_that_were_tried_again_are_refused(load):
     with pytest.raises(RefractalError, match=r"csv:43: new .* 20 of 40 trials .* 20 of 20 else"):
         load(trials_of(old=["1", "0"] * 20, new=["1", "01"] * 20))
     assert load(trials_of(old=["1", "0"] * 20, new=["1", "0", "01", "10"] * 10))
+
+
+@pytest.mark.parametrize("first", ["0_000", "0000", "0_0000"])
+def test_a_plan_may_give_hard_scenarios_more_trials(load, first):
+    planned = ["00000"] * 10 + ["11"] * 20
+    old, new = compare(load(trials_of(old=planned, new=[first, *planned[1:]]))).checkpoints
+    assert old.rate == new.rate == pytest.approx(2 / 3)
+
+
+def test_a_blank_is_not_also_missing_from_the_other_checkpoint(sheet, tmp_path):
+    file = sheet(trials_of(old=["1", "1", "1"], new=["1_", "1", ""]))
+    answer = json.loads(cli("import", "-o", tmp_path / "out", file, "--json").stdout)
+    assert [(each["errors"], each["missing"]) for each in answer["checkpoints"]] == [(0, 0), (1, 1)]
+    left_out = "1 episode that ended in an error and 1 episode missing"
+    assert left_out in compare(tmp_path / "out", baseline="old").sentence
+
+
+def test_a_checkpoint_may_be_called_null(load):
+    null, new = compare(load(trials_of(null="00", new="11"))).checkpoints
+    assert (null.id, null.rate, new.rate) == ("null", 0, 1)
 
 
 def test_a_misspelt_checkpoint_is_refused_and_a_like_name_is_not(load):

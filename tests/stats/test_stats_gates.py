@@ -83,7 +83,7 @@ def test_a_baseline_that_broke_down_sets_no_bar(episodes, write_results, reason,
     rows = episodes({"old": "0" * 20, "new": "0" * 20}, failure_reason="timeout")
     for row in rows[:broken]:
         row["failure_reason"] = reason
-    comparison = compare(write_results(rows))
+    comparison = compare(write_results(rows), margin=0.2)
     assert (comparison.exit_code, comparison.checkpoints[0].episodes) == (exit_code, 20)
     assert ("the baseline's episodes that diverged" in comparison.sentence) == bool(exit_code)
 
@@ -100,6 +100,37 @@ def test_a_tie_passes_only_where_a_total_loss_would_not(
     assert comparison.verdict == ("no_difference" if enough else "inconclusive")
     assert [tag for tag, _ in marks(comparison)] == ([] if enough else ["error"] * candidates)
     assert comparison.comparisons[0].reason == (None if enough else "too_few_scenarios")
+
+
+@pytest.mark.parametrize(("scenarios", "won"), [(4, 9), (4, 10), (30, 1), (40, 1), (5, 6)])
+def test_a_total_loss_never_passes(episodes, write_results, scenarios, won):
+    seeds = [{"old": str(int(n < won)) * scenarios, "new": "0" * scenarios} for n in range(10)]
+    comparison = compare(write_results([r for n in range(10) for r in episodes(seeds[n], seed=n)]))
+    # The square of a total loss's score is the sum of the baseline's rates.
+    shown = scenarios * won / 10 > norm.ppf(0.975) ** 2
+    found = comparison.exit_code, comparison.comparisons[0].reason
+    assert found == ((1, None) if shown else (2, "too_few_scenarios"))
+
+
+@pytest.mark.parametrize(
+    ("new", "margin", "verdict"),
+    [("0", None, "inconclusive"), ("0", 0.2, "non_inferior"), ("1", None, "better")],
+)
+def test_a_baseline_that_never_succeeds_lets_only_what_is_shown_pass(
+    episodes, write_results, new, margin, verdict
+):
+    comparison = compare(write_results(episodes({"old": "0" * 30, "new": new * 30})), margin=margin)
+    assert comparison.verdict == verdict
+    assert ("old never succeeded" in comparison.sentence) == (verdict == "inconclusive")
+
+
+@pytest.mark.parametrize(("won", "exit_code"), [(0, 0), (3, 2), (8, 1)])
+def test_gate_any_asks_nothing_where_there_is_nothing_to_lose(
+    episodes, write_results, won, exit_code
+):
+    rows = episodes({"old": "1" * 30, "new": "1" * 30})
+    rows += episodes({"old": ("1" * won).ljust(30, "0"), "new": "0" * 30}, "pour")
+    assert compare(write_results(rows), gate="any").exit_code == exit_code
 
 
 def test_gate_any_has_no_answer_on_a_task_too_small_to_fail(episodes, write_results):

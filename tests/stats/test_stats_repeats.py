@@ -5,6 +5,7 @@ import json
 import pytest
 
 from refractal_stats import compare, import_results
+from refractal_stats.views import junit
 
 APART = {"old": "0" * 30, "new": "1" * 30}
 
@@ -109,3 +110,49 @@ def test_a_sheets_tasks_share_the_starts_that_they_name_alike(
         write_results(episodes({n: w * copies for n, w in arms.items()}))
     ).comparisons
     assert (found.units, found.pairs, found.interval) == (40 * copies, 200, plain.interval)
+
+
+@pytest.mark.parametrize("stored_by", ["0.1", "today"])
+@pytest.mark.parametrize(("kept", "exit_code"), [(3, 2), (10, 0)])
+def test_a_sheet_has_no_verdict_that_rests_on_what_its_names_mean(
+    episodes, write_results, tmp_path, stored_by, kept, exit_code
+):
+    tasks = {f"t{n}": {"old": "11111", "new": str(int(n < kept)) * 5} for n in range(10)}
+    rows = [
+        row | {"params": json.dumps({"scenario": row["unit_id"]}), "unit_id": t + row["unit_id"]}
+        for t, arms in tasks.items()
+        for row in episodes(arms, t)
+    ]
+    lines = [
+        f"{r['checkpoint_id']},{r['task_id']},{r['scenario_hash']},{r['success']}\n" for r in rows
+    ]
+    (sheet := tmp_path / "a.csv").write_text("checkpoint,task,scenario,success\n" + "".join(lines))
+
+    def imported(**options):
+        return compare(import_results(tmp_path / "imported", [sheet], **options), baseline="old")
+
+    early = write_results(rows, source={"files": [{"format": "CSV"}]})
+    unsaid = compare(early, baseline="old") if stored_by == "0.1" else imported()
+    assert (unsaid.exit_code, unsaid.needs_starts) == (exit_code, bool(exit_code))
+    assert (
+        ("--own-starts" in unsaid.sentence) == ("<error" in junit.render(unsaid)) == bool(exit_code)
+    )
+    assert sum("50 count as 5 scenarios" in each for each in unsaid.warnings) == 1
+    said = imported(own_starts=True), imported(shared_starts=True)
+    assert [each.exit_code for each in said] == [int(kept < 10), 0]
+    assert not any("--own-starts" in warning for each in said for warning in each.warnings)
+
+
+@pytest.mark.parametrize(("starts", "said"), [(2, True), (30, False)])
+def test_seeds_that_draw_one_start_keep_its_weight_and_are_named(
+    episodes, write_results, starts, said
+):
+    rows = episodes({"old": "1" * 30, "new": "1" * 27 + "000"})
+    for row in rows:
+        seed = int(row["unit_id"][4:])
+        start = seed if starts == 30 else seed < 27
+        row |= {"params": json.dumps({"seed": seed}), "start_digest": f"start{start}"}
+    comparison = compare(write_results(rows))
+    assert (comparison.checkpoints[1].units, comparison.checkpoints[1].rate) == (30, 0.9)
+    assert ("(30 drew 2 starts on lift)" in comparison.sentence) == said
+    assert len(comparison.draws) == sum("same start" in w for w in comparison.warnings) == said

@@ -109,8 +109,8 @@ class Environment(Adapter):
         if self._seeds.setdefault(hash((rest, self.state().tobytes())), seed) != seed:
             self._warned = True
             _log.warning(
-                "some values of seed give the same start in %s; unless the episodes differ later"
-                " on, one scenario is counted as several and intervals come out too narrow",
+                "some values of seed give the same start in %s; the results will hold only for"
+                " the starts that it draws",
                 type(self.env.unwrapped).__name__,
             )
 

@@ -19,6 +19,7 @@ class Comparison:
     gate: estimates.Gate
     dichotomy: estimates.Dichotomy
     needs_baseline: bool
+    needs_starts: bool
     complete: bool
     episodes_planned: int
     episodes_missing: int
@@ -35,6 +36,7 @@ class Comparison:
     failure_reasons: tuple[estimates.Share, ...]
     exploratory_regions: tuple[estimates.Region, ...]
     repeats: tuple[estimates.Repeat, ...]
+    draws: tuple[estimates.Draws, ...]
     origins: tuple[estimates.Origin, ...]
     warnings: tuple[str, ...] = ()
 

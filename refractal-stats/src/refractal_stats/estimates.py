@@ -7,7 +7,9 @@ import attrs
 Verdict = Literal[
     "better", "worse", "no_difference", "non_inferior", "inconclusive", "unanswerable"
 ]
-Reason = Literal["too_few_scenarios", "unknown_outcomes", "stopped_early"]
+Reason = Literal[
+    "too_few_scenarios", "baseline_never_succeeds", "unknown_outcomes", "stopped_early"
+]
 Gate = Literal["overall", "any"]
 Dichotomy = Literal["majority", "any", "all"]
 Interval = tuple[float, float]
@@ -232,6 +234,15 @@ class Repeat:
     perturbations: str
     scenarios: int
     units: int
+
+
+@attrs.frozen(kw_only=True)
+class Draws:
+    """A task's `scenarios` that have a `seed`, and the fewer `starts` that they began in."""
+
+    task: str
+    scenarios: int
+    starts: int
 
 
 @attrs.frozen(kw_only=True)

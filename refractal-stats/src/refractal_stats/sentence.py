@@ -13,6 +13,10 @@ NO_BASELINE = (
     "The results do not say which checkpoint is the baseline, and the verdict depends on that;"
     " name it with --baseline"
 )
+UNSAID_STARTS = (
+    "The sheet does not say whether a scenario's name is the same start on every task, and the"
+    " verdict depends on that; import it again with --own-starts or --shared-starts"
+)
 _WHY = {
     "too_few_scenarios": "too few scenarios",
     "unknown_outcomes": "outcomes that are unknown",
@@ -34,6 +38,8 @@ def of(comparison: "Comparison") -> str:
     ]
     if repeats := repeated(comparison):
         parts.append(f"scenarios that repeat one another count once ({repeats})")
+    if draws := drawn(comparison):
+        parts.append(f"seeds that drew the same start each count ({draws})")
     early = stopped and stopped.decided and stopped.units < stopped.planned_units
     if early and not any(each.reason for each in comparison.comparisons):
         parts.append("stopping early tends to exaggerate the gap, but not the interval")
@@ -49,8 +55,14 @@ def of(comparison: "Comparison") -> str:
     text = "; ".join(parts)
     if not comparison.complete:
         text = f"The run is incomplete, so there is no verdict yet; so far {text}"
+    if comparison.needs_starts:
+        text = f"{UNSAID_STARTS}. If the starts are shared, {text}"
     if comparison.needs_baseline:
-        text = f"{NO_BASELINE}. If it is {comparison.comparisons[0].baseline}, {text}"
+        first = comparison.comparisons[0].baseline
+        joint = (
+            f"The rest takes it to be {first}." if comparison.needs_starts else f"If it is {first},"
+        )
+        text = f"{NO_BASELINE}. {joint} {text}"
     return f"{text}."
 
 
@@ -62,6 +74,12 @@ def repeated(comparison: "Comparison") -> str:
     """Each task's repeats, from wherever it has most."""
     most = {e.task: e for e in sorted(comparison.repeats, key=lambda each: each.scenarios)}
     return listing([f"{e.scenarios:,} as {e.units:,} on {e.task}" for _, e in sorted(most.items())])
+
+
+def drawn(comparison: "Comparison") -> str:
+    return listing(
+        [f"{e.scenarios:,} drew {count(e.starts, 'start')} on {e.task}" for e in comparison.draws]
+    )
 
 
 def clause(each: Difference, margin: float | None, *, anytime: bool, noun: str = "scenario") -> str:
@@ -87,8 +105,15 @@ def clause(each: Difference, margin: float | None, *, anytime: bool, noun: str =
         )
     if each.reason == "too_few_scenarios":
         return (
-            f"{each.candidate} cannot be judged against {each.baseline} {over}, as even losing"
-            " every pair would not show it to be worse; add scenarios, since seeds do not help"
+            f"{each.candidate} cannot be judged against {each.baseline} {over} ({bounds}), as even"
+            " failing every episode would not show it to be worse; add scenarios that"
+            f" {each.baseline} can solve, since seeds do not help"
+        )
+    if each.reason == "baseline_never_succeeds":
+        return (
+            f"{each.candidate} cannot be judged against {each.baseline} {over} ({bounds}), as"
+            f" {each.baseline} never succeeded and so no regression could show; check the task and"
+            f" the policy's setup, or add scenarios that {each.baseline} can solve"
         )
     if each.reason == "unknown_outcomes":
         return (

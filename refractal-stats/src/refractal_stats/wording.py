@@ -13,6 +13,14 @@ def listing(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def names_taken_as_starts(cells: int, names: int) -> str:
+    return (
+        f"A scenario's name is taken as one start on every task, so {cells:,} count as"
+        f" {count(names, 'scenario')}. If each task has starts of its own, import with"
+        " --own-starts; if they are the same, say so with --shared-starts."
+    )
+
+
 def effect_on(effect: str, target: str | None) -> str:
     return f"{effect} on {target}" if target else effect
 

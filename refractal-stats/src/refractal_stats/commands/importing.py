@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 
 import click
+import polars as pl
 from rich.console import Console
 
 import refractal
@@ -26,6 +27,11 @@ _ALONE = "A comparison needs two checkpoints; name the files of both in one comm
     is_flag=True,
     help="In a sheet, one scenario name is another start on each task.",
 )
+@click.option(
+    "--shared-starts",
+    is_flag=True,
+    help="In a sheet, one scenario name is the same start on every task.",
+)
 @refractal.json_option
 def command(sources: tuple[str, ...], output: str, as_json: bool, **options: bool) -> None:
     """Store results from vla-eval, LeRobot or a spreadsheet, for compare and report.
@@ -40,8 +46,9 @@ def command(sources: tuple[str, ...], output: str, as_json: bool, **options: boo
     status = refractal.read_status(results.location)
     source = results.manifest.source or {}
     notes = [*source["notes"], *[_ALONE] * (len(status.checkpoints) < 2)]
+    missing = _missing(results)
     counts = {
-        name: (t.successes, t.done - t.successes, t.errors, t.left)
+        name: (t.successes, t.done - t.successes, t.errors, missing[name])
         for name, t in status.checkpoints.items()
     }
     keys = ("successes", "failures", "errors", "missing")
@@ -62,6 +69,15 @@ def command(sources: tuple[str, ...], output: str, as_json: bool, **options: boo
             "\nA sheet does not say which checkpoint is the baseline; add --baseline ID below."
         )
     click.echo(f"\nNext: {shlex.join(['refractal', 'compare', output, status.plan_id[:12]])}")
+
+
+def _missing(results: refractal.Results) -> dict[str, int]:
+    """For each checkpoint, the episodes that it lacks and another has an outcome of."""
+    slot = pl.struct("task_id", "scenario_hash", "seed").hash().alias("slot")
+    rows = results.episodes(["checkpoint_id", "success", slot])
+    scored = rows.filter(pl.col("success").count().over("slot") > 0)
+    total, own = scored["slot"].n_unique(), dict(scored["checkpoint_id"].value_counts().rows())
+    return {name: total - own.get(name, 0) for name in results.manifest.checkpoints}
 
 
 def _source(text: str) -> Source:

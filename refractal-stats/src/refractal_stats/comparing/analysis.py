@@ -28,6 +28,7 @@ from refractal_stats.estimates import (
     Task,
     gravest,
 )
+from refractal_stats.wording import names_taken_as_starts
 
 
 @attrs.frozen(kw_only=True)
@@ -70,10 +71,16 @@ def study(
 
     scope = Scope.of(results, grid, judge)
     answers = scope.answer(question)
-    code = scope.exit_code(question, answers)
-    others = (each for each in questions if each is not question)
-    needs_baseline = any(scope.exit_code(each, scope.answer(each)) != code for each in others)
-    comparisons = _comparisons(question, scope, answers, needs_baseline)
+    codes = [scope.exit_code(e, answers if e is question else scope.answer(e)) for e in questions]
+    needs_baseline, needs_starts = len(set(codes)) > 1, False
+    source = manifest.source or {}
+    notes = list(map(str, source.get("notes", ())))
+    if unshared := _with_own_starts(results, grid):
+        other = Scope.of(results, unshared, judge)
+        needs_starts = codes != [other.exit_code(each, other.answer(each)) for each in questions]
+        if baselines.is_early_sheet(results):
+            notes.append(names_taken_as_starts(len(unshared.firsts), len(grid.firsts)))
+    comparisons = _comparisons(question, scope, answers, needs_baseline or needs_starts)
     if stopping and stopping.decision and len(stopping.units) < stopping.planned_units:
         comparisons = tuple(map(_cut_short, comparisons))
     unanswered = tuple(
@@ -106,8 +113,9 @@ def study(
             planned_units=stopping.planned_units,
             decided=stopping.decision is not None,
         )
-    source = manifest.source or {}
-    missing = _missing(manifest.episode_count, grid, stopped)
+    missing = (
+        _unmatched(grid) if question.imported else _missing(manifest.episode_count, grid, stopped)
+    )
     complete = not source.get("partial") if question.imported else not missing
     comparison = Comparison(
         plan_id=manifest.plan_id,
@@ -115,6 +123,7 @@ def study(
         gate=gate,
         dichotomy=dichotomy,
         needs_baseline=needs_baseline and complete,
+        needs_starts=needs_starts and complete,
         complete=complete,
         episodes_planned=manifest.episode_count,
         episodes_missing=missing,
@@ -140,19 +149,28 @@ def study(
         failure_reasons=tallies.failure_reasons(grid, scope.planned),
         exploratory_regions=regions.explore(fields, baseline, question.candidates, judge),
         repeats=tallies.repeats(grid),
+        draws=tallies.draws(grid),
         origins=tallies.origins(grid),
     )
     warnings = (
         *cautions.about(comparison, grid, imported=question.imported),
         *provenance.unpinned(manifest.unpinned),
-        *map(str, source.get("notes", ())),
+        *notes,
     )
     comparison = attrs.evolve(comparison, warnings=warnings)
     return Study(comparison=comparison, grid=grid, headlines=scope.headlines, fields=fields)
 
 
+def _with_own_starts(results: Results, grid: Grid) -> Grid | None:
+    """The other reading of a sheet whose tasks share scenario names, unless the import chose."""
+    if not baselines.is_sheet(results) or (results.manifest.source or {}).get("shared_starts"):
+        return None
+    unshared = grid.by_cell()
+    return unshared if len(unshared.firsts) > len(grid.firsts) else None
+
+
 def _comparisons(
-    question: Question, scope: Scope, answers: Answers, needs_baseline: bool
+    question: Question, scope: Scope, answers: Answers, is_open: bool
 ) -> tuple[Overall, ...]:
     family = len(scope.headlines) * len(question.candidates)
     found = [
@@ -162,7 +180,7 @@ def _comparisons(
         for each in scope.headlines
         for index, judged in enumerate(answers[each.grid])
     ]
-    return tuple(attrs.evolve(e, gated="inconclusive") if needs_baseline else e for e in found)
+    return tuple(attrs.evolve(e, gated="inconclusive") if is_open else e for e in found)
 
 
 def _cut_short(each: Overall) -> Overall:
@@ -209,9 +227,15 @@ def _questions(
     ]
 
 
+def _unmatched(grid: Grid) -> int:
+    """What an import lacks. An episode that others only left blank is reported as their error."""
+    scored = (grid.outcomes >= 0).any(axis=0)
+    if grid.loose:
+        return sum(int((grid.lacking(name) & scored).sum()) for name in grid.checkpoints)
+    return int(((grid.outcomes == ABSENT) & scored).sum())
+
+
 def _missing(planned: int, grid: Grid, stopped: Stopped | None) -> int:
     """A run that stopped with every episode of its rounds misses none."""
-    if grid.loose:
-        return sum(int(grid.lacking(name).sum()) for name in grid.checkpoints)
     whole = len(grid.firsts) == (stopped and stopped.units) and ABSENT not in grid.outcomes
     return 0 if stopped and stopped.decided and whole else planned - len(grid.episodes)

@@ -10,7 +10,7 @@ from refractal_stats import places, sentence
 from refractal_stats.comparing import provenance
 from refractal_stats.comparison import Comparison
 from refractal_stats.episodes.grid import Grid, known
-from refractal_stats.episodes.reading import START_INDEX
+from refractal_stats.episodes.reading import START_INDEX, START_SEED
 from refractal_stats.estimates import Extreme, Level
 from refractal_stats.methods import score, sizing
 from refractal_stats.wording import count, listing, points, span
@@ -140,6 +140,12 @@ def _repeats(comparison: Comparison) -> Iterator[str]:
             f"Scenarios that repeat one another count once: {repeats}. Either all of the task's"
             f" began and ended in the same state, or they differ only in {START_INDEX} and began in"
             " the same state. Check that the scene uses the parameters that they vary."
+        )
+    if draws := sentence.drawn(comparison):
+        yield (
+            f"Some values of {START_SEED} gave the same start: {draws}. Each is an independent draw"
+            " and counts as a scenario, so the intervals hold for the starts that this environment"
+            " draws, and say nothing of others. If you expected more, check how it uses its seed."
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from refractal import RefractalError
 from refractal_stats.episodes.grid import ERROR, Grid, known
-from refractal_stats.estimates import Difference, Interval, Rate, Verdict
+from refractal_stats.estimates import Difference, Interval, Rate, Reason, Verdict
 from refractal_stats.methods import score, sequence
 from refractal_stats.methods.score import ALPHA, DIFFERENCE, RATE, Floats
 
@@ -21,20 +21,26 @@ def check_margin(margin: float | None) -> None:
 
 @attrs.frozen(kw_only=True)
 class Contrast:
-    """The values of the units in which a candidate and the baseline have pairs, in order."""
+    """The values of the units in which a candidate and the baseline have pairs, in order.
+
+    `bar` has the baseline's rates there, which are all that the candidate can lose.
+    """
 
     baseline: str
     candidate: str
     values: Floats
     pairs: int
+    bar: Floats | None = None
 
     @classmethod
     def of(cls, grid: Grid, baseline: str, candidate: str) -> "Contrast":
+        compared = grid.compared(baseline, candidate)[baseline]
         return cls(
             baseline=baseline,
             candidate=candidate,
             values=known(grid.differences(baseline, candidate)),
             pairs=int(grid.paired(baseline, candidate).sum()),
+            bar=known(grid.unit_means(grid.of_arm(baseline), compared)),
         )
 
 
@@ -115,7 +121,7 @@ class Judge:
         if interval and self.anytime:
             sides = _side(interval, 0.0), _side(interval, -(self.margin or 0.0))
         verdict = self._verdict(*sides)
-        blind = verdict == "no_difference" and self._test(-np.ones(len(values)), 0.0)[0] >= alpha
+        blind = self._blindness(contrast, alpha) if verdict == "no_difference" else None
         return attrs.evolve(
             counted,
             difference=score.Sample.of(values, DIFFERENCE).mean,
@@ -125,8 +131,15 @@ class Judge:
             p_adjusted=zero.adjusted,
             p_margin=margin.adjusted if self.margin else None,
             verdict="inconclusive" if blind else verdict,
-            reason="too_few_scenarios" if blind else None,
+            reason=blind,
         )
+
+    def _blindness(self, contrast: Contrast, alpha: float) -> Reason | None:
+        """Why a candidate that failed every episode would not be worse, if it would not."""
+        bar = np.ones(len(contrast.values)) if contrast.bar is None else contrast.bar
+        if not bar.any():
+            return "baseline_never_succeeds"
+        return "too_few_scenarios" if self._test(-bar, 0.0)[0] >= alpha else None
 
     def _verdict(self, side_of_zero: int, side_of_margin: int) -> Verdict:
         if not side_of_margin:

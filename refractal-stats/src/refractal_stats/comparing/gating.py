@@ -31,10 +31,17 @@ class Question:
     dichotomy: Dichotomy = "majority"
     imported: bool = False
 
-    def family(self, parts: Sequence[Grid]) -> list[tuple[Judged, ...]]:
-        """For each part, every candidate against the baseline, all in one family."""
+    def family(self, parts: Sequence[Grid], *, whole: bool = True) -> list[tuple[Judged, ...]]:
+        """For each part, every candidate against the baseline, all in one family.
+
+        `whole` is for headlines, as against their tasks and levels.
+        """
+
+        def judge(contrasts: list[Contrast]) -> list[Difference]:
+            return self.judge.family(contrasts if whole else list(map(_as_part, contrasts)))
+
         baseline, names = self.baseline, self.candidates
-        found = self.judge.family([Contrast.of(p, baseline, c) for p in parts for c in names])
+        found = judge([Contrast.of(p, baseline, c) for p in parts for c in names])
         members = [
             (part, name, unknowns.pairs(part, baseline, name, imported=self.imported))
             for part in (unknowns.doubting(each, baseline) for each in parts)
@@ -42,13 +49,19 @@ class Question:
         ]
         unsure = [bool(unknown.any()) for *_, unknown in members]
         worst, best = (
-            self.judge.family([unknowns.filled(p, baseline, c, u, outcome) for p, c, u in members])
+            judge([unknowns.filled(p, baseline, c, u, outcome) for p, c, u in members])
             if any(unsure)
             else found
             for outcome in (0, 1)
         )
         judged = [_judged(*each) for each in zip(found, worst, best, unsure, strict=True)]
         return [tuple(judged[i : i + len(names)]) for i in range(0, len(judged), len(names))]
+
+
+def _as_part(contrast: Contrast) -> Contrast:
+    """A sweep is meant to go on until nothing succeeds, where a candidate has nothing to lose."""
+    is_lost = contrast.bar is not None and not contrast.bar.any()
+    return attrs.evolve(contrast, bar=None) if is_lost else contrast
 
 
 def _judged(found: Difference, worst: Difference, best: Difference, unsure: bool) -> Judged:

@@ -56,7 +56,7 @@ class Scope:
         """The headlines are one family, and all their parts another."""
         wholes = [each.grid for each in self.headlines]
         parts = [part for each in self.headlines for part in self.parts(each)]
-        judged = [*question.family(wholes), *question.family(parts)]
+        judged = [*question.family(wholes), *question.family(parts, whole=False)]
         return dict(zip([*wholes, *parts], judged, strict=True))
 
     def exit_code(self, question: Question, answers: Answers) -> int:

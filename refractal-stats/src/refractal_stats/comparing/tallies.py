@@ -5,8 +5,9 @@ from typing import Any
 
 import polars as pl
 
+from refractal_stats.episodes import twins
 from refractal_stats.episodes.grid import ABSENT, Grid
-from refractal_stats.estimates import Origin, Repeat, Share
+from refractal_stats.estimates import Draws, Origin, Repeat, Share
 
 _ARM = ("task_id", "checkpoint_id")
 _EPISODES = pl.col("episodes")
@@ -75,6 +76,23 @@ def repeats(grid: Grid) -> tuple[Repeat, ...]:
         .sort("task", "perturbations")
     )
     return tuple(Repeat(**row) for row in counts.iter_rows(named=True))
+
+
+def draws(grid: Grid) -> tuple[Draws, ...]:
+    """Seeds that share a start. They are independent draws, so merging would skew the rates."""
+    if grid.episodes.seeded.is_empty():
+        return ()
+    slots = twins.with_starts(grid, grid.episodes.seeded)
+    counts = (
+        (slots if grid.twins is None else slots.filter(grid.twins == 0))
+        .drop_nulls(["rest", "start"])
+        .group_by("perturbations", task=pl.col("task_id").cast(pl.String))
+        .agg(scenarios=pl.n_unique("unit"), starts=pl.struct("rest", "start").n_unique())
+        .filter(pl.col("starts") < pl.col("scenarios"))
+        .sort("task", "scenarios", "starts")
+        .unique("task", keep="last", maintain_order=True)
+    )
+    return tuple(Draws(**row) for row in counts.drop("perturbations").iter_rows(named=True))
 
 
 def origins(grid: Grid) -> tuple[Origin, ...]:

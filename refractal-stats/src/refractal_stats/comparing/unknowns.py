@@ -61,7 +61,12 @@ def filled(grid: Grid, baseline: str, candidate: str, unknown: Mask, outcome: in
             trials = ((arm != ABSENT) | grid.lacking(checkpoint)) & grid.in_cells_with(slots)
         return grid.cell_means(np.where(arm < 0, assumed, arm), trials)
 
-    values = grid.over_tasks(cells(candidate, outcome) - cells(baseline, 1 - outcome))
+    bar = cells(baseline, 1 - outcome)
+    values = grid.over_tasks(cells(candidate, outcome) - bar)
     return Contrast(
-        baseline=baseline, candidate=candidate, values=known(values), pairs=int(slots.sum())
+        baseline=baseline,
+        candidate=candidate,
+        values=known(values),
+        pairs=int(slots.sum()),
+        bar=known(grid.over_tasks(bar)),
     )

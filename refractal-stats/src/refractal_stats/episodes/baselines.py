@@ -23,12 +23,13 @@ def choices(results: Results, asked: str | None) -> tuple[str, ...]:
 
 def is_early_sheet(results: Results) -> bool:
     """Whether these are sheets that 0.1 imported, which did not record what they left unsaid."""
-    source = results.manifest.source or {}
-    files = source.get("files")
-    return (
-        "baseline" not in source
-        and isinstance(files, list)
-        and any(isinstance(each, dict) and each.get("format") == "CSV" for each in files)
+    return is_sheet(results) and "baseline" not in (results.manifest.source or {})
+
+
+def is_sheet(results: Results) -> bool:
+    files = (results.manifest.source or {}).get("files")
+    return isinstance(files, list) and any(
+        isinstance(each, dict) and each.get("format") == "CSV" for each in files
     )
 
 

@@ -115,6 +115,11 @@ class Grid:
         moved = attrs.evolve(self, units=self.units[homes], twins=None)
         return moved.select(np.lexsort((self.tasks, homes)))
 
+    def by_cell(self) -> Self:
+        """With each cell a unit of its own."""
+        opens = _changes(self.units) | _changes(self.tasks)
+        return attrs.evolve(self, units=np.cumsum(opens, dtype=np.uint64))
+
     def split(self, column: str) -> Iterator[tuple[str, Self]]:
         """The slots of each value of `column`, by that value."""
         values = self.episodes.kinds[column].cast(pl.String)

@@ -13,7 +13,7 @@ from refractal_stats.episodes.states import States
 UNPERTURBED = "[]"
 HASHED = ("checkpoint", "scene", "task")
 MOST_EXPLORED = 5000
-START_INDEX = "init_state_index"
+START_INDEX, START_SEED = "init_state_index", "seed"
 # Separators in the `starts` column, which no effect, target or status contains.
 FIELD, RECORD = "\x1f", "\x1e"
 
@@ -46,7 +46,8 @@ _OWN = ("seed", "started_at", "duration_sec", "unit", "scenario", "start", "fina
 class Episodes:
     """`own` has a row for each episode. Its `kind` is a row of `kinds`, which has the columns that
     many episodes share. `parameters` has those of up to `MOST_EXPLORED` units, chosen blindly.
-    `indexed` has each `unit` with a `START_INDEX`, and a hash of the `rest` of its parameters.
+    `indexed` has each `unit` with a `START_INDEX`, and a hash of the `rest` of its parameters,
+    and `seeded` has the same for `START_SEED`.
 
     `start` and `final` are equal within a pair when its states are, and `ending` is equal across
     the seeds of a scenario when theirs are.
@@ -56,6 +57,7 @@ class Episodes:
     kinds: pl.DataFrame
     parameters: dict[int, str]
     indexed: pl.DataFrame
+    seeded: pl.DataFrame
 
     def __len__(self) -> int:
         return self.own.height
@@ -91,7 +93,7 @@ def read_episodes(
     pieces: dict[str, list[pl.Series]] = {name: [] for name in ("kind", *_OWN)}
     kinds: list[pl.DataFrame] = []
     parameters: dict[int, str] = {}
-    indexed: list[pl.DataFrame] = []
+    pickers: dict[str, list[pl.DataFrame]] = {START_INDEX: [], START_SEED: []}
     seen = pl.Series(dtype=pl.UInt64)
     with tempfile.TemporaryDirectory() as scratch:
         states = States(Path(scratch), results.manifest.episode_count)
@@ -107,11 +109,12 @@ def read_episodes(
                 piece.append(batch[name])
             states.add(batch)
             parameters = _sampled(parameters, batch, explored)
-            indexed.append(_indexed(batch))
+            for name, found in pickers.items():
+                found.append(_having(batch, name))
         own = pl.DataFrame(pl.concat(pieces.pop(name), rechunk=True) for name in [*pieces])
         own = states.settle(own)
-    listed = pl.concat(indexed).unique("unit")
-    return Episodes(own, pl.concat(kinds, rechunk=True), parameters, listed)
+    indexed, seeded = (pl.concat(found).unique("unit") for found in pickers.values())
+    return Episodes(own, pl.concat(kinds, rechunk=True), parameters, indexed, seeded)
 
 
 def _columns(unit: str) -> list[str | pl.Expr]:
@@ -148,10 +151,10 @@ def _sampled(known: dict[int, str], batch: pl.DataFrame, among: pl.Series | None
     return dict(sorted((known | dict(least.iter_rows())).items())[:MOST_EXPLORED])
 
 
-def _indexed(batch: pl.DataFrame) -> pl.DataFrame:
+def _having(batch: pl.DataFrame, parameter: str) -> pl.DataFrame:
     text = pl.col("params").str
-    rows = batch.select("unit", "params").filter(text.contains(f'"{START_INDEX}"', literal=True))
-    rest = text.replace(rf'"{START_INDEX}":\s*[\d.]+', "").hash()
+    rows = batch.select("unit", "params").filter(text.contains(f'"{parameter}"', literal=True))
+    rest = text.replace(rf'"{parameter}":\s*[\d.]+', "").hash()
     return rows.unique("unit").select("unit", rest=rest)
 
 

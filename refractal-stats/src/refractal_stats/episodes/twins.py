@@ -19,10 +19,7 @@ def marked(results: Results, grid: Grid) -> Grid:
     whole, indexed = _one_trial(results, grid), grid.episodes.indexed
     if not whole and indexed.is_empty():
         return grid
-    slots = grid.slots(*_CONDITION, "unit", "seed").with_columns(start=_starts(grid))
-    slots = slots.join(indexed, on="unit", how="left", maintain_order="left")
-    start = pl.col("start").sort_by("seed").drop_nulls().first().over(*_CONDITION, "unit")
-    slots = slots.with_columns(start)
+    slots = with_starts(grid, indexed)
     # An index is there to pick a start, so two that pick the same one name one scenario.
     by_start = pl.col("rest").is_not_null() & pl.col("start").is_not_null()
     group = (
@@ -34,6 +31,14 @@ def marked(results: Results, grid: Grid) -> Grid:
     shared = pl.when(pl.n_unique("unit").over("group") > 1).then("group")
     twins = slots.with_columns(group=group).select(shared.rank("dense").fill_null(0))
     return attrs.evolve(grid, twins=twins.to_series().cast(pl.UInt32).to_numpy())
+
+
+def with_starts(grid: Grid, pickers: pl.DataFrame) -> pl.DataFrame:
+    """Each slot with its scenario's first `start`, and its `rest` if it is among `pickers`."""
+    slots = grid.slots(*_CONDITION, "unit", "seed").with_columns(start=_starts(grid))
+    slots = slots.join(pickers, on="unit", how="left", maintain_order="left")
+    start = pl.col("start").sort_by("seed").drop_nulls().first().over(*_CONDITION, "unit")
+    return slots.with_columns(start)
 
 
 def _starts(grid: Grid) -> pl.Series:

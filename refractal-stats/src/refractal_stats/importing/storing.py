@@ -12,7 +12,7 @@ import polars as pl
 from refractal import RefractalError, Results, store_results
 from refractal_stats.importing import files, pairing, sheet
 from refractal_stats.importing.trials import MOST_EPISODES, Log, Run, Trial, Waivers
-from refractal_stats.wording import listing
+from refractal_stats.wording import listing, names_taken_as_starts
 
 Source = str | Path | tuple[str, str | Path]
 _AS_READ = {
@@ -34,6 +34,7 @@ def import_results(
     same_starts: bool = False,
     allow_changes: bool = False,
     own_starts: bool = False,
+    shared_starts: bool = False,
 ) -> Results:
     """Store other tools' results under `output`, ready for `compare`.
 
@@ -41,6 +42,8 @@ def import_results(
     The first source's id is the baseline; if it has none, `compare` must be told the baseline.
     Raises `RefractalError` for a file that is ambiguous.
     """
+    if own_starts and shared_starts:
+        raise RefractalError("--own-starts and --shared-starts contradict each other; give one")
     read, total = [], 0
     given, copies = list(_files(sources)), dict[tuple[str | None, str], Path]()
     for checkpoint, path in given:
@@ -61,6 +64,9 @@ def import_results(
     trials = [trial for log in logs for trial in log.trials]
     checkpoints = list(dict.fromkeys(trial.checkpoint for trial in trials))
     partial = list(_partial(logs))
+    across_tasks = logs[0].format == sheet.FORMAT and not own_starts
+    if across_tasks and not shared_starts:
+        notes += _shared_names(trials)
     source = {
         "files": [
             {"name": log.name, "format": log.format, "version": log.version, "sha256": digest}
@@ -68,11 +74,12 @@ def import_results(
         ],
         # The order of a sheet's rows says nothing, since sorting changes it.
         "baseline": given[0][0],
+        "shared_starts": shared_starts,
         "partial": bool(partial),
         "uneven_trials": uneven,
         "notes": [*partial, *notes],
     }
-    rows = _rows(trials, across_tasks=logs[0].format == sheet.FORMAT and not own_starts)
+    rows = _rows(trials, across_tasks=across_tasks)
     return store_results(output, rows, checkpoints=checkpoints, source=source)
 
 
@@ -101,6 +108,12 @@ def _partial(logs: Sequence[Log]) -> Iterator[str]:
                 f"{run.checkpoint} has only {len(numbers)} of the {run.shards} shards of"
                 f" {run.benchmark}; import them all."
             )
+
+
+def _shared_names(trials: Sequence[Trial]) -> Iterator[str]:
+    cells = {(trial.task, trial.scenario) for trial in trials}
+    if len(names := {scenario for _, scenario in cells}) < len(cells):
+        yield names_taken_as_starts(len(cells), len(names))
 
 
 def _rows(trials: Sequence[Trial], *, across_tasks: bool) -> pl.DataFrame:

@@ -32,6 +32,8 @@ def _cases(comparison: Comparison) -> Iterator[_Case]:
         yield _Case("run", "is complete", comparison.sentence, "error")
     if comparison.needs_baseline:
         yield _Case("run", "has a baseline", f"{sentence.NO_BASELINE}.", "error")
+    if comparison.needs_starts:
+        yield _Case("run", "says which starts are shared", f"{sentence.UNSAID_STARTS}.", "error")
     for place in places.refused(comparison):
         yield _Case("run", f"met the perturbation {place}", "No episode met it.", "error")
     for overall in comparison.comparisons:
@@ -44,7 +46,7 @@ def _cases(comparison: Comparison) -> Iterator[_Case]:
 
 def _case(comparison: Comparison, name: str, each: Difference) -> _Case:
     message = sentence.clause(each, comparison.margin, anytime=comparison.stopping is not None)
-    answered = comparison.complete and not comparison.needs_baseline
+    answered = comparison.complete and not (comparison.needs_baseline or comparison.needs_starts)
     tag = _TAGS.get(each.verdict) if answered else "skipped"
     return _Case(f"{each.candidate} against {each.baseline}", name, f"{message}.", tag)
 

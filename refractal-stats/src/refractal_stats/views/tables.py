@@ -31,6 +31,7 @@ _LABELS = {
     "non_inferior": "pass",
     "unanswerable": "no pairs",
     "too_few_scenarios": "too few",
+    "baseline_never_succeeds": "too hard",
     "unknown_outcomes": "unknowns",
     "stopped_early": "too few",
 }
