@@ -386,8 +386,9 @@ def test_weights_that_hold_the_catalog_are_refused_and_absent_ones_are_recorded(
     toy.checkpoints[1]["path"] = "."
     with pytest.raises(refractal.RefractalError, match="holds the catalog"):
         toy.build()
-    toy.file("still.py", "class Still(str):\n    act = lambda *_: [0.0, 0.0]\n")
-    toy.checkpoints[1].update(path="somewhere/else", server="still:Still")
+    # With answers that vary, it cannot be recognised by them either.
+    toy.file("wild.py", "import os\nclass Wild(str):\n    act = lambda *_: [*os.urandom(2)]\n")
+    toy.checkpoints[1].update(path="somewhere/else", server="wild:Wild")
     toy.rows()
     assert refractal.open_results(toy.results).manifest.unpinned == ("new",)
     toy.rows()
