@@ -1,5 +1,6 @@
 """Finding the installed plugins, and what they declare."""
 
+import gc
 import pkgutil
 from collections.abc import Mapping
 from importlib import metadata
@@ -150,7 +151,14 @@ class Plugins:
         return declaration
 
     def load(self, kind: str, name: str) -> Any:
-        return import_target(self.require(kind, name).target)
+        """Imports make no garbage, so the collector would only slow them."""
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return import_target(self.require(kind, name).target)
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 def _checked(hook: str, returned: Any) -> tuple[Declaration, ...]:

@@ -1,6 +1,8 @@
 """The inside of a child process. It stops when its standard input closes, so it never outlives a
 parent that was killed."""
 
+import gc
+import importlib
 import json
 import logging
 import os
@@ -46,6 +48,10 @@ def main(line: int) -> None:
         plan = load_plan(orders.pop("plan"))
         refuse_changed_files(plan)
         settings = formats.from_data(orders.pop("settings"), Settings)
+        if sys.argv[1] == "work":
+            importlib.import_module("refractal.run.worker")
+        gc.freeze()
+        gc.enable()
         with (host := Host(plan, Plugins(), settings, link)).hosting(), refusing_faults():
             _ROLES[sys.argv[1]](host, **orders)
         tell("halted" if link.stop.is_set() else "done", "")

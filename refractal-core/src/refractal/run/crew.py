@@ -81,7 +81,7 @@ class Crew:
         while self._waiting and len(self._running) < self._room and not stop.is_set():
             spawn = partial(self._spawn, self._waiting.pop(0))
             self._running.append(_Supervised(self._worker.id, spawn))
-        turns = [child.turn for child in self.children]
+        turns = [child.turn for child in self.children if "done" not in child.news]
         if turns and None not in turns:
             first = min(filter(None, turns))
             for child in self.children:

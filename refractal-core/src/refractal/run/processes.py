@@ -21,20 +21,23 @@ from refractal.run.settings import Settings
 log = logging.getLogger(__name__)
 
 # Ctrl-C reaches the whole process group, but only the parent decides what it means. Standard
-# output becomes the line to the parent, and what a policy prints goes to standard error.
+# output becomes the line to the parent, and what a policy prints goes to standard error. Imports
+# make no garbage, so the collector waits until they are done.
 _PRELUDE = (
-    "import os, signal; signal.signal(signal.SIGINT, signal.SIG_IGN);"
+    "import gc, os, signal; gc.disable(); signal.signal(signal.SIGINT, signal.SIG_IGN);"
     " line = os.dup(1); os.dup2(2, 1); from refractal.run.child import main; main(line)"
 )
 # Longer than a worker goes without publishing, so killing it after this loses no episode.
 GRACE_SEC = 10.0
 _STARTING_SEC = 60.0
+# OpenBLAS's idle threads would spin for a tenth of a second, on the other workers' cores.
+_BRIEF_SPIN = {"OPENBLAS_THREAD_TIMEOUT": "20"}
 
 
 class Child:
     """`running` has the episodes under way, and `news` the last text of each other kind.
 
-    `turn` is its place in the queue while it waits for one. `wake` is set when it starts to wait.
+    `turn` is its place in the queue while it waits for one. `wake` is set when it ends a turn.
     """
 
     def __init__(
@@ -56,7 +59,7 @@ class Child:
             [sys.executable, "-P", "-c", _PRELUDE, role],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**environment(given_search_path()), **env},
+            env={**_BRIEF_SPIN, **environment(given_search_path()), **env},
         )
         self._input = cast(IO[bytes], self._process.stdin)
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -82,6 +85,7 @@ class Child:
                     self.running.discard(text)
                 elif kind == "turn":
                     self.turn = tuple(map(int, text.split()))
+                if kind in ("turn", "done"):
                     self._wake.set()
 
     def give_turn(self) -> None:
