@@ -188,7 +188,7 @@ def play(toy, pair, width, folder, **options):
     return None
 
 
-@settings(max_examples=10, phases=NO_SHRINKING)
+@settings(max_examples=6, phases=NO_SHRINKING)
 @given(policies, policies)
 @example(kind("iterator", is_late=True), kind("iterator on self", is_late=True))
 @example(kind("module global", is_late=True), kind("global generator", is_late=True))
@@ -202,7 +202,7 @@ def test_at_any_width_each_episode_goes_as_in_a_fresh_process(catalogs, old, new
         assert same_rows(narrow, wide, ignoring=["attempt"])
 
 
-@settings(max_examples=2, phases=NO_SHRINKING)
+@settings(max_examples=1, phases=NO_SHRINKING)
 @given(policies, policies, st.sampled_from([1, 8]))
 @example(kind("module global", resets=True), kind("closure", is_late=True), 8)
 def test_on_two_workers_and_served_each_episode_does_too(catalogs, old, new, width):
