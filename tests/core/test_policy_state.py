@@ -20,6 +20,7 @@ from refractal.catalog.identity import stream_key
 # it and read it, and how to clear it.
 KEEPING = {
     "attribute": ("", "", "self.n = 0", "self.n += 1; n = self.n", "self.n = 0"),
+    "attribute that reset forgets": ("", "", "self.n = 0", "self.n += 1; n = self.n", "self.m = 0"),
     "array on self": ("", "", "self.n = np.zeros(1)", "self.n += 1; n = self.n[0]", "self.n *= 0"),
     "frames on self": (
         "",
@@ -193,6 +194,7 @@ def play(toy, pair, width, folder, **options):
 @example(kind("iterator", is_late=True), kind("iterator on self", is_late=True))
 @example(kind("module global", is_late=True), kind("global generator", is_late=True))
 @example(kind("iterator on self", method="act_batch", is_late=True), kind("closure on self"))
+@example(kind("attribute that reset forgets", resets=True, is_late=True), kind("cached model"))
 @example(kind("attribute", method="act_batch"), kind("class attribute", resets=True))
 def test_at_any_width_each_episode_goes_as_in_a_fresh_process(catalogs, old, new):
     toy = catalogs(old, new)

@@ -25,7 +25,7 @@ _CODE = (FunctionType, BuiltinFunctionType, ModuleType, type, property, staticme
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _OUTSIDE = (io.IOBase, socket.socket, threading.Thread, logging.Logger, logging.Handler, *_LOCKS)
 _DEPTH, _BREADTH = 8, 60
-_SMALL_BYTES, _RARELY = 2**16, 32
+_SMALL_BYTES, _RARELY = 2**20, 32
 
 
 class Holder(ABC):

@@ -148,7 +148,7 @@ class Keeper(Kept):
             restore(self._unmade, handling.harmless)
             self._policy = None
             self.snapshot.forget_instance()
-        elif not self.resets:
+        else:  # a reset() may forget something, too
             restore(self.snapshot.own, handling.harmless)
 
     def explain(self, changing: Collection[str]) -> None:
@@ -184,8 +184,7 @@ class Keeper(Kept):
 
     def changed(self) -> tuple[set[str], set[str]]:
         """The names of the shared state and of the instance's own that are not as new."""
-        own = () if self.resets else self.snapshot.own
-        return changes(self.snapshot.shared), changes(own)
+        return changes(self.snapshot.shared), changes(self.snapshot.own)
 
     def advanced(self) -> set[str]:
         return set() if self.resets else _stuck(self.snapshot.shared)
