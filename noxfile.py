@@ -23,7 +23,7 @@ def sync(session: nox.Session, *options: str) -> None:
 def tests(session: nox.Session) -> None:
     """Run every test but the slow installs."""
     sync(session, "--extra=test")
-    session.run("pytest", "-n", "2", *session.posargs)
+    session.run("pytest", "-n", "2", "-m", "not install and not long", *session.posargs)
 
 
 @nox.session

@@ -8,6 +8,8 @@ import pytest
 
 import refractal
 
+pytestmark = pytest.mark.slow
+
 OWN_FOLDER = """
 import os, sys
 

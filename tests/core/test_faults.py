@@ -19,6 +19,8 @@ from toy_servers import (
 
 import refractal
 
+pytestmark = pytest.mark.slow
+
 ON_THE_WIRE = ("stall", "late", "twice", "garbage", "torn", "text", "cut")
 SABOTEUR = """
 import os

@@ -204,6 +204,7 @@ def test_at_any_width_each_episode_goes_as_in_a_fresh_process(catalogs, old, new
         assert same_rows(narrow, wide, ignoring=["attempt"])
 
 
+@pytest.mark.slow
 @settings(max_examples=1, phases=NO_SHRINKING)
 @given(policies, policies, st.sampled_from([1, 8]))
 @example(kind("module global", resets=True), kind("closure", is_late=True), 8)

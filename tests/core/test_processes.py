@@ -14,6 +14,8 @@ from toy_catalog import cli, read_rows, same_rows
 
 import refractal
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def slow(toy, tmp_path):
