@@ -118,7 +118,7 @@ from toy_engine import Rail
 class Choosy(Rail):
     '''Its states are mirrored unless the interface says `plain`.'''
 
-    def follow(self, requests, interface):
+    def meet_requests(self, requests, interface):
         if requests.get("unmirrored") and not interface.state:
             interface = attrs.evolve(interface, state="plain")
         return interface, {"unmirrored": interface.state == "plain", "action.gripper": "open"}

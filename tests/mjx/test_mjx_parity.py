@@ -115,7 +115,8 @@ def test_capabilities_are_those_of_mujoco():
             found.append(probe_capabilities(worlds, scene))
     theirs, ours = found
     lifecycle = {"close", "customize", "provided_tasks", "referenced_files", "reset", "step"}
-    assert set(theirs.pop("primitives")) - set(ours.pop("primitives")) <= {*lifecycle, "task_of"}
+    lifecycle |= {"meet_requests", "task_of"}
+    assert set(theirs.pop("primitives")) - set(ours.pop("primitives")) <= lifecycle
     assert ours == theirs
 
 

@@ -73,7 +73,7 @@ class LiberoAdapter(LiberoPrimitives, Adapter):
             raise RefractalError("write ref as {suite: NAME}, such as {suite: libero_spatial}")
         return _provided(str(ref["suite"]))
 
-    def follow(
+    def meet_requests(
         self, requests: Mapping[str, Any], interface: Interface
     ) -> tuple[Interface, Mapping[str, Any]]:
         interface, settings = followed(requests, interface)

@@ -122,7 +122,7 @@ class Simulator(ABC):
             raise RefractalError("this scene has no list of tasks")
         return select_task(tasks, start.instruction, start.provider_ref)
 
-    def follow(
+    def meet_requests(
         self, requests: Mapping[str, Any], interface: Interface
     ) -> tuple[Interface, Mapping[str, Any]]:
         """An interface that meets as many of a server's requests as one can, and the settings that

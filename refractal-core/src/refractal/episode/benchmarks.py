@@ -86,7 +86,7 @@ class BenchmarkAdapter(Adapter):
     def provided_tasks(self, ref: Mapping[str, Any]) -> Sequence[ProvidedTask]:
         return [provided for provided, _ in self._tasks]
 
-    def follow(
+    def meet_requests(
         self, requests: Mapping[str, Any], interface: Interface
     ) -> tuple[Interface, Mapping[str, Any]]:
         """Its arguments are the same for every checkpoint, so that their episodes pair."""

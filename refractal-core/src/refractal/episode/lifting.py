@@ -67,10 +67,10 @@ class Lifted(BatchAdapter):
     def provided_tasks(self, ref: Mapping[str, Any]) -> Sequence[ProvidedTask] | None:
         return self._adapters[0].provided_tasks(ref)
 
-    def follow(
+    def meet_requests(
         self, requests: Mapping[str, Any], interface: Interface
     ) -> tuple[Interface, Mapping[str, Any]]:
-        return self._adapters[0].follow(requests, interface)
+        return self._adapters[0].meet_requests(requests, interface)
 
     def reset_batch(self, lanes: Indices, starts: Sequence[Start]) -> None:
         for lane, start in zip(lanes.tolist(), starts, strict=True):

@@ -16,10 +16,16 @@ _TWISTER_BYTES = 625 * 4
 Access = tuple[Callable[[], Any], Callable[[Any], object], Callable[[int], object]]
 
 
+def loaded_torch() -> Any:
+    """None if it has not been imported, or if a stand-in has its name, as under LIBERO."""
+    torch = sys.modules.get("torch")
+    return torch if "default_generator" in getattr(torch, "__dict__", ()) else None
+
+
 def _accesses(generators: Sequence[Any]) -> list[Access]:
     """How to get, set and seed each."""
     everyone: list[Any] = [random, np.random, *generators]
-    if torch := sys.modules.get("torch"):
+    if torch := loaded_torch():
         everyone.append(torch.default_generator)
         # Asking for them any sooner would take memory on every GPU.
         everyone += torch.cuda.default_generators if torch.cuda.is_initialized() else ()

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from refractal.errors import OUR_PACKAGES
+from refractal.isolation.drawing import loaded_torch
 from refractal.isolation.files import own_file
 from refractal.isolation.holders import (
     Entries,
@@ -90,7 +91,7 @@ class Snapshot:
         return is_its_own or bool(own_file(sys.modules.get(str(module))))
 
     def _holders(self, name: str, thing: Any, is_shared: bool) -> Iterator[Holder]:
-        torch = sys.modules.get("torch")
+        torch = loaded_torch()
         if isinstance(thing, np.ndarray):
             if thing.nbytes <= _MOST_BYTES and thing.flags.writeable and not thing.dtype.hasobject:
                 yield Numbers(name, thing)

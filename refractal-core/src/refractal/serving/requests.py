@@ -26,7 +26,7 @@ def requests_in(settings: Mapping[str, Any], actions: Mapping[str, str]) -> dict
 def granted(block: Block, worlds: BatchAdapter, wants: Mapping[str, Any], name: str) -> Block:
     """`block` with an interface under which the scene does what the server asks."""
     scene, wants = block.scene, _heeded(block, wants)
-    interface, settings = worlds.follow(wants, block.interface)
+    interface, settings = worlds.meet_requests(wants, block.interface)
     arguments = scene.external.params if scene.external else scene.adapter_args
     settings = {**dict.fromkeys(_BUDGETS, block.task.max_steps), **arguments, **settings}
     for key, value in wants.items():
