@@ -89,7 +89,7 @@ def _called(call: ast.Call) -> str | None:
     return getattr(call.func, "attr", getattr(call.func, "id", None))
 
 
-class _FreshLoader(SourceFileLoader):
+class FreshLoader(SourceFileLoader):
     # Cached bytecode misses an edit of the same size in the same second; the hash does not.
     def get_code(self, fullname: str) -> CodeType:
         return self.source_to_code(self.get_data(self.path), self.path)
@@ -106,7 +106,7 @@ class _LocalFinder(MetaPathFinder):
             return None
         spec = PathFinder.find_spec(fullname, path or [str(self._root)])
         if spec and spec.origin and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _FreshLoader(fullname, spec.origin)
+            spec.loader = FreshLoader(fullname, spec.origin)
         return spec
 
 

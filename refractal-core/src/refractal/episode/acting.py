@@ -178,3 +178,9 @@ def as_array(answer: Any) -> NDArray[Any]:
         return np.asarray(answer)
     except (TypeError, ValueError):  # ragged, or a tensor on a GPU
         return np.asarray(None)
+
+
+def copy_of(answer: Any) -> Any:
+    """For an answer that is kept, since a policy may write its next one into the same array."""
+    array = as_array(answer)
+    return array.copy() if array.dtype.kind in "fiub" else answer

@@ -74,7 +74,7 @@ def _comparable(state: Any) -> object:
 class Draws:
     """Inside `with`, the generators go on from where this object's last block left them."""
 
-    def __init__(self, seed: Sequence[int] | int, generators: Sequence[Any] = ()) -> None:
+    def __init__(self, seed: int, generators: Sequence[Any] = ()) -> None:
         self._seed, self._generators = seed, generators
         self._own: list[Any] = []
         self._others: list[tuple[Access, Any]] = []

@@ -48,6 +48,11 @@ def absolute(path: str) -> str:
     return os.path.abspath(path)  # noqa: PTH100
 
 
+def plain_path(root: Path, text: str) -> Path:
+    """A catalog's path, spelt as that of a file that code opens."""
+    return Path(absolute(str(catalog_path(root, text))))
+
+
 def own_file(module: object) -> str | None:
     """The file of a module that is the user's own. Refractal's are known by their version."""
     fields = getattr(module, "__dict__", {})
@@ -99,7 +104,7 @@ def named_paths(arguments: Any, root: Path) -> Iterator[Path]:
             yield from named_paths(value, root)
     elif isinstance(arguments, str) and arguments.strip("./\\~"):
         for base in dict.fromkeys((root, Path.cwd())):
-            path = Path(os.path.normpath(catalog_path(base, arguments)))
+            path = plain_path(base, arguments)
             # Unlike `Path.exists`, this takes any text, such as a long prompt.
             if os.path.exists(path) and not root.is_relative_to(path):  # noqa: PTH110
                 files = _files(path)

@@ -59,8 +59,8 @@ class _Bulky(Holder):
 
     _looks = 0
 
-    @abstractmethod
-    def differs(self) -> bool: ...
+    def differs(self) -> bool:
+        return not _same(self.saved, self.read())
 
     @property
     def size(self) -> int:
@@ -96,9 +96,6 @@ class Numbers(_Bulky):
     def read(self) -> Any:
         return self.thing.tobytes()
 
-    def differs(self) -> bool:
-        return bool(self.read() != self.saved)
-
     def put_back(self) -> None:
         self.thing[...] = np.frombuffer(self.saved, self.thing.dtype).reshape(self.thing.shape)
 
@@ -132,9 +129,6 @@ class Stuck(_Bulky):
         line = getattr(getattr(self.thing, "gi_frame", None), "f_lasti", None)
         text = repr(self.thing) if isinstance(self.thing, itertools.count) else None
         return numbers, sizes, line, text, operator.length_hint(self.thing)
-
-    def differs(self) -> bool:
-        return not _same(self.saved, self.read())
 
     def put_back(self) -> None:
         pass

@@ -4,13 +4,13 @@ import gc
 import inspect
 import logging
 from collections.abc import Callable, Collection, Iterable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import attrs
 import numpy as np
 
-from refractal.episode.acting import as_array
+from refractal.episode.acting import copy_of
 from refractal.episode.adapter import Observation
 from refractal.episode.lifting import take, unstack
 from refractal.episode.policy import Episode, Episodes, Kept
@@ -76,14 +76,8 @@ def _stuck(holders: Iterable[Holder]) -> set[str]:
     return changes(holder for holder in holders if isinstance(holder, Stuck))
 
 
-@attrs.frozen
-class _Seat:
-    policy: Any
-    draws: Draws | nullcontext[None]
-
-
 class Keeper(Kept):
-    """Without a `handling`, `choose` finds one from the first observation.
+    """Without a `handling`, `choose` has it adopt one, from the first observation.
 
     State that first changes late in an episode is noticed by `check`. The handling then grows
     stricter, and the episodes under way start again. `spare` is the method that will not be
@@ -95,7 +89,7 @@ class Keeper(Kept):
         cls: Any,
         make: Callable[[], Any],
         listener: Trace,
-        choose: Callable[["Keeper", Observation], Handling],
+        choose: Callable[["Keeper", Observation], None],
         handling: Handling | None = None,
         spare: str | None = None,
     ) -> None:
@@ -109,7 +103,8 @@ class Keeper(Kept):
             self.methods.remove(spare)
         for name in self.methods:
             setattr(self, name, getattr(self, f"_{name}"))
-        self._seats: dict[Episode, _Seat] = {}
+        # The episodes under way, each with its generators. A plain handling keeps no such list.
+        self._seats: dict[Episode, AbstractContextManager[None]] = {}
         self._has_acted = self._is_plain = False
         self._undrawn: list[object] = []
         self.handling: Handling | None = None
@@ -182,16 +177,16 @@ class Keeper(Kept):
         is_written = self._writes_globals or later._writes_globals
         return bool(common) and (is_unseen or is_written or any(h.loaded_late for h in common))
 
-    def changed(self) -> tuple[set[str], set[str]]:
-        """The names of the shared state and of the instance's own that are not as new."""
-        return changes(self.snapshot.shared), changes(self.snapshot.own)
+    def changed(self) -> set[str]:
+        """The names of the state that is not as new."""
+        return changes([*self.snapshot.shared, *self.snapshot.own])
 
     def advanced(self) -> set[str]:
         return set() if self.resets else _stuck(self.snapshot.shared)
 
     def has_drawn(self, episode: Episode) -> bool:
-        seat = self._seats.get(episode)
-        return bool(seat and isinstance(seat.draws, Draws) and seat.draws.has_moved())
+        draws = self._seats.get(episode)
+        return isinstance(draws, Draws) and draws.has_moved()
 
     def begin(self) -> None:
         if self.handling and not self.handling.draws:
@@ -207,7 +202,7 @@ class Keeper(Kept):
             return True
         if not handling.draws and states(self.snapshot.generators) != self._undrawn:
             stricter = attrs.evolve(stricter, draws=True, apart=True)
-        changing = set() if handling.alone else set().union(*self.changed()) - handling.harmless
+        changing = set() if handling.alone else self.changed() - handling.harmless
         if changing:
             stricter = attrs.evolve(stricter, alone=True, apart=True)
         if stricter != handling:
@@ -234,9 +229,10 @@ class Keeper(Kept):
             if self.handling.alone:
                 self._put_back(self.handling)
 
-    def _seat(self, episode: Episode) -> _Seat:
-        if seat := self._seats.get(episode):
-            return seat
+    def _seat(self, episode: Episode) -> AbstractContextManager[None]:
+        """Begin the episode if it is new, and give the context in which the policy acts for it."""
+        if episode in self._seats:
+            return self._seats[episode]
         handling = self.handling or Handling()
         if episode.step or (handling.alone and self._seats):
             raise StartAgain
@@ -246,18 +242,17 @@ class Keeper(Kept):
             self._renew()
             self.begin()
         draws = Draws(seed, self.snapshot.generators) if handling.draws else nullcontext()
-        policy = self._policy
-        self._seats[episode] = seat = _Seat(policy, draws)
+        self._seats[episode] = draws
         if self.resets:
             with draws:
-                policy.reset()
-        return seat
+                self._policy.reset()
+        return draws
 
     def _settle(self, observation: Observation) -> None:
         if self.refusal is None:
             try:
                 with telling(self._listener):
-                    self.adopt(self._choose(self, observation))
+                    self._choose(self, observation)
                 return
             except FAULTS as error:  # a second probe would no longer start from a fresh state
                 self.refusal, self.handling = RefractalError(describe(error)), None
@@ -271,9 +266,8 @@ class Keeper(Kept):
         try:
             if self._is_plain:
                 return self._policy.act(observation, episode)
-            seat = self._seat(episode)
-            with seat.draws:
-                return seat.policy.act(observation, episode)
+            with self._seat(episode):
+                return self._policy.act(observation, episode)
         finally:
             here.listener = outer
 
@@ -287,21 +281,20 @@ class Keeper(Kept):
             if self.handling and self.handling.apart:
                 return [self._act_row(observations, episodes, row) for row in range(len(episodes))]
             first, *_ = map(self._seat, episodes)
-            with first.draws:
-                return first.policy.act_batch(observations, episodes)
+            with first:
+                return self._policy.act_batch(observations, episodes)
 
     def _act_row(self, observations: Observation, episodes: Episodes, row: int) -> Any:
         episode, rows = episodes[row], np.array([row])
         try:
-            seat = self._seat(episode)
+            draws = self._seat(episode)
             # An instance that plays one episode at a time has one slot.
             slot = 0 if self.at_once else int(episodes.slots[row])
             one = Episodes([episode] * (slot + 1), np.array([slot]), episodes.steps[rows])
-            with seat.draws:
-                answers = seat.policy.act_batch(take(observations, rows), one)
+            with draws:
+                answers = self._policy.act_batch(take(observations, rows), one)
             if len(answers) != 1:
                 raise RefractalError(f"act_batch returned {len(answers)} rows for 1 episode")
         except FAULTS as error:
             return error
-        array = as_array(answers[0])
-        return array.copy() if array.dtype.kind in "fiub" else answers[0]
+        return copy_of(answers[0])

@@ -105,8 +105,7 @@ class _Probe:
     def __init__(self, keeper: Keeper, start: Observation) -> None:
         self._keeper, self._start = keeper, start
         self.fresh: dict[str, Answers] = {}
-        self.shared: set[str] = set()
-        self.own: set[str] = set()
+        self.changing: set[str] = set()
         self.draws = False
         for method in keeper.methods:
             keeper.adopt(Handling(draws=True, harmless=self.harmless(is_batched=False)))
@@ -143,9 +142,7 @@ class _Probe:
         play.end()
 
     def _look(self) -> None:
-        shared, own = self._keeper.changed()
-        self.shared |= shared
-        self.own |= own
+        self.changing |= self._keeper.changed()
 
     def _beside_another(self, method: str, together: bool) -> Answers:
         plays = [_Play(self._keeper, self._start, slot, is_other=not slot) for slot in (0, 1)]
@@ -162,7 +159,7 @@ class _Probe:
         That is what the code only adds to. A batch is worth more trust: it may keep arrays by slot,
         and a library may write its own attributes on each call.
         """
-        changing = self.shared | self.own
+        changing = self.changing
         read, added = uses(self._keeper.snapshot.functions) if changing else (set(), set())
         ends = {name: name.rpartition(".")[2] for name in changing}
         if is_batched:
@@ -174,13 +171,13 @@ class _Probe:
         keeper = self._keeper
         is_batched = "act_batch" in keeper.methods and not apart
         handling = Handling(alone=alone, apart=apart, renews=renews)
-        if not alone and (keeper.resets or self.shared | self.own != self.harmless(is_batched)):
+        if not alone and (keeper.resets or self.changing != self.harmless(is_batched)):
             return handling, math.inf
         gap = self.gap(attrs.evolve(handling, harmless=self.harmless(is_batched)))
         harmless = self.harmless(is_batched)
         renews = bool(keeper.handling and keeper.handling.renews)
         handling = attrs.evolve(handling, renews=renews, draws=self.draws, harmless=harmless)
-        return handling, gap if alone or self.shared | self.own == harmless else math.inf
+        return handling, gap if alone or self.changing == harmless else math.inf
 
 
 def _signature(start: Observation, answers: Answers) -> tuple[str, str]:
@@ -191,7 +188,7 @@ def _signature(start: Observation, answers: Answers) -> tuple[str, str]:
 
 def choose_handling(
     keeper: Keeper, start: Observation, in_new_process: Callable[[Observation], Answers]
-) -> Handling:
+) -> None:
     """`in_new_process` gives the `first_answers` of the policy when nothing has run before it."""
     probe, gaps = _Probe(keeper, start), {}
     fresh = probe.fresh[keeper.methods[0]]
@@ -218,6 +215,5 @@ def choose_handling(
     if gap <= _ROUNDING:
         keeper.signature = _signature(start, fresh)
     harmless = handling.harmless | keeper.advanced()
-    keeper.adopt(handling := attrs.evolve(handling, harmless=harmless))
-    keeper.explain((probe.shared | probe.own) - harmless)
-    return keeper.handling or handling
+    keeper.adopt(attrs.evolve(handling, harmless=harmless))
+    keeper.explain(probe.changing - harmless)

@@ -87,7 +87,7 @@ class Results:
         return attempts if names == [EPISODES] else counted(attempts)
 
     def _parts(self) -> list[str]:
-        return [name for name in self._store.names("parts") if name.endswith(".parquet")]
+        return parts_in(self._store)
 
     def _sources(self, parts: list[str]) -> list[str]:
         if self._store.size(EPISODES) is None:
@@ -210,12 +210,15 @@ class WritableResults(Results):
             self._store.write(EPISODES, path)
 
 
+def parts_in(store: Store) -> list[str]:
+    return [name for name in store.names("parts") if name.endswith(".parquet")]
+
+
 def write_manifest(store: Store, manifest: Manifest) -> None:
     """It demands a digest of every results file, unless an earlier release left some with none."""
 
     def files() -> Iterator[Path]:
-        parts = [name for name in store.names("parts") if name.endswith(".parquet")]
-        for name in [EPISODES] * (store.size(EPISODES) is not None) + parts:
+        for name in [EPISODES] * (store.size(EPISODES) is not None) + parts_in(store):
             yield from store.fetch([name])
 
     sealed = seals.says_all_sealed(store.read(MANIFEST)) or all(map(seals.has_seal, files()))

@@ -13,7 +13,7 @@ from refractal.errors import RefractalError
 from refractal.isolation.files import ABSENT
 from refractal.isolation.loaded import ANSWERS, Loaded
 from refractal.plugins import Plugins
-from refractal.results.folder import EPISODES, WritableResults
+from refractal.results.folder import EPISODES, WritableResults, parts_in
 from refractal.results.manifest import MANIFEST, PLAN
 from refractal.results.stopping import STOPPING
 from refractal.run.conditions import CONDITIONS
@@ -140,7 +140,7 @@ class Resumption:
         self._refuse_if_part(changed)
         store, results, earlier = self._store, self._results, self._ledger.read()
         if results.episodes([played_by(changed)]).to_series().any():
-            parts = [name for name in store.names("parts") if name.endswith(".parquet")]
+            parts = parts_in(store)
             kept = results.with_actions(~played_by(changed)).collect()
             copy = store / EARLIER / f"{len((store / EARLIER).folders()) + 1}-{time.strftime('%F')}"
             records = [*store.names(FOLDER), *store.names(SERVERS), CONDITIONS, PLAN, MANIFEST]

@@ -8,12 +8,11 @@ from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import attrs
 
 from refractal.build.trust import Origin, code_key, origins, words_of
-from refractal.catalog.modules import local_sources
+from refractal.catalog.modules import FreshLoader, local_sources
 from refractal.errors import RefractalError
 from refractal.isolation.files import digest_of
 from refractal.plan.model import Plan
@@ -115,14 +114,9 @@ class _Guard(MetaPathFinder):
             return spec
         file = Path(os.path.normpath(Path(spec.origin).absolute()))
         if file in self._checked:
+            # Only the source has been checked, not the bytecode beside it.
             if type(spec.loader) is SourceFileLoader:
-                spec.loader = _Uncached(fullname, spec.origin)
+                spec.loader = FreshLoader(fullname, spec.origin)
         elif self._root in file.parents and not any(map(file.is_relative_to, self._installed)):
             raise RefractalError(f"{file} was no part of the scene when it was built; {_REMEDY}")
         return spec
-
-
-class _Uncached(SourceFileLoader):
-    # Only the source has been checked, not the bytecode beside it.
-    def path_stats(self, path: str) -> Any:
-        raise OSError

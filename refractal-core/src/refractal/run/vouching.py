@@ -1,18 +1,15 @@
 """Whether what a process has loaded is what its plan says, and each checkpoint's own."""
 
 import itertools
-import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import attrs
 
 from refractal.build.weights import REVISION, verify_weights
 from refractal.catalog.modules import local_sources
-from refractal.episode.opening import catalog_path
 from refractal.errors import RefractalError
-from refractal.isolation.files import name_of
+from refractal.isolation.files import name_of, plain_path
 from refractal.isolation.keeping import Keeper
 from refractal.isolation.loaded import Loaded
 from refractal.isolation.tracing import Tracer
@@ -50,7 +47,7 @@ class Voucher:
         left = {each for each in loaded.read if each[1] not in self._conditions}
         root = self._plan.root
         for planned in self._plan.experiment.checkpoints:
-            path = Path(os.path.normpath(catalog_path(root, planned.checkpoint.path)))
+            path = plain_path(root, planned.checkpoint.path)
             under = f"{name_of(path, root)}/"
             # A hub's client keeps its files elsewhere, and may fetch them late.
             under = "" if (planned.weights or "").startswith(REVISION) else under

@@ -14,7 +14,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from refractal.episode.acting import as_array
+from refractal.episode.acting import as_array, copy_of
 from refractal.episode.adapter import Observation
 from refractal.episode.lifting import take, unstack
 from refractal.episode.policy import Episode, Episodes, Hosted, Kept
@@ -171,11 +171,8 @@ class Gatherer:
 
 
 def _kept(answer: Any) -> Any:
-    """A copy, since a policy may write its next answer into the same array."""
-    if isinstance(answer, SystemExit):
-        return RefractalError(describe(answer))
-    array = as_array(answer)
-    return array.copy() if array.dtype.kind in "fiub" else answer
+    """An exit travels as an error, like any other exception."""
+    return RefractalError(describe(answer)) if isinstance(answer, SystemExit) else copy_of(answer)
 
 
 def _form(batch: Any) -> Hashable:

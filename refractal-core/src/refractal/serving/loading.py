@@ -1,6 +1,5 @@
 """Loading a planned checkpoint in this process."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,8 +8,9 @@ from typing import Any
 from refractal.build.weights import REVISION, note_written, verify_weights
 from refractal.catalog.modules import importing_from
 from refractal.episode.adapter import Observation
-from refractal.episode.opening import catalog_path, load_policy
+from refractal.episode.opening import load_policy
 from refractal.episode.policy import Hosted
+from refractal.isolation.files import plain_path
 from refractal.isolation.fresh import in_new_process
 from refractal.isolation.hub import hold_to_revisions
 from refractal.isolation.keeping import Handling, Keeper
@@ -26,9 +26,7 @@ def load_checkpoint(
     """Only if its weights are those that were locked. With no `handling`, it will be probed."""
     checkpoint, root = planned.checkpoint, tracer.root
     trace = tracer.trace(planned.hash, f"checkpoint {checkpoint.id}", is_policy=True)
-    trace.on_log = partial(
-        note_written, Path(os.path.normpath(catalog_path(root, checkpoint.path)))
-    )
+    trace.on_log = partial(note_written, plain_path(root, checkpoint.path))
     afresh = partial(in_new_process, tracer.search_path, _first_answers, planned, root, spare)
     verify_weights(root, checkpoint, planned.weights)
     if (planned.weights or "").startswith(REVISION):
