@@ -53,6 +53,10 @@ def test_a_broken_adapter_is_caught_by_the_right_rule_on_every_seed(adapter, rul
         assert [each.rule for each in found] == [rule]
 
 
+def test_shared_contacts_and_second_names_are_not_blamed():
+    assert failures(sleds.SharesAContactAndNamesItsMotorTwice) == []
+
+
 def test_a_subclass_that_is_not_inert_is_caught():
     class Damped(sleds.Sled):
         def step(self, action, observe):

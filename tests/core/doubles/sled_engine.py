@@ -243,6 +243,29 @@ class MakesItsLanesAtReset(Sleds):
         return self.sleds[index]
 
 
+@sound()
+class SharesAContactAndNamesItsMotorTwice(Sled):
+    def scene_capabilities(self, scene):
+        found = super().scene_capabilities(scene)
+        found["actuators"] |= {name: {"within": ["motor"]} for name in ("rail", "#0")}
+        return found | {"geoms": {}, "pairs": {}, "parts": 2}
+
+    def get_actuator_limit(self, name):
+        return super().get_actuator_limit("motor" if name in ("rail", "#0") else name)
+
+    def scale_actuator(self, name, factor):
+        super().scale_actuator("motor" if name in ("rail", "#0") else name, factor)
+
+    def get_friction(self, name):
+        own = super().get_friction(name)
+        return own if name == "sled" else list(dict.fromkeys(own + super().get_friction("sled")))
+
+    def set_friction(self, name, friction):
+        super().set_friction(name, friction)
+        if name == "crate":
+            super().set_friction("sled", friction[-1:])
+
+
 # The rule that must be the first to fail, for each broken adapter.
 BROKEN = {}
 

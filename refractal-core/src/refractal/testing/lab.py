@@ -11,7 +11,7 @@ import numpy as np
 from refractal.episode.adapter import BatchAdapter, Floats, Placement, Start
 from refractal.errors import RefractalError
 from refractal.testing.rig import Broken, Frame, Rig, gap, global_seed, unlike
-from refractal.testing.writes import KINDS, Kind
+from refractal.testing.writes import FRICTION, KINDS, LIMIT, Kind
 
 STEPS = 4
 Opener = Callable[[Placement], BatchAdapter]
@@ -190,6 +190,21 @@ class Lab:
         return {
             f"{k.getter}({name!r})": k.read(world, name) for k, name in self.writes if k.lasting
         }
+
+    def shared_with(self, kind: Kind, target: str) -> set[str]:
+        """The readings that a write may change: its own, and those that are partly the same thing.
+
+        A contact has two sides, and one actuator may go by several names.
+        """
+        names = [name for each, name in self.writes if each is kind]
+        if kind is LIMIT:
+            names = [name for name in names if self._covers(name) & self._covers(target)]
+        elif kind is not FRICTION:
+            names = [target]
+        return {f"{kind.getter}({name!r})" for name in names}
+
+    def _covers(self, actuator: str) -> set[str]:
+        return {actuator, *self.capabilities["actuators"][actuator].get("within", ())}
 
     def departure(self, ours: list[Frame], theirs: list[Frame], seen: bool = False) -> str | None:
         """How two episodes differ: in state or report, or with `seen` in observation."""

@@ -27,6 +27,10 @@ from refractal.testing.writes import (
     shown,
 )
 
+_SECTIONS = {"alternatives", *(kind.section for kind in KINDS)}
+# Short words, which an adapter's own keys could resemble by chance.
+_PARTS = {"geoms", "pairs"}
+
 
 def capabilities_are_true(lab: Lab) -> None:
     """What `scene_capabilities` declares is so, and each setter has its getter.
@@ -40,10 +44,11 @@ def capabilities_are_true(lab: Lab) -> None:
             raise Broken(f"it has {kind.setter} but no {kind.getter}, so no write can be proved")
     if not lab.capabilities:
         raise Inapplicable("it has no scene_capabilities")
-    _check_spelling(lab.capabilities, {"alternatives", *(kind.section for kind in KINDS)}, 0.6)
+    _check_spelling(lab.capabilities.keys() - _PARTS, _SECTIONS, 0.6)
+    _check_spelling(lab.capabilities, _PARTS, 0.85)
     for kind in KINDS:
         for facts in lab.capabilities.get(kind.section, {}).values():
-            _check_spelling(facts, set(kind.facts), 0.8)
+            _check_spelling(facts, {*kind.facts, "within"}, 0.8)
     for name, facts in lab.capabilities.get("actuators", {}).items():
         limit = world.get_actuator_limit(name) if LIMIT.offered_by(world) else None
         if LIMIT.offered_by(world) and facts.get("force_limited", True) != (limit is not None):
@@ -149,7 +154,7 @@ def writes_touch_only_their_target(lab: Lab) -> None:
         before, state = lab.readings(), lab.rig.state()
         lab.write(kind, target)
         for name, value in lab.readings().items():
-            if name != f"{kind.getter}({target!r})" and not agrees(value, before[name]):
+            if name not in lab.shared_with(kind, target) and not agrees(value, before[name]):
                 raise Broken(f"{name} went from {shown(before[name])} to {shown(value)}")
         if kind.lasting and (size := gap(lab.rig.state(), state)):
             raise Broken(f"the state moved by {size:.3g} with no step")

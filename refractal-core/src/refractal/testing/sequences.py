@@ -73,6 +73,8 @@ class _Session:
             kind, target = lab.writes[number % len(lab.writes)]
             wanted = self._do(partial(lab.write, kind, target))
             if kind.lasting and wanted is not None:
+                now = lab.readings()
+                self._expected |= {name: now[name] for name in lab.shared_with(kind, target)}
                 self._expected[f"{kind.getter}({target!r})"] = wanted
 
     def _do(self, call: Callable[[], Any]) -> Any:
