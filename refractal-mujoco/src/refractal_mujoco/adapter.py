@@ -67,6 +67,8 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         self._states = self.data.qpos, self.data.qvel
         self._warnings = self.data.warning.number
         self._poses: dict[str, tuple[Any, Any]] = {}
+        # Whether `data.xpos` follows the state, which only our own `reset` and `step` see to.
+        self._is_posed = False
         self._reset_data()
         mujoco.mj_kinematics(self.model, self.data)
 
@@ -94,6 +96,7 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         self._choose_view(start)
         self._restore_model()
         self._cameras.may_be_stale = True
+        self._is_posed = False
         self._reset_data()
         params = dict(start.params)
         self.customize(params, start.rng)
@@ -113,6 +116,7 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
             raise RefractalError(f"MuJoCo stopped: {error}") from error
         if has_diverged(self.data):
             raise RefractalError("MuJoCo cannot simulate this start state; check the parameters")
+        self._is_posed = type(self).step is MujocoAdapter.step
 
     def observe(self) -> dict[str, Any]:
         images = self._cameras.render(self.data, self._shown, self._size) if self._shown else {}
@@ -161,6 +165,8 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         return resting_controls(self.model, self.data)
 
     def get_body_pose(self, name: str) -> list[float]:
+        if not self._is_posed:
+            return super().get_body_pose(name)
         if name not in self._poses:
             body = index_of(self.model, "body", name)
             self._poses[name] = self.data.xpos[body], self.data.xquat[body]

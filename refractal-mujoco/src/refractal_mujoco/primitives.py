@@ -13,6 +13,7 @@ from refractal_mujoco.capabilities import describe_model, why_camera_is_steered
 from refractal_mujoco.friction import colliding_geoms, why_unscalable, write_friction
 from refractal_mujoco.lights import intensity_of, scale_light
 from refractal_mujoco.names import KINDS, index_of, names_of
+from refractal_mujoco.poses import present_pose
 
 _TARGETS = ("body", "actuator", "camera", "light")
 
@@ -48,10 +49,7 @@ class MujocoPrimitives:
 
     def get_body_pose(self, name: str) -> list[float]:
         """The body's frame in the world, as `[x, y, z, qw, qx, qy, qz]`."""
-        body = index_of(self.model, "body", name)
-        data = self.data
-        pose: list[float] = data.xpos[body].tolist() + data.xquat[body].tolist()
-        return pose
+        return present_pose(self, index_of(self.model, "body", name))
 
     def set_body_pose(self, name: str, pose: Sequence[float]) -> None:
         """Move a body through its free joint, slide joints or mocap. A position keeps its turn."""
