@@ -1,6 +1,8 @@
 """A Gymnasium environment as a provider."""
 
+import copy
 import logging
+from collections import deque
 from collections.abc import Iterator, Mapping
 from importlib import metadata
 from typing import Any
@@ -10,16 +12,20 @@ import mujoco
 import numpy as np
 
 from refractal import Adapter, GlobalRandom, RefractalError, Start, StepReport, did_you_mean
+from refractal_mujoco.actions import action_giving, has_space_of_controls, passed_on
 from refractal_mujoco.cameras import opengl_backend
 from refractal_mujoco.health import has_diverged, quieten_warnings
+from refractal_mujoco.poses import keeping_lag
 from refractal_mujoco.primitives import MujocoPrimitives
+from refractal_mujoco.resting import position_servos, resting_controls
 from refractal_mujoco.snapshot import Snapshot
-from refractal_mujoco.spaces import Floats, action_spec, as_action, as_observation, image_names
+from refractal_mujoco.spaces import Floats, action_spec, as_action, as_observation, cameras_of
 
 _log = logging.getLogger("refractal")
 
 _SUCCESS_KEYS = ("success", "is_success")
 _WHOLE_STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
+_GENERATORS = (np.random.Generator, np.random.RandomState)
 _UNSEEN = "cannot be moved, as this environment would not show that until after the next action"
 
 
@@ -62,8 +68,8 @@ class Environment(Adapter):
         self.env, self.action_spec = env, action_spec(env.action_space)
         self.engine_version = ", ".join(self._versions())
         self.own_max_steps = min(_time_limits(env), default=None)
-        self._camera = None
-        if env.render_mode == "rgb_array" and not image_names(env.observation_space):
+        self._cameras, self._camera = cameras_of(env.observation_space), None
+        if env.render_mode == "rgb_array" and not self._cameras:
             self._camera = getattr(env.unwrapped, "camera_name", None) or "image"
         if env.render_mode:
             self.max_envs = 1  # its renderer takes for granted that its OpenGL context is current
@@ -114,8 +120,14 @@ class Environment(Adapter):
                 type(self.env.unwrapped).__name__,
             )
 
+    def _converted(self, seen: Any) -> dict[str, Any]:
+        return as_observation(self.env.observation_space, self._cameras, seen)
+
+    def _latest(self) -> dict[str, Any]:
+        return self._converted(self._seen)
+
     def observe(self) -> dict[str, Any]:
-        observation = as_observation(self.env.observation_space, self._seen)
+        observation = self._latest()
         if self._camera and self._shown:
             observation["images"][self._camera] = np.array(self.env.render())
         return observation
@@ -144,13 +156,13 @@ class Environment(Adapter):
 
     def state(self) -> Floats:
         """The observation, as Gymnasium offers nothing more."""
-        seen = as_observation(self.env.observation_space, self._seen)
+        seen = self._latest()
         sums = [image.sum((0, 2)) for image in seen["images"].values()]
         sums += [image.sum((1, 2)) for image in seen["images"].values()]
         return np.concatenate([seen["states"], *sums])
 
     def scene_capabilities(self, scene: object) -> dict[str, Any]:
-        names = [*image_names(self.env.observation_space).values(), self._camera]
+        names = [*self._cameras, self._camera]
         return {"cameras": {name: {"rendered": True, "movable": False} for name in names if name}}
 
     def close(self) -> None:
@@ -167,6 +179,7 @@ class MujocoEnvironment(MujocoPrimitives, Environment):
         mujoco.mj_getState(self.model, self.data, state, _WHOLE_STATE)
         self._saved = self.model, Snapshot(self.model), state
         self._can_look_again = self._observes_afresh()
+        self._takes_controls = has_space_of_controls(env.unwrapped)
 
     @property
     def model(self) -> Any:
@@ -182,7 +195,7 @@ class MujocoEnvironment(MujocoPrimitives, Environment):
 
     @property
     def drawn_by(self) -> str | None:
-        return opengl_backend() if self._camera or image_names(self.env.observation_space) else None
+        return opengl_backend() if self._camera or self._cameras else None
 
     @property
     def rendered_cameras(self) -> list[str]:
@@ -198,26 +211,90 @@ class MujocoEnvironment(MujocoPrimitives, Environment):
             mujoco.mj_resetData(self.model, self.data)
             mujoco.mj_setState(self.model, self.data, self._saved[2], _WHOLE_STATE)
             mujoco.mj_forward(self.model, self.data)
+        # `states` once a body has been moved, until the next step.
+        self._moved: Floats | None = None
+        self._presumes_controls = False
         super()._enter(seed, options)
+
+    def step(self, action: Floats, observe: bool) -> StepReport:
+        self._moved = None
+        report = super().step(action, observe)
+        if self._presumes_controls and not report.diverged:
+            self._presumes_controls = False
+            self._confirm_controls(passed_on(self.env, action))
+        return report
+
+    def _latest(self) -> dict[str, Any]:
+        if self._moved is None:
+            return super()._latest()
+        return {"states": self._moved.copy(), "images": {}}
 
     def _observes_afresh(self) -> bool:
         """Whether the customary `_get_obs` gives what a reset gave, so that no wrapper edits it."""
-        space = self.env.observation_space
         try:
-            with self._random:
-                again = as_observation(space, self.env.unwrapped._get_obs())
+            again = self._look(remember=False)
         except Exception:
             return False
-        given = as_observation(space, self._seen)
-        same_shape = again["states"].shape == given["states"].shape
-        return same_shape and not given["images"] and np.allclose(again["states"], given["states"])
+        given = self._latest()["states"]
+        return again.shape == given.shape and not self._cameras and np.allclose(again, given)
+
+    def _look(self, remember: bool) -> Floats:
+        """`states` by `_get_obs`, which may draw noise and keep frames. No draw is used up."""
+        env = self.env.unwrapped
+        own = dict(vars(env))
+        lent = _GENERATORS if remember else (*_GENERATORS, np.ndarray, list, dict, deque)
+        spared = {name: value for name, value in own.items() if isinstance(value, lent)}
+        for name, value in spared.items():
+            vars(env)[name] = (copy.deepcopy if isinstance(value, _GENERATORS) else copy.copy)(
+                value
+            )
+        try:
+            with copy.copy(self._random):
+                states: Floats = self._converted(env._get_obs())["states"]
+            return states
+        finally:
+            vars(env).update(spared if remember else own)
 
     def set_body_pose(self, name: str, pose: Any) -> None:
         if not self._can_look_again:
             raise RefractalError(f"body {name} {_UNSEEN}")
-        super().set_body_pose(name, pose)
-        with self._random:
-            self._seen = self.env.unwrapped._get_obs()
+        before = self._look(remember=False)
+        with keeping_lag(self.model, self.data):
+            super().set_body_pose(name, pose)
+        # A second look also differs in other ways: in Meta-World, by the frame before.
+        after = self._look(remember=True)
+        self._moved = np.where(after == before, self._latest()["states"], after)
+
+    def resting_action(self) -> list[float]:
+        """The environment's own if it has one, and otherwise what its action space suggests."""
+        env, size = self.env.unwrapped, self.action_spec.size
+        if self.env.has_wrapper_attr("resting_action"):
+            own = np.ravel(self.env.get_wrapper_attr("resting_action")()).astype(float)
+            if len(own) != size:
+                raise RefractalError(f"resting_action() gave {len(own)} numbers, not {size}")
+            return list(own.tolist())
+        if (
+            not isinstance(env.action_space, gymnasium.spaces.Box)
+            or len(env.action_space.shape) > 1
+        ):
+            return [0.0] * size
+        rest, servos = np.zeros(env.action_space.shape), position_servos(self.model)
+        if self._takes_controls:
+            rest = np.array(resting_controls(self.model, self.data))
+            self._presumes_controls = any(servos)
+        elif rest.shape == (len(servos),):
+            rest[servos] = np.nan  # a scaled target, an offset from some pose, or a change
+        found = action_giving(self.env, rest).tolist()
+        return list(found) if len(found) == size else [np.nan] * size
+
+    def _confirm_controls(self, given: Floats) -> None:
+        ctrl, clipped = self.data.ctrl, np.clip(given, *self.model.actuator_ctrlrange.T)
+        if not (np.isclose(ctrl, given, atol=1e-5) | np.isclose(ctrl, clipped, atol=1e-5)).all():
+            raise RefractalError(
+                "the environment does not write its action to ctrl as it is, so nothing is known"
+                " to leave its position servos at rest; give it a method resting_action(), or"
+                " start delay_action once as many steps have passed as it delays"
+            )
 
     def _diverged(self) -> bool:
         return has_diverged(self.data)

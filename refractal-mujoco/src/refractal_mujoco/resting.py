@@ -19,20 +19,30 @@ def resting_controls(model: Any, data: Any) -> list[float]:
     """A position servo's present position, 0 for a force or a speed, and NaN where unknown."""
     data = copy.copy(data)  # asking must not move a derived field
     mujoco.mj_fwdPosition(model, data)
-    controls = []
+    controls, servos = [], position_servos(model)
     outputs = getattr(model, "actuator_outadr", range(model.nu))
-    for actuator, count in enumerate(getattr(model, "actuator_ctrlnum", [1] * model.nu)):
-        kind, gain = int(model.actuator_gaintype[actuator]), model.actuator_gainprm[actuator, 0]
-        is_servo = (
-            kind == _FIXED
-            and int(model.actuator_biastype[actuator]) == _AFFINE
-            and int(model.actuator_dyntype[actuator]) != _INTEGRATOR
-        )
-        if count != 1 or kind not in _PLAIN:
+    for actuator, count in enumerate(_control_counts(model)):
+        if count != 1 or int(model.actuator_gaintype[actuator]) not in _PLAIN:
             controls += [math.nan] * count
-        elif is_servo and gain:
+        elif servos[len(controls)]:
             spring = model.actuator_biasprm[actuator, 1] * data.actuator_length[outputs[actuator]]
-            controls.append(0.0 - float(spring / gain))
+            controls.append(0.0 - float(spring / model.actuator_gainprm[actuator, 0]))
         else:
             controls.append(0.0)
     return controls
+
+
+def position_servos(model: Any) -> list[bool]:
+    """For each control, whether it is a position for its actuator to reach."""
+    servos = (
+        (model.actuator_gaintype == _FIXED)
+        & (model.actuator_biastype == _AFFINE)
+        & (model.actuator_dyntype != _INTEGRATOR)
+        & (model.actuator_gainprm[:, 0] != 0)
+        & (model.actuator_biasprm[:, 1] != 0)
+    )
+    return list(servos.repeat(_control_counts(model)).tolist())
+
+
+def _control_counts(model: Any) -> Any:
+    return getattr(model, "actuator_ctrlnum", [1] * model.nu)

@@ -1,6 +1,8 @@
 """Gymnasium's spaces as one vector of actions, one of states, and named images."""
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,12 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from refractal import ActionSpec, RefractalError
+from refractal_mujoco.pictures import Index, as_rgb, is_plain_picture, pictures_in
 
 Floats = NDArray[np.float64]
 Keys = tuple[Any, ...]
+# Where in an observation each camera's picture is.
+Cameras = dict[str, tuple[Keys, Index]]
 
 _NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -61,23 +66,38 @@ def as_action(space: Any, numbers: Iterator[float]) -> Any:
     return int(action) if isinstance(space, spaces.Discrete) else action
 
 
-def image_names(space: Any) -> dict[Keys, str]:
-    return {
-        keys: str(keys[-1]) if keys else "image"
+def cameras_of(space: Any) -> Cameras:
+    """A picture is named by its last key, or by all of its keys where two would share that."""
+    found = [
+        (keys, end, index, is_plain_picture(leaf))
         for keys, leaf in _leaves(space)
-        if isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8 and leaf.shape[2:] == (3,)
-    }
+        for end, index in pictures_in(leaf).items()
+    ]
+    short = [f"{keys[-1] if keys else 'image'}{end}" for keys, end, *_ in found]
+    # An array that is an image as it stands has the first right to its name.
+    plain = [name for name, (*_, is_plain) in zip(short, found, strict=True) if is_plain]
+    cameras: Cameras = {}
+    for name, (keys, end, index, is_plain) in zip(short, found, strict=True):
+        if (plain if is_plain else short).count(name) > 1:
+            name = ".".join(map(str, keys)) + end
+        if name in cameras:
+            raise RefractalError(
+                f"the observation's images at {list(cameras[name][0])} and {list(keys)} would both"
+                f" be the camera {name}; rename one of the keys"
+            )
+        cameras[name] = keys, index
+    return cameras
 
 
-def as_observation(space: Any, given: Any) -> dict[str, Any]:
+def as_observation(space: Any, cameras: Cameras, given: Any) -> dict[str, Any]:
     """`states` joins the numbers in the order of the space. Text and graphs are left out."""
-    names, states, images = image_names(space), [np.zeros(0)], {}
-    for keys, leaf in _leaves(space):
-        value = given
-        for key in keys:
-            value = value[key]
-        if keys in names:
-            images[names[keys]] = np.array(value)
-        elif isinstance(leaf, _NUMERIC):
-            states.append(np.ravel(value))
-    return {"states": np.concatenate(states, dtype=np.float64), "images": images}
+    pictures = {keys for keys, _ in cameras.values()}
+    states = [
+        np.ravel(reduce(getitem, keys, given))
+        for keys, leaf in _leaves(space)
+        if isinstance(leaf, _NUMERIC) and keys not in pictures
+    ]
+    images = {
+        name: as_rgb(reduce(getitem, keys, given), index) for name, (keys, index) in cameras.items()
+    }
+    return {"states": np.concatenate([np.zeros(0), *states], dtype=np.float64), "images": images}
