@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,7 @@ def swept(episodes):
             | {
                 "episode_id": f"{row['episode_id']}/{level}",
                 "scenario_hash": f"{row['scenario_hash']}/{level}",
+                "final_digest": f"{row['final_digest']}/{level}",
                 "scenario_set": scenario_set,
                 "perturbations": text(level),
                 "receipts": [] if level is None else [receipt()],
@@ -319,6 +321,160 @@ def test_a_breaking_level_has_the_digits_that_set_it_apart(swept, judged, level,
     _, table = tables.sweep_tables(comparison, comparison.sweeps[0])
     assert table.rows[0][1] == shown
     assert table.rows[0][3] == f"1 and {level}".removesuffix(".0")
+
+
+def unfelt(rows, *levels, checkpoint=None):
+    """These levels' episodes end in the states of their unperturbed twins."""
+    for row in (row for level in levels for row in at(rows, level, checkpoint)):
+        row["final_digest"] = f"{row['final_digest'].rpartition('/')[0]}/None"
+    return rows
+
+
+def no_effect(level):
+    return [each.no_effect for each in level.checkpoints]
+
+
+SAME = dict.fromkeys([None, 2.0, 10.0], (passing(8), ALL))
+
+
+def test_a_sweep_that_had_no_effect_is_nowhere_shown_as_robustness(swept, judged, tmp_path):
+    rows = unfelt(swept(SAME), 2.0, 10.0)
+    comparison = judged(rows, SAME)
+    (sweep,) = comparison.to_json()["sweeps"]
+    assert sweep["no_effect"] == ["old", "new"]
+    assert [(e["status"], e["interval"]) for e in sweep["breaking"]] == [("no_effect", None)] * 2
+    for level in sweep["levels"][1:]:
+        assert {(e["rate"], e["twins"], e["unchanged"]) for e in level["checkpoints"]} == {
+            (None, 20, 20)
+        }
+        assert [(e["difference"], e["reason"]) for e in level["comparisons"]] == [
+            (None, "no_effect")
+        ]
+    assert (comparison.verdict, comparison.exit_code) == ("better", 0)
+    assert "weak had no effect on old, new" in comparison.sentence
+    assert "no pairs" not in markdown.render(comparison)
+    page = Path(write_report(tmp_path, videos=0).path).read_text()
+    assert "scale_actuator (factor" not in page
+    for shown in (markdown.render(comparison), junit.render(comparison), page):
+        assert "had no effect" in shown
+        assert not {"&gt;10", "\\>10"} & set(re.findall(r"&gt;\d+|\\>\d+", shown))
+    gated = judged(rows, SAME, gate="any")
+    assert (gated.comparisons[0].gated, gated.exit_code) == ("unanswerable", 2)
+    assert junit.render(gated).count('<error message="the perturbation had no effect') == 2
+
+
+def test_a_break_is_found_beyond_levels_that_had_no_effect(swept, judged):
+    levels = {None: (ALL, ALL), 0.8: (ALL, ALL), 0.5: (passing(4), ALL), 0.2: (NONE, ALL)}
+    rows = unfelt(unfelt(swept(levels), 0.8), 0.2, checkpoint="new")
+    comparison = judged(rows, levels, gate="any")
+    (sweep,) = comparison.sweeps
+    assert [no_effect(level) for level in sweep.levels[1:]] == [[1, 1], [0, 0], [0, 1]]
+    old, new = sweep.breaking
+    # 50% is five eighths of the way from 100% to 20%.
+    assert (old.level, old.between) == (pytest.approx(0.8 - 0.3 * 5 / 8), (0.5, 0.8))
+    assert (new.status, new.tested) == ("beyond_range", 0.5)
+    verdicts = [level.comparisons[0].verdict for level in sweep.levels[1:]]
+    assert (verdicts, comparison.exit_code) == (["no_effect", "better", "no_effect"], 0)
+    assert junit.render(comparison).count("<skipped") == 2
+
+
+@pytest.mark.parametrize(
+    ("spared", "words", "verdict", "code"),
+    [("old", (ALL, NONE), "worse", 1), ("new", (NONE, ALL), "no_effect", 0)],
+)
+def test_a_limit_that_binds_for_one_checkpoint_can_fail_a_candidate_and_not_pass_it(
+    swept, judged, spared, words, verdict, code
+):
+    levels = {None: (ALL, ALL), 0.5: words}
+    comparison = judged(unfelt(swept(levels), 0.5, checkpoint=spared), levels, gate="any")
+    (sweep,) = comparison.sweeps
+    assert {e.id: e.status for e in sweep.breaking} == {"old": "found", "new": "found"} | {
+        spared: "no_effect"
+    }
+    assert (sweep.levels[1].comparisons[0].verdict, comparison.exit_code) == (verdict, code)
+    assert f"weak had no effect on {spared}," in comparison.sentence
+
+
+@pytest.mark.parametrize("change", [{"final_digest": "x"}, {"steps": 9}, {"success": False}])
+def test_one_episode_that_ends_otherwise_is_an_effect(swept, judged, change):
+    rows = [row | {"steps": 8} for row in unfelt(swept(SAME), 2.0, 10.0)]
+    at(rows, 10.0, "new")[3].update(change)
+    at(rows, None, "old")[0].update(success=None, error="connection lost", final_digest=None)
+    (sweep,) = judged(rows, SAME).sweeps
+    assert [no_effect(level) for level in sweep.levels[1:]] == [[1, 1], [1, 0]]
+    assert [(e.twins, e.unchanged) for e in sweep.levels[2].checkpoints] == [(19, 19), (20, 19)]
+
+
+def test_results_without_final_states_are_not_said_to_show_no_effect(swept, judged):
+    comparison = judged([row | {"final_digest": None} for row in swept(SAME)], SAME)
+    assert "had no effect" not in markdown.render(comparison)
+
+
+@pytest.mark.parametrize(
+    ("twins", "words"),
+    [
+        (ALL, "pushed had no effect on old, new"),
+        ("1" * 5, "had no effect on 5 of new's 20 episodes, and the rest have no unperturbed twin"),
+        ("-" * 20 + ALL, "No episode of pushed has an unperturbed twin"),
+    ],
+)
+def test_a_perturbed_set_is_held_against_the_twins_that_any_set_has(
+    swept, write_results, twins, words
+):
+    rows = swept({None: (twins, twins)}, "plain") + swept({0.5: (ALL, ALL)}, "pushed")
+    comparison = compare(write_results(unfelt(rows, 0.5)))
+    assert no_effect(comparison.perturbed_sets[0]) == [twins == ALL] * 2
+    assert words in markdown.render(comparison)
+
+
+def beside_a_push(level):
+    scaled = {"type": "scale_actuator", "target": "grip", "args": {"factor": level}}
+    return json.dumps([{"type": "apply_force", "target": ["cube", "bowl"]}, scaled])
+
+
+@pytest.mark.parametrize("inexact", [False, True])
+def test_levels_that_all_end_alike_beside_another_perturbation_had_no_effect(
+    swept, judged, inexact
+):
+    levels = {None: (ALL, ALL), 0.5: (passing(9), passing(18)), 0.2: (passing(9), passing(18))}
+    rows = swept(levels)
+    for number, row in enumerate(rows):
+        start, _, level = row["final_digest"].rpartition("/")
+        if level != "None":
+            row["perturbations"] = beside_a_push(float(level))
+        if inexact:
+            state = [int(row["unit_id"][4:]), (level != "None") + number * 1e-9]
+            row |= {"tolerance": 1e-3, "final_state": state}
+        elif level != "None":
+            row["final_digest"] = f"{start}/pushed"
+    comparison = judged(rows, levels, text=beside_a_push, gate="any")
+    (sweep,) = comparison.sweeps
+    assert (sweep.no_effect, sweep.others) == (("old", "new"), ("apply_force on cube, bowl",))
+    assert [each.rate for each in sweep.levels[1].checkpoints] == [0.45, 0.9]
+    assert "the factor of weak had no effect on old, new" in comparison.sentence
+    assert comparison.exit_code == 2
+
+
+def test_on_an_inexact_engine_an_effect_is_more_than_its_tolerance(swept, judged):
+    rows = swept(SAME)
+    for level, shift in {None: 0, 2.0: 9e-4, 10.0: 11e-4}.items():
+        for row in at(rows, level):
+            row |= {"tolerance": 1e-3, "final_state": [int(row["unit_id"][4:]), shift]}
+    (sweep,) = judged(rows[::-1], SAME, plan={"checkpoints": ["old", "new"]}).sweeps
+    assert [no_effect(level) for level in sweep.levels[1:]] == [[1, 1], [0, 0]]
+
+
+@pytest.mark.parametrize("target", ["*_calf", "left_calf, right_calf", "left_*, right_calf"])
+def test_a_target_with_several_receipts_is_met_when_all_of_them_fire(swept, write_results, target):
+    rows, other = swept(CROSSING), receipt("not_reached")
+    for number, row in enumerate(at(rows, 0.5)):
+        last = receipt("not_reached" if number < 2 else "fired") | {"target": "right_calf"}
+        row["receipts"] = [receipt() | {"target": "left_calf"}, last, other]
+    level = {"level": 0.5, "value": "0.5", "perturbations": text(0.5)}
+    sweep = {"scenario_set": "weak", "tasks": ["lift"], "effect": "scale_actuator", "neutral": 1}
+    sweep |= {"target": target, "argument": "factor", "levels": [level]}
+    _, found = compare(write_results(rows, sweeps=[sweep])).sweeps[0].levels
+    assert [(each.never_met, each.rate) for each in found.checkpoints] == [(2, 0.8), (0, 0.9)]
 
 
 def test_rates_that_are_not_the_share_of_episodes_are_shown_beside_it(episodes, write_results):

@@ -5,10 +5,10 @@ from typing import Any, Literal
 import attrs
 
 Verdict = Literal[
-    "better", "worse", "no_difference", "non_inferior", "inconclusive", "unanswerable"
+    "better", "worse", "no_difference", "non_inferior", "inconclusive", "unanswerable", "no_effect"
 ]
 Reason = Literal[
-    "too_few_scenarios", "baseline_never_succeeds", "unknown_outcomes", "stopped_early"
+    "too_few_scenarios", "baseline_never_succeeds", "unknown_outcomes", "stopped_early", "no_effect"
 ]
 Gate = Literal["overall", "any"]
 Dichotomy = Literal["majority", "any", "all"]
@@ -21,6 +21,7 @@ _GRAVEST_FIRST: tuple[Verdict, ...] = (
     "non_inferior",
     "better",
     "no_difference",
+    "no_effect",
 )
 _EXIT_CODES = {"worse": 1, "unanswerable": 2, "inconclusive": 2, "incomplete": 3}
 
@@ -51,10 +52,17 @@ class Rate:
 
 @attrs.frozen(kw_only=True)
 class PerturbedRate(Rate):
-    """`never_met` are among `episodes`, and `refused` among `errors`."""
+    """`never_met` are among `episodes`, and `refused` among `errors`.
+
+    `twins` of the episodes could be compared with an unperturbed one, and `unchanged` of those
+    ended as it did. With `no_effect` there is no rate, as it would only be the unperturbed one.
+    """
 
     never_met: int
     refused: int
+    twins: int
+    unchanged: int
+    no_effect: bool
 
 
 @attrs.frozen(kw_only=True)
@@ -155,12 +163,13 @@ class Level:
 class Breaking:
     """Where a checkpoint's rate first halves, on one side of the neutral level.
 
-    None for `level` or for an end of `interval` means beyond `tested`, the furthest level.
+    None for `level` or for an end of `interval` means beyond `tested`, the furthest level that
+    had an effect.
     """
 
     id: str
     side: Literal["below", "above"]
-    status: Literal["found", "beyond_range", "undefined"]
+    status: Literal["found", "beyond_range", "undefined", "no_effect"]
     tested: float
     level: float | None = None
     interval: tuple[float | None, float | None] | None = None
@@ -169,13 +178,17 @@ class Breaking:
 
 @attrs.frozen(kw_only=True)
 class Sweep:
-    """The first of `levels` is unperturbed; all the rest also have the `others` of their set."""
+    """The first of `levels` is unperturbed; all the rest also have the `others` of their set.
+
+    `no_effect` has the checkpoints on which the swept argument had none, at any level.
+    """
 
     id: str
     effect: str
     target: str | None
     argument: str
     others: tuple[str, ...]
+    no_effect: tuple[str, ...]
     levels: tuple[Level, ...]
     breaking: tuple[Breaking, ...]
 

@@ -50,5 +50,20 @@ def judged(comparison: "Comparison", overall: Overall, verdict: str) -> list[str
     return [place for place, each in differences(comparison, overall) if each.verdict == verdict]
 
 
+def without_effect(comparison: "Comparison") -> dict[tuple[str, ...], list[str]]:
+    """The sweeps and sets that had no effect at all, by the checkpoints that they had none on."""
+    found: dict[tuple[str, ...], list[str]] = {}
+    for sweep in comparison.sweeps:
+        name = f"the {sweep.argument} of {sweep.id}" if sweep.others else sweep.id
+        found.setdefault(sweep.no_effect, []).append(name)
+    for level in comparison.perturbed_sets:
+        found.setdefault(unaffected(level), []).append(level.id)
+    return {checkpoints: names for checkpoints, names in found.items() if checkpoints}
+
+
+def unaffected(level: Level) -> tuple[str, ...]:
+    return tuple(rate.id for rate in level.checkpoints if rate.no_effect)
+
+
 def refused(comparison: "Comparison") -> list[str]:
     return [place for place, level in levels(comparison) if level.refused]

@@ -20,6 +20,7 @@ UNSAID_STARTS = (
 _WHY = {
     "too_few_scenarios": "too few scenarios",
     "unknown_outcomes": "outcomes that are unknown",
+    "no_effect": "it had no effect",
 }
 
 
@@ -52,6 +53,10 @@ def of(comparison: "Comparison") -> str:
         parts.append(
             f"no episode met the perturbation {listing(refused, 2)}, so that has no answer"
         )
+    parts += [
+        f"{listing(names, 2)} had no effect on {listing(checkpoints)}, which shows no robustness"
+        for checkpoints, names in places.without_effect(comparison).items()
+    ]
     text = "; ".join(parts)
     if not comparison.complete:
         text = f"The run is incomplete, so there is no verdict yet; so far {text}"
@@ -84,6 +89,8 @@ def drawn(comparison: "Comparison") -> str:
 
 def clause(each: Difference, margin: float | None, *, anytime: bool, noun: str = "scenario") -> str:
     """What one difference says."""
+    if each.reason == "no_effect":
+        return f"the perturbation had no effect on {each.candidate}, which shows no robustness"
     if each.difference is None or each.interval is None:
         return f"{each.candidate} cannot be compared with {each.baseline}: no pair has an outcome"
     low, high = each.interval

@@ -21,6 +21,11 @@ def names_taken_as_starts(cells: int, names: int) -> str:
     )
 
 
+def target_text(target: str | Sequence[str] | None) -> str | None:
+    """As the manifest gives it."""
+    return target if target is None or isinstance(target, str) else ", ".join(target)
+
+
 def effect_on(effect: str, target: str | None) -> str:
     return f"{effect} on {target}" if target else effect
 

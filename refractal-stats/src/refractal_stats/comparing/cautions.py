@@ -39,6 +39,7 @@ def about(comparison: Comparison, grid: Grid, *, imported: bool) -> Iterator[str
     yield from _errors(comparison, grid)
     yield from _breakdowns(comparison, grid)
     yield from _unmet(comparison)
+    yield from _without_effect(comparison)
     yield from provenance.about(comparison, grid)
     yield from _repeats(comparison)
     yield from _idle_seeds(grid)
@@ -126,6 +127,35 @@ def _unmet(comparison: Comparison) -> Iterator[str]:
                 f"On {name}{where}, the arms differ in how many episodes never met the"
                 f" perturbation: {listing(counts, 6)}. Those count, so ending sooner can pass for"
                 " robustness; an earlier at_step tells the two apart."
+            )
+
+
+def _without_effect(comparison: Comparison) -> Iterator[str]:
+    unfelt: dict[tuple[str, ...], list[str]] = {}
+    for place, level in places.levels(comparison):
+        if checkpoints := places.unaffected(level):
+            unfelt.setdefault(checkpoints, []).append(place)
+        for rate in () if level.refused else level.checkpoints:
+            if 0 < rate.unchanged == rate.twins and not rate.no_effect:
+                yield (
+                    f"The perturbation {place} had no effect on {rate.twins:,} of {rate.id}'s"
+                    f" {count(rate.episodes, 'episode')}, and the rest have no unperturbed twin to"
+                    " tell by. Run those scenarios unperturbed too."
+                )
+    for checkpoints, where in unfelt.items():
+        yield (
+            f"The perturbation {listing(where)} had no effect on the episodes of"
+            f" {listing(checkpoints, 6)}: each ended in the same state as its unperturbed twin."
+            " That shows no robustness, as a limit may never have been reached, or a policy may"
+            " not use that input."
+        )
+    for sweep in comparison.sweeps:
+        felt = {r.id for level in sweep.levels[1:] for r in level.checkpoints if r.rate is not None}
+        if sweep.others and (alike := [name for name in sweep.no_effect if name in felt]):
+            yield (
+                f"On {sweep.id}, {sweep.argument} had no effect on the episodes of"
+                f" {listing(alike, 6)}: each ended in the same state at every level. Their rates"
+                f" may be due to {listing(sweep.others)} alone."
             )
 
 
@@ -225,5 +255,6 @@ def _hidden_by_overall(comparison: Comparison) -> Iterator[str]:
                 f"{each.candidate} is worse than {each.baseline} {listing(worse)}. Only the"
                 " overall difference decides, unless you compare with --gate any."
             )
-        if unpaired := places.judged(comparison, each, "unanswerable"):
+        parts = places.differences(comparison, each)
+        if unpaired := [at for at, e in parts if e.verdict == "unanswerable" and not e.reason]:
             yield f"{each.candidate} and {each.baseline} have no pairs {listing(unpaired)}."

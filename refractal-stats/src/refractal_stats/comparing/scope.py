@@ -10,7 +10,7 @@ from refractal_stats.comparing.estimation import Judge
 from refractal_stats.comparing.gating import Judged, Question
 from refractal_stats.comparing.headlines import Headline
 from refractal_stats.episodes.grid import Grid
-from refractal_stats.estimates import Sweep, exit_code, gravest
+from refractal_stats.estimates import Difference, Sweep, exit_code, gravest
 
 Answers = dict[Grid, tuple[Judged, ...]]
 
@@ -48,16 +48,23 @@ class Scope:
         # A lone task is the overall difference again, and would only enlarge the family.
         parts = [*tasks.values()] if len(tasks) > 1 else []
         if headline.scenario_set is None:
-            levels = [*(each for _, own in self.swept for each in own), *self.fixed]
-            parts += [each.grid for each in levels if not each.refused]
+            parts += [each.grid for each in self._levels if not each.refused]
         return parts
+
+    @property
+    def _levels(self) -> list[sweeps.Condition]:
+        return [*(each for _, own in self.swept for each in own), *self.fixed]
 
     def answer(self, question: Question) -> Answers:
         """The headlines are one family, and all their parts another."""
         wholes = [each.grid for each in self.headlines]
         parts = [part for each in self.headlines for part in self.parts(each)]
         judged = [*question.family(wholes), *question.family(parts, whole=False)]
-        return dict(zip([*wholes, *parts], judged, strict=True))
+        answers = dict(zip([*wholes, *parts], judged, strict=True))
+        for level in self._levels:
+            if level.grid in parts:
+                answers[level.grid] = tuple(_if_felt(level, each) for each in answers[level.grid])
+        return answers
 
     def exit_code(self, question: Question, answers: Answers) -> int:
         verdicts = [
@@ -66,3 +73,27 @@ class Scope:
             for i, judged in enumerate(answers[each.grid])
         ]
         return exit_code(gravest(*verdicts))
+
+
+def _if_felt(level: sweeps.Condition, judged: Judged) -> Judged:
+    """A candidate gets no credit for a perturbation that had no effect on it.
+
+    If it had one on the baseline, or comes with others that did, the candidate can still fail.
+    """
+    found = judged.found
+    arms = {found.baseline, found.candidate}
+    if found.candidate not in (*level.unaffected, *level.idle):
+        return judged
+    is_repeat = arms <= {*level.unaffected}
+    # The episodes without an outcome may be the very ones that it had an effect on.
+    if found.reason == "unknown_outcomes" or (exit_code(found.verdict) and not is_repeat):
+        return judged
+    blank = Difference(
+        baseline=found.baseline,
+        candidate=found.candidate,
+        units=found.units,
+        pairs=found.pairs,
+        verdict="unanswerable" if arms <= {*level.idle} else "no_effect",
+        reason="no_effect",
+    )
+    return Judged(found=blank, worst=blank, best=blank, has_unknowns=False)

@@ -1,9 +1,11 @@
-"""Perturbed episodes by level: who met the perturbation, and where each checkpoint breaks."""
+"""Perturbed episodes by level: who met the perturbation, whom it changed, and where each breaks."""
 
 import json
 import math
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Literal, NamedTuple
 
 import attrs
 import numpy as np
@@ -11,23 +13,48 @@ import polars as pl
 
 from refractal import Results
 from refractal_stats.comparing.estimation import Judge
+from refractal_stats.episodes import endings
 from refractal_stats.episodes.grid import ERROR, Grid, known
 from refractal_stats.episodes.reading import FIELD, RECORD, UNPERTURBED
 from refractal_stats.estimates import Breaking, Difference, Level, PerturbedRate, Sweep
 from refractal_stats.methods import breaking
 from refractal_stats.methods.score import Floats
-from refractal_stats.wording import effect_on
+from refractal_stats.wording import effect_on, target_text
+
+
+class _Start(NamedTuple):
+    effect: str
+    target: str
+    status: str
+
+
+_Met = Callable[[Sequence[_Start]], bool]
 
 
 @attrs.frozen(kw_only=True)
 class Condition:
-    """A level before it is judged. `never_met` and `refusals` are by checkpoint."""
+    """A level before it is judged. The dicts are by checkpoint, and `likeness` counts each kind.
+
+    `idle` has the checkpoints on which the whole of its sweep or set had no effect.
+    """
 
     id: str
     level: float | None
     grid: Grid
     never_met: dict[str, int]
     refusals: dict[str, int]
+    likeness: dict[str, list[int]]
+    idle: tuple[str, ...] = ()
+
+    @property
+    def unaffected(self) -> tuple[str, ...]:
+        """The checkpoints whose episodes all ended as their unperturbed twins did."""
+        return tuple(
+            name
+            for name, counts in self.likeness.items()
+            if counts[endings.UNCHANGED]
+            and not (counts[endings.CHANGED] or counts[endings.NO_TWIN] or self.refused)
+        )
 
     @property
     def refused(self) -> bool:
@@ -44,11 +71,18 @@ class Condition:
         rates = []
         for name in self.grid.checkpoints:
             rate = judge.rate(self.grid, name)
-            if self.refused:
+            counts, no_effect = self.likeness[name], name in self.unaffected
+            if self.refused or no_effect:
                 rate = attrs.evolve(rate, rate=None, interval=None)
-            fields = attrs.asdict(rate, recurse=False)
             rates.append(
-                PerturbedRate(**fields, never_met=self.never_met[name], refused=self.refusals[name])
+                PerturbedRate(
+                    **attrs.asdict(rate, recurse=False),
+                    never_met=self.never_met[name],
+                    refused=self.refusals[name],
+                    twins=counts[endings.CHANGED] + counts[endings.UNCHANGED],
+                    unchanged=counts[endings.UNCHANGED],
+                    no_effect=no_effect,
+                )
             )
         return Level(
             id=self.id,
@@ -81,21 +115,24 @@ def find_sweeps(
                 pl.col("perturbations").n_unique().over("task_id", "unit") > len(texts)
             )
         swept = candidates.select(own)
-        start = f"{sweep.effect}{FIELD}{sweep.target or ''}{FIELD}"
+        met = partial(_met_swept, sweep.effect, sweep.target or "")
         others = _others(texts[0], sweep.effect, sweep.target)
         # Unperturbed episodes lack the others too, so they are no level of the swept argument.
         neutral = None if others else sweep.neutral
-        conditions = [_condition("unperturbed", neutral, _at(swept, UNPERTURBED), None)]
-        conditions += [
-            _condition(level.value, level.level, _at(swept, level.perturbations), start)
+        levels = [
+            _condition(level.value, level.level, _at(swept, level.perturbations), met)
             for level in sweep.levels
         ]
+        idle = tuple(name for name in grid.checkpoints if _is_idle(levels, name, bool(others)))
+        conditions = [_condition("unperturbed", neutral, _at(swept, UNPERTURBED), None)]
+        conditions += [attrs.evolve(each, idle=idle) for each in levels]
         found = Sweep(
             id=sweep.scenario_set,
             effect=sweep.effect,
             target=sweep.target,
             argument=sweep.argument,
             others=others,
+            no_effect=idle,
             levels=(),
             breaking=tuple(_breaking(conditions, judge)),
         )
@@ -107,40 +144,72 @@ def find_perturbed_sets(results: Results, grid: Grid) -> list[Condition]:
     swept = [sweep.scenario_set for sweep in results.manifest.sweeps]
     fixed = (pl.col("perturbations") != UNPERTURBED) & ~pl.col("scenario_set").is_in(swept)
     sets = grid.select(grid.where(fixed)).split("scenario_set")
-    return [_condition(name, None, part, "") for name, part in sets]
+    found = [_condition(name, None, part, _all_fired) for name, part in sets]
+    return [attrs.evolve(each, idle=each.unaffected) for each in found]
+
+
+def _is_idle(levels: Sequence[Condition], checkpoint: str, has_others: bool) -> bool:
+    """Beside other perturbations, the swept one shows only in a difference between its levels."""
+    played = [each for each in levels if each.scored.paired(checkpoint).any()]
+    if played and all(checkpoint in each.unaffected for each in played):
+        return True
+    tested = [each.grid for each in played if has_others and _tested(each, checkpoint)]
+    return len(tested) > 1 and endings.end_alike(tested, checkpoint)
 
 
 def _others(perturbations: str, effect: str, target: str | None) -> tuple[str, ...]:
     """The names of a level's perturbations, apart from the swept one."""
-    written = json.loads(perturbations)
+    written = [(e["type"], target_text(e.get("target"))) for e in json.loads(perturbations)]
     if len(written) < 2:
         return ()
-    written.sort(key=lambda each: (each["type"], each.get("target")) != (effect, target))
-    return tuple(effect_on(each["type"], each.get("target")) for each in written[1:])
+    written.sort(key=lambda each: each != (effect, target))
+    return tuple(effect_on(*each) for each in written[1:])
 
 
 def _at(grid: Grid, perturbations: str) -> Grid:
     return grid.select(grid.where(pl.col("perturbations") == perturbations))
 
 
-def _condition(name: str, level: float | None, grid: Grid, start: str | None) -> Condition:
-    """`start` begins the receipts that must have fired; None means that there are none."""
+def _condition(name: str, level: float | None, grid: Grid, met: _Met | None) -> Condition:
+    """`met` is None for the unperturbed episodes."""
+    likeness = {name: [0] * endings.KINDS for name in grid.checkpoints}
     never_met, refusals = dict.fromkeys(grid.checkpoints, 0), dict.fromkeys(grid.checkpoints, 0)
-    for checkpoint in grid.checkpoints if start is not None else ():
-        tally = grid.column("starts", checkpoint, grid.paired(checkpoint)).value_counts()
-        never_met[checkpoint] = sum(
-            n for text, n in tally.iter_rows() if not _met(text, start or "")
-        )
+    for checkpoint in grid.checkpoints if met else ():
+        scored = grid.paired(checkpoint)
+        tally = grid.column("starts", checkpoint, scored).value_counts()
+        never_met[checkpoint] = sum(n for text, n in tally.rows() if met and not met(_starts(text)))
+        kinds = grid.column("likeness", checkpoint, scored).to_numpy()
+        likeness[checkpoint] = np.bincount(kinds, minlength=endings.KINDS).tolist()
         errored = grid.of_arm(checkpoint) == ERROR
         refusals[checkpoint] = int(grid.column("refused", checkpoint, errored).sum())
     return Condition(
-        id=name, level=level, grid=grid.merged(), never_met=never_met, refusals=refusals
+        id=name,
+        level=level,
+        grid=grid.merged(),
+        never_met=never_met,
+        refusals=refusals,
+        likeness=likeness,
     )
 
 
-def _met(starts: str, start: str) -> bool:
-    receipts = [each for each in starts.split(RECORD) if each.startswith(start)]
-    return bool(receipts) and all(each.endswith(f"{FIELD}fired") for each in receipts)
+def _starts(text: str) -> list[_Start]:
+    return [_Start(*each.split(FIELD)) for each in text.split(RECORD) if each]
+
+
+def _all_fired(starts: Sequence[_Start]) -> bool:
+    return bool(starts) and all(each.status == "fired" for each in starts)
+
+
+def _met_swept(effect: str, target: str, starts: Sequence[_Start]) -> bool:
+    """A list or a pattern has a receipt for each name that it stands for."""
+    written = {target, *target.split(", ")}
+    own = [each for each in starts if each.effect == effect]
+    named = [
+        each
+        for each in own
+        if each.target in written or any(fnmatchcase(each.target, w) for w in written)
+    ]
+    return _all_fired(named or own)
 
 
 def _breaking(conditions: Sequence[Condition], judge: Judge) -> Iterator[Breaking]:
@@ -158,8 +227,14 @@ def _breaking(conditions: Sequence[Condition], judge: Judge) -> Iterator[Breakin
                 id=name, side=side, status="undefined", tested=ordered[-1].level or 0
             )
             usable = [unperturbed, *(each for each in ordered if _tested(each, name))]
+            was_tested = len(usable) > 1
+            # A level that had no effect may lie on the way to a break, but none was withstood.
+            while name in usable[-1].unaffected:
+                usable.pop()
             excesses = _excesses(name, usable)
-            if len(excesses) > 1 and (unperturbed.grid.of_arm(name) == 1).any():
+            if was_tested and len(usable) == 1:
+                yield attrs.evolve(untested, status="no_effect")
+            elif len(excesses) > 1 and (unperturbed.grid.of_arm(name) == 1).any():
                 yield _cross(untested, sign, excesses, judge)
             else:
                 yield untested

@@ -8,7 +8,7 @@ import attrs
 import polars as pl
 
 from refractal import RefractalError, Results, open_results
-from refractal_stats.episodes import baselines, refusals, twins
+from refractal_stats.episodes import baselines, endings, refusals, twins
 from refractal_stats.episodes.grid import Grid
 from refractal_stats.episodes.reading import key, read_episodes
 
@@ -46,4 +46,4 @@ def load_grid(results: Results, baseline: str | None, units: Sequence[str] | Non
         refusals.check_starts(grid, choice)
         refusals.check_renderers(grid, choice)
     loose = bool((results.manifest.source or {}).get("uneven_trials"))
-    return twins.marked(results, attrs.evolve(grid, loose=loose))
+    return twins.marked(results, endings.marked(attrs.evolve(grid, loose=loose)))

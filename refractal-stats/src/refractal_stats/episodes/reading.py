@@ -39,7 +39,18 @@ _SHARED = (
     "seed_delivered",
     "tolerance",
 )
-_OWN = ("seed", "started_at", "duration_sec", "unit", "scenario", "start", "final", "pair", "seat")
+_OWN = (
+    "seed",
+    "started_at",
+    "duration_sec",
+    "unit",
+    "scenario",
+    "start",
+    "final",
+    "pair",
+    "seat",
+    "steps",
+)
 
 
 @attrs.frozen(eq=False)
@@ -50,7 +61,8 @@ class Episodes:
     and `seeded` has the same for `START_SEED`.
 
     `start` and `final` are equal within a pair when its states are, and `ending` is equal across
-    the seeds of a scenario when theirs are.
+    the seeds of a scenario when theirs are. `across` is equal across a scenario's perturbations
+    when their final states are.
     """
 
     own: pl.DataFrame
@@ -107,7 +119,7 @@ def read_episodes(
             batch = batch.with_columns(kind=kind)
             for name, piece in pieces.items():
                 piece.append(batch[name])
-            states.add(batch)
+            states.add(batch.with_columns(plain=pl.col("perturbations") == UNPERTURBED))
             parameters = _sampled(parameters, batch, explored)
             for name, found in pickers.items():
                 found.append(_having(batch, name))
@@ -127,6 +139,7 @@ def _columns(unit: str) -> list[str | pl.Expr]:
         "start": key("start_digest"),
         "final": key("final_digest"),
         "pair": pair_key(),
+        "steps": pl.col("steps").cast(pl.UInt32, wrap_numerical=True),
         "seat": (pl.col("width") * 2**16 + pl.col("lane")).cast(pl.UInt32, wrap_numerical=True),
     }
     passing = ("params", "failure_detail", "start_state", "final_state")

@@ -6,8 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from refractal_stats.estimates import Interval, Level, Sweep
+from refractal_stats.places import unaffected
 from refractal_stats.report.canvas import FAINT, WIDTH, Arm, Chart, Panel, fitted
 from refractal_stats.report.rows import settled
+from refractal_stats.wording import listing
 
 _HEIGHT = 2.2
 _MOST_TICKS = 9
@@ -25,13 +27,10 @@ def charts(sweep: Sweep, arms: Mapping[str, Arm]) -> list[Chart]:
     left = Panel("Success rate", _HEIGHT, everyone, bottom=0.52)
     for arm in everyone:
         rates = [next(r for r in level.checkpoints if r.id == arm.id) for level in levels]
-        _curve(
-            left.axes,
-            arm,
-            _dodged(places, arm, everyone, numeric),
-            [(r.rate, r.interval, True) for r in rates],
-            numeric,
-        )
+        own = _dodged(places, arm, everyone, numeric)
+        _curve(left.axes, arm, own, [(r.rate, r.interval, True) for r in rates], numeric)
+    for level, place in zip(levels, places, strict=True):
+        _label(left.axes, level, place)
     for each in sweep.breaking if numeric else ():
         if each.level is not None:
             left.axes.axvline(each.level, color=arms[each.id].colour, linestyle=":", linewidth=1.1)
@@ -69,6 +68,15 @@ def _curve(
         if not np.isnan(value):
             axes.plot([place, place], interval, color=arm.colour, linewidth=0.9, alpha=0.6)
             axes.plot(place, value, clip_on=False, zorder=3, **arm.marks(filled=filled))
+
+
+def _label(axes: Axes, level: Level, place: float) -> None:
+    """Why a level lacks a mark."""
+    names = unaffected(level)
+    whom = f" on {listing(names)}" * (len(names) < len(level.checkpoints))
+    if level.refused or names:
+        text = "never met" if level.refused else fitted(f"had no effect{whom}", _HEIGHT - 0.2)
+        axes.text(place, 4, text, color=FAINT, rotation=90, ha="center", va="bottom")
 
 
 def _level_axis(

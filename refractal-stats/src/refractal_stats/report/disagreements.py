@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from refractal import Results
+from refractal_stats.episodes.endings import UNCHANGED
 from refractal_stats.episodes.grid import ABSENT, Grid
 from refractal_stats.episodes.reading import UNPERTURBED, pair_key
-from refractal_stats.wording import count, effect_on, exact
+from refractal_stats.wording import count, effect_on, exact, target_text
 
 _COLUMNS = (
     "episode_id",
@@ -108,6 +109,10 @@ def _scenarios(grid: Grid, baseline: str, candidate: str) -> pl.DataFrame:
         )
         for side, name in (("first", baseline), ("second", candidate))
     )
+    # A pair that ended as its twins did would credit their gap to the perturbation.
+    likeness = grid.episodes.column("likeness").to_numpy()
+    arms = [grid.checkpoints.index(name) for name in (baseline, candidate)]
+    is_repeat = (likeness[grid.rows[arms][:, either]] == UNCHANGED).all(axis=0)
     first, second, scenario = pl.col("first"), pl.col("second"), ("task_id", "scenario")
     lead = second.sum() * first.count() - first.sum() * second.count()
     return (
@@ -119,7 +124,7 @@ def _scenarios(grid: Grid, baseline: str, candidate: str) -> pl.DataFrame:
             seeds=pl.len().over(scenario).cast(pl.Int64),
             candidate=pl.lit(candidate),
         )
-        .filter(pl.col("own") * pl.col("gap") > 0)
+        .filter(pl.col("own") * pl.col("gap") > 0, pl.Series(~is_repeat))
         .sort("seed")
         .unique(scenario, keep="first")
     )
@@ -152,7 +157,7 @@ def _short(value: Any) -> str:
 
 def _effects(perturbations: str) -> str:
     return "; ".join(
-        effect_on(each["type"], each.get("target"))
+        effect_on(each["type"], target_text(each.get("target")))
         + (f" ({_assignments(each['args'])})" if each.get("args") else "")
         for each in json.loads(perturbations)
     )

@@ -9,7 +9,12 @@ from refractal_stats.comparison import Comparison
 from refractal_stats.estimates import Difference
 from refractal_stats.wording import printable
 
-_TAGS = {"worse": "failure", "inconclusive": "error", "unanswerable": "error"}
+_TAGS = {
+    "worse": "failure",
+    "inconclusive": "error",
+    "unanswerable": "error",
+    "no_effect": "skipped",
+}
 
 
 class _Case(NamedTuple):

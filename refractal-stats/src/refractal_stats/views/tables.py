@@ -34,6 +34,7 @@ _LABELS = {
     "baseline_never_succeeds": "too hard",
     "unknown_outcomes": "unknowns",
     "stopped_early": "too few",
+    "no_effect": "no effect",
 }
 _LONGEST_HEADER = 10
 _UNSEEN = 0.0005
@@ -186,7 +187,8 @@ def sweep_notes(sweep: Sweep) -> list[str]:
         f"The unperturbed episodes lack {listing(sweep.others, 6)} too, so a fall from them need"
         f" not be due to {sweep.argument}. For a breaking level, sweep it in a set of its own."
     )
-    return [note] * bool(sweep.others)
+    idle = f"The {sweep.argument} had no effect on {listing(sweep.no_effect, 6)}, at any level."
+    return [note] * bool(sweep.others) + [idle] * bool(sweep.no_effect)
 
 
 def sweep_tables(comparison: "Comparison", sweep: Sweep) -> Iterator[Table]:
@@ -199,8 +201,14 @@ def sweep_tables(comparison: "Comparison", sweep: Sweep) -> Iterator[Table]:
 
 
 def perturbed_sets(comparison: "Comparison") -> Iterator[Table]:
-    if comparison.perturbed_sets:
-        yield from _levels(comparison, "Perturbed sets", "Set", comparison.perturbed_sets)
+    sets = comparison.perturbed_sets
+    lone = [e.id for e in sets if not (e.refused or any(rate.twins for rate in e.checkpoints))]
+    note = (
+        f"No episode of {listing(lone, 6)} has an unperturbed twin, so nothing shows whether the"
+        " perturbation had an effect."
+    )
+    for table in _levels(comparison, "Perturbed sets", "Set", sets) if sets else ():
+        yield attrs.evolve(table, notes=[*table.notes, *[note] * bool(lone)])
 
 
 def _levels(
@@ -216,7 +224,8 @@ def _levels(
             gap, interval, _, result = _difference(each)
             never_met = ", ".join(f"{rate.never_met:,}" for rate in arms)
             result = "refused" if level.refused else result
-            rows.append([level.id, *map(_rate, arms), never_met, gap, interval, result])
+            cells = [_LABELS["no_effect"] if rate.no_effect else _rate(rate) for rate in arms]
+            rows.append([level.id, *cells, never_met, gap, interval, result])
         first = shown[0]
         headers = [
             name,
@@ -228,12 +237,21 @@ def _levels(
         ]
         named = len(comparison.checkpoints) > 2 or headers[1] != first.baseline
         versus = f", {candidate} against {first.baseline}" * named
-        yield Table(f"{title}{versus}{role}", headers, rows)
+        yield Table(f"{title}{versus}{role}", headers, rows, _level_notes(levels))
+
+
+def _level_notes(levels: Sequence[Level]) -> list[str]:
+    notes = []
+    if any(map(places.unaffected, levels)):
+        notes.append("Where it had no effect, every episode ended as its unperturbed twin did.")
+    if any(level.refused for level in levels):
+        notes.append("Refused means that no episode met the perturbation.")
+    return notes
 
 
 def _breaking(each: Breaking, sweep: Sweep) -> list[str]:
     if each.interval is None:
-        return ["undefined", ABSENT, ABSENT]
+        return ["had no effect" if each.status == "no_effect" else "undefined", ABSENT, ABSENT]
     beyond = f"{'<' if each.side == 'below' else '>'}{exact(each.tested)}"
     found = each.level, *each.interval
     near = [x for x in (*found, *(level.level for level in sweep.levels)) if x is not None]

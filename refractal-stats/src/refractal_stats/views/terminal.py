@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _MOST_ROWS = 20
 _STYLES = {
     **dict.fromkeys(["better", "pass", "non_inferior"], "green"),
-    **dict.fromkeys(["no pairs", "too few", "unknowns", "refused"], "yellow"),
+    **dict.fromkeys(["no pairs", "too few", "unknowns", "refused", "no effect"], "yellow"),
     **dict.fromkeys(["unanswerable", "inconclusive", "incomplete"], "yellow"),
     "worse": "red",
 }
