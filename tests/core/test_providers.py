@@ -341,3 +341,65 @@ def test_a_benchmark_that_is_done_at_its_own_budget_did_not_terminate(toy):
     rule = {"success": {"all_of": [{"metric": "one", "at_least": 1}]}, "on_termination": "fail"}
     toy.tasks[:] = [task("right", "go right", predicate="refractal.predicates:never", **rule)]
     assert set(toy.rows().select("steps", "success").rows()) == {(3, False), (12, True)}
+
+
+PARTIAL = """
+from toy_benchmark import Perturbable
+
+
+class Partial(Perturbable):
+    '''It can push but not read the push back, and lists no alternatives.'''
+
+    def apply_force(self, name, wrench):
+        self.x += wrench[0]
+
+    def alternative(self, kind, name):
+        if kind != "state":
+            raise KeyError(kind)
+        return {"swapped": np.array([self.goal, self.x]), "forgotten": None}[name]
+"""
+
+
+def substitute(kind, name, target=None):
+    return {
+        "type": "substitute_observation",
+        "target": target,
+        "args": {"kind": kind, "name": name},
+    }
+
+
+def plan_with(toy, subclass, perturbation):
+    toy.file("partial.py", "import numpy as np" + PARTIAL)
+    toy.sets[0]["perturbations"] = [perturbation | {"at_step": 0}]
+    toy.build(providers={"rail": subclass})
+    return refractal.make_plan(toy.root)
+
+
+@pytest.mark.parametrize(
+    ("perturbation", "message"),
+    [
+        ({"type": "apply_force", "target": "puck", "args": {"wrench": [1, 0, 0]}}, "lacks get_app"),
+        (substitute("state", "swaped"), r"alternative\('state', 'swaped'\) fails: KeyError"),
+        (substitute("depth", "raw", "states"), r"alternative\('depth', 'raw'\) fails: KeyError"),
+        (substitute("state", "forgotten"), "fails: it returned None"),
+        ({"type": "drop_observation", "target": "images.top"}, "observation has no images.top"),
+    ],
+)
+def test_plan_refuses_what_a_subclass_cannot_do(toy, perturbation, message):
+    with pytest.raises(CatalogError, match=message):
+        plan_with(toy, "partial:Partial", perturbation)
+
+
+def test_plan_refuses_a_substitute_where_the_subclass_builds_none(toy):
+    with pytest.raises(CatalogError, match="lacks alternative"):
+        plan_with(toy, "toy_benchmark:Perturbable", substitute("state", "swapped"))
+
+
+def test_an_unlisted_alternative_is_planned_once_build_has_tried_it(toy):
+    plan = plan_with(toy, "partial:Partial", substitute("state", "swapped"))
+    status = refractal.run_plan(plan, jobs=1, providers={"rail": "partial:Partial"})
+    rows = refractal.open_results(status.location).episodes()
+    assert {receipts[0]["status"] for receipts in rows["receipts"]} == {"fired"}
+    toy.sets[0]["perturbations"][0]["args"]["name"] = "other"
+    with pytest.raises(CatalogError, match="was never tried; run `refractal build`"):
+        refractal.make_plan(toy.write())

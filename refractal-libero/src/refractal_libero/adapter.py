@@ -88,6 +88,8 @@ class LiberoAdapter(LiberoPrimitives, Adapter):
         fixtures = _whole("fixture_index", params.get("fixture_index", index), 0, 999)
         self._state_convention, self._gripper = chosen(start.interface)
         world = self._load(suites.tasks_of(start.ref["suite"])[provided.ref["task_id"]])
+        # As vla-eval's class names them, since some servers choose their statistics by the suite.
+        self.task_fields = {"suite": start.ref["suite"], **provided.ref, "episode_idx": index}
         self._choose_view(start)
         self._readings = world.reset(index, fixtures, self._settling_steps)
         if has_diverged(self.data):

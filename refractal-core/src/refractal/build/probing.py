@@ -66,8 +66,10 @@ def record_capabilities(
     only: Task | None = None,
 ) -> dict[str, Any] | None:
     """None, with a warning, where the probe fails: only a plan that perturbs the scene needs it."""
-    for scenario_set in catalog.scenario_sets:
-        for task in catalog.tasks_of(scenario_set) if scenario_set.scene == scene.id else ():
+    sets = [each for each in catalog.scenario_sets if each.scene == scene.id]
+    asked = [perturbation for each in sets for perturbation in each.perturbations]
+    for scenario_set in sets:
+        for task in catalog.tasks_of(scenario_set):
             if only not in (None, task):
                 continue
             try:
@@ -76,7 +78,7 @@ def record_capabilities(
             except FAULTS:  # the rehearsal reports this, at its own place
                 continue
             try:
-                return probe_capabilities(worlds, scene)
+                return probe_capabilities(worlds, scene, asked)
             except FAULTS as error:
                 message = f"it cannot be perturbed, as its probe failed: {describe(error)}"
                 log.warning("%s", catalog.about(only or scene, "id", message))

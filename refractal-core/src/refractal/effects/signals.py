@@ -15,10 +15,8 @@ from refractal.episode.effect import (
     ObservationEffect,
     SignalEffect,
 )
-from refractal.episode.fields import parse_target
+from refractal.episode.fields import ARRAYS, parse_target
 from refractal.errors import RefractalError, did_you_mean
-
-_ARRAYS = ("states", "images")
 
 
 def _like(values: Any, original: Any) -> Any:
@@ -55,6 +53,15 @@ class SubstituteObservation(ObservationEffect):
         self.kind, self.name = str(kind), str(name)
 
     def check(self, capabilities: Capabilities) -> None:
+        if (tried := capabilities.get("tried_alternatives")) is not None:
+            call = f"alternative({self.kind!r}, {self.name!r})"
+            if self.name not in tried.get(self.kind, {}):
+                raise RefractalError(
+                    f"the scene lists no alternatives, and {call} was never tried; run"
+                    " `refractal build` again"
+                )
+            if fault := tried[self.kind][self.name]:
+                raise RefractalError(f"the scene's {call} fails: {fault}")
         kinds = capabilities.get("alternatives", {self.kind: [self.name]})
         if self.kind not in kinds:
             hint = did_you_mean(self.kind, kinds)
@@ -84,7 +91,7 @@ class _Noise(SignalEffect):
 
 
 class NoiseObservation(_Noise, ObservationEffect):
-    fields = _ARRAYS
+    fields = ARRAYS
 
 
 class NoiseAction(_Noise, ActionEffect):
@@ -107,7 +114,7 @@ class _Delay(SignalEffect):
 class DelayObservation(_Delay, ObservationEffect):
     """Until the episode is `steps` old, the policy keeps seeing its first frame."""
 
-    fields = _ARRAYS
+    fields = ARRAYS
 
     def transform(self, value: Any, context: EffectContext) -> Any:
         is_first_frame = len(self.recent) == 1 != self.recent.maxlen
@@ -136,7 +143,7 @@ class DelayAction(_Delay, ActionEffect):
 class FreezeObservation(ObservationEffect):
     """Repeats the last frame from before the window, or the episode's first."""
 
-    fields = _ARRAYS
+    fields = ARRAYS
     every_frame = True
 
     def __init__(self, target: str | None) -> None:

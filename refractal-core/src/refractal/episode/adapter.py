@@ -145,6 +145,9 @@ class Adapter(Simulator):
     `[x, y, z, qw, qx, qy, qz]`, or just the position.
     """
 
+    # Set by a reset, for `Episode.task`.
+    task_fields: Mapping[str, Any] = {}
+
     @abstractmethod
     def reset(self, start: Start) -> None:
         """Forget the last episode and enter the scenario. Raise for a parameter not applied."""

@@ -8,13 +8,17 @@ import sys
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+import attrs
 import numpy as np
 
-from refractal.catalog.hashing import canonical
+from refractal.catalog.hashing import canonical, digest_text
 from refractal.catalog.interface import Interface
+from refractal.episode import habits
 from refractal.episode.adapter import ActionSpec, Adapter, Floats, Observation, Start, StepReport
+from refractal.episode.fields import ARRAYS
 from refractal.episode.provided import START_PARAMETER, ProvidedTask
 from refractal.episode.randomness import GlobalRandom
 from refractal.errors import RefractalError, did_you_mean
@@ -57,17 +61,20 @@ class BenchmarkAdapter(Adapter):
         self._random, self._used = GlobalRandom(0), False
         self._task: dict[str, Any] = {}
         self._raw: Any = None
+        self._given: dict[str, Any] = {}
+        self._folder: Path | None = None
         self._steps = 0
         self._budget: int | None = None
         self.result: Mapping[str, Any] = {}
+        habits.check_arguments(cls, {**_arguments(cls), **self._keywords})
         if os.environ.get("MUJOCO_GL") == "osmesa" and "cpu" in getattr(cls, "render_backends", ()):
             cls.configure_render("cpu")
-        with self._random, _no_questions():
+        with self._inside(self._random), _no_questions():
             self.benchmark = cls(**self._keywords)
             tasks = _in_scene(list(self.benchmark.get_tasks()), ref, self._keywords)
         metadata: dict[str, Any] = getattr(self.benchmark, "get_metadata", dict)()
         self.own_max_steps = metadata.get("max_steps")
-        self._tasks = [(_provided(task, metadata), task) for task in tasks]
+        self._tasks = [(_provided(cls, each, metadata), each) for each in habits.with_starts(tasks)]
         self.action_spec = _action_spec(self.benchmark, metadata)
 
     def __getattr__(self, name: str) -> Any:
@@ -101,8 +108,9 @@ class BenchmarkAdapter(Adapter):
         chosen = self.task_of(start)
         for name in sorted(start.params.keys() - {START_PARAMETER}):
             raise RefractalError(f"the only parameter here is {START_PARAMETER}, not {name}")
-        task = next(task for provided, task in self._tasks if provided is chosen)
-        self._task = {**task, "episode_idx": chosen.start_index(start.params)}
+        starts = next(starts for provided, starts in self._tasks if provided is chosen)
+        index = chosen.start_index(start.params)
+        self._task = {"episode_idx": index, **starts[index if len(starts) > 1 else 0]}
         if start.interface.preset == "openpi":
             raise RefractalError(
                 f"{self._cls.__name__} cannot follow the preset openpi, as it has its own state and"
@@ -113,31 +121,53 @@ class BenchmarkAdapter(Adapter):
         seed = int(start.rng.integers(2**32))
         if self._used and not getattr(self._cls, "reusable", False):
             self._clean_up()
-            with GlobalRandom(0), _no_questions():
+            with self._inside(GlobalRandom(0)), _no_questions():
                 self.benchmark = self._cls(**self._keywords)
-                self.benchmark.get_tasks()  # where many load their simulator
+                if not habits.loads_at_reset(self._cls):
+                    self.benchmark.get_tasks()  # where many load their simulator
         self._used, self._random = True, GlobalRandom(seed)
         self._steps, self._budget, self.result = 0, start.max_steps, {}
-        with self._random, _no_questions():
-            if _has(self.benchmark, _AWAITED):
-                self._wait(self.benchmark.start_episode(self._task))
+        with self._inside(self._random), _no_questions():
+            if habits.is_unseeded(self._cls):
+                habits.reset_with_seed(self.benchmark, self._start_episode, index)
             else:
-                self._raw = self.benchmark.reset(self._task)
+                self._start_episode()
+        self._given = {}
+        # With other generators, so that this look moves no draw of the episode's.
+        words = self._look(GlobalRandom(0)).get("task_description", self._task["name"])
+        self.task_fields = {
+            key: None if value == words else value
+            for key, value in self._task.items()
+            if isinstance(value, str | int | float | list)  # what vla-eval's runner sends
+        }
+
+    def _start_episode(self) -> None:
+        if _has(self.benchmark, _AWAITED):
+            self._wait(self.benchmark.start_episode(self._task))
+        else:
+            self._raw = self.benchmark.reset(self._task)
 
     def observe(self) -> Observation:
-        with self._random:
+        return self._look(self._random)
+
+    def _look(self, random: GlobalRandom) -> Observation:
+        with self._inside(random):
             if _has(self.benchmark, _AWAITED):
                 given = self._wait(self.benchmark.get_observation())
             else:
                 given = self.benchmark.make_obs(self._raw, self._task)
-        observation: Observation = {"images": {}, **_copied(given)}
+        # vla-eval looks once a step, so a benchmark may give a field only to the first who asks.
+        self._given = {**self._given, **given}
+        observation: Observation = {"images": {}}
+        observation |= {key: _copied(value, key in ARRAYS) for key, value in self._given.items()}
         if not isinstance(text := given.get("task_description", ""), str):
             raise RefractalError(f"the benchmark's task_description is {text!r:.60}, not text")
         return observation
 
     def step(self, action: Floats, observe: bool) -> StepReport:
         benchmark, payload = self.benchmark, {"actions": action.copy()}
-        with self._random:
+        self._given = {}
+        with self._inside(self._random):
             if _has(benchmark, _AWAITED):
                 self._wait(benchmark.apply_action(payload))
                 done = self._wait(benchmark.is_done())
@@ -179,6 +209,20 @@ class BenchmarkAdapter(Adapter):
 
     def _clean_up(self) -> None:
         getattr(self.benchmark, "cleanup", bool)()
+
+    @contextmanager
+    def _inside(self, random: GlobalRandom) -> Iterator[None]:
+        """A benchmark that moves to a working directory of its own has it only while it runs."""
+        with random:
+            ours = Path.cwd()
+            if self._folder:
+                os.chdir(self._folder)
+            try:
+                yield
+            finally:
+                if (theirs := Path.cwd()) != ours:
+                    self._folder = theirs
+                    os.chdir(ours)
 
     def _wait(self, call: Awaitable[Any]) -> Any:
         self._loop = self._loop or asyncio.new_event_loop()
@@ -239,7 +283,23 @@ def _in_scene(
     return tasks
 
 
-def _provided(task: Mapping[str, Any], metadata: Mapping[str, Any]) -> ProvidedTask:
+def _provided(
+    cls: type, starts: Sequence[Mapping[str, Any]], metadata: Mapping[str, Any]
+) -> ProvidedTask:
+    first, *others = each = [_described(task, metadata) for task in starts]
+    if habits.is_unseeded(cls):
+        return attrs.evolve(first, definition={**first.definition, "seeded_by": START_PARAMETER})
+    if "episode_idx" not in starts[0]:
+        return first
+    return attrs.evolve(
+        first,
+        ref={k: v for k, v in first.ref.items() if all(o.ref.get(k) == v for o in others)},
+        definition={"starts": digest_text(canonical([one.identity for one in each]))},
+        start_states=len(each),
+    )
+
+
+def _described(task: Mapping[str, Any], metadata: Mapping[str, Any]) -> ProvidedTask:
     if not isinstance(task.get("name"), str):
         raise RefractalError(f"each task of the benchmark needs a name, unlike {task!r:.80}")
     fields = {key: _plain(value) for key, value in task.items() if key != "name"}
@@ -285,6 +345,7 @@ def _action_spec(benchmark: Any, metadata: Mapping[str, Any]) -> ActionSpec:
         for index in range(part.dims)
     )
     size = metadata.get("action_dim") or len(names)
+    size = size or habits.unstated_action_size(type(benchmark), metadata)
     if not size:
         raise RefractalError(
             "the benchmark does not say how long an action is; give it get_action_spec(), or"
@@ -293,17 +354,24 @@ def _action_spec(benchmark: Any, metadata: Mapping[str, Any]) -> ActionSpec:
     return ActionSpec(size, names if len(names) == size else ())
 
 
-def _copied(value: Any) -> Any:
+def _copied(value: Any, as_array: bool) -> Any:
+    """Other lists stay lists, since a server may ask whether one is empty."""
     if isinstance(value, Mapping):
-        return {key: _copied(item) for key, item in value.items()}
-    return value if isinstance(value, str) else np.array(value)
+        return {key: _copied(item, as_array) for key, item in value.items()}
+    if isinstance(value, list | tuple) and not as_array:
+        return [_copied(item, as_array) for item in value]
+    is_plain = isinstance(value, str) or (not as_array and isinstance(value, int | float | None))
+    return value if is_plain else np.array(value)
 
 
 def _numbers(value: Any) -> Iterator[Floats]:
     if isinstance(value, dict):
         for key in sorted(value):
             yield from _numbers(value[key])
-    elif not isinstance(value, str) and value.dtype.kind in "fiub":
+    elif isinstance(value, list):
+        for item in value:
+            yield from _numbers(item)
+    elif (value := np.asarray(value)).dtype.kind in "fiub":
         # An image counts by the sums of its rows and of its columns.
         parts = (value.sum((1, 2)), value.sum((0, 2))) if value.ndim == 3 else (value,)
         yield from (np.ravel(part).astype(np.float64) for part in parts)

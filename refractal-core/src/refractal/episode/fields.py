@@ -8,7 +8,8 @@ import numpy as np
 
 from refractal.episode.adapter import Observation
 
-FIELDS = ("states", "images", "task_description")
+ARRAYS = ("states", "images")
+FIELDS = (*ARRAYS, "task_description")
 
 Path = tuple[str, ...]
 

@@ -17,17 +17,21 @@ from refractal.episode.adapter import (
     Observation,
     Start,
 )
+from refractal.episode.fields import ARRAYS
 from refractal.episode.lanes import Lanes
 from refractal.episode.provided import ProvidedTask
 from refractal.errors import FAULTS, refusing_faults
 
 
-def stack(observations: Sequence[Any]) -> Any:
-    """Observations as one, with a leading batch axis."""
+def stack(observations: Sequence[Any], as_array: bool = False) -> Any:
+    """Observations as one, with a leading batch axis. A benchmark's own lists stay lists."""
     first = observations[0]
     if isinstance(first, dict):
-        return {key: stack([each[key] for each in observations]) for key in first}
-    return list(observations) if isinstance(first, str) else np.array(observations)
+        return {
+            k: stack([each[k] for each in observations], as_array or k in ARRAYS) for k in first
+        }
+    is_listed = isinstance(first, str) or (isinstance(first, list | None) and not as_array)
+    return list(observations) if is_listed else np.array(observations)
 
 
 def unstack(batch: Any, row: int) -> Any:

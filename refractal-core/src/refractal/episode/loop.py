@@ -130,6 +130,9 @@ class _Loop:
             Episode(rng=t.stream("policy"), seed=t.seed, instruction=instruction)
             for t in taken.values()
         ]
+        if isinstance(self._worlds, Lifted):
+            for lane, episode in zip(taken, episodes, strict=True):
+                episode.task = dict(self._worlds.lane(lane).task_fields)
         self._actor.begin(fresh, episodes)
         for watcher in (self._goal, *self._phases.values(), *self._meters):
             watcher.begin(fresh[lanes.live[fresh]])

@@ -20,6 +20,8 @@ class Episode:
 
     `seed` numbers the replicate and recurs in every scenario, so draw randomness from `rng`.
     `step` counts the actions applied so far. `memory` starts empty and is this episode's alone.
+    `task` has a benchmark's own fields for the task. One that only repeats the instruction is
+    None, since a perturbation may change that.
     """
 
     rng: np.random.Generator
@@ -27,6 +29,7 @@ class Episode:
     step: int = 0
     instruction: str = ""
     memory: dict[str, Any] = attrs.Factory(dict)
+    task: Mapping[str, Any] = attrs.Factory(dict)
 
 
 class Episodes:

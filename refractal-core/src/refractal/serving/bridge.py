@@ -14,9 +14,10 @@ from vla_eval.model_servers.base import SessionContext
 
 from refractal.episode.adapter import Observation
 from refractal.episode.lifting import unstack
-from refractal.episode.policy import Episodes, Hosted
+from refractal.episode.policy import Episode, Episodes, Hosted
 from refractal.errors import RefractalError, describe
 from refractal.serving.client import provenance_of
+from refractal.serving.frames import task_of
 from refractal.serving.naming import actions_in, for_vla_eval
 from refractal.serving.requests import requests_in
 
@@ -84,24 +85,23 @@ class Bridge(Hosted):
     def act_batch(self, observations: Observation, episodes: Episodes) -> list[Any]:
         async def ask_all() -> list[Any]:
             asked = (
-                self._ask(slot, unstack(observations, row), not episodes.steps[row])
+                self._ask(slot, unstack(observations, row), episodes[row])
                 for row, slot in enumerate(episodes.slots.tolist())
             )
             return list(await asyncio.gather(*asked, return_exceptions=True))
 
         return list(self._portal.call(ask_all))
 
-    async def _ask(self, slot: int, observation: Observation, first: bool) -> Any:
+    async def _ask(self, slot: int, observation: Observation, episode: Episode) -> Any:
         try:
-            return await self._converse(slot, observation, first)
+            return await self._converse(slot, observation, episode)
         except SystemExit as error:  # it would end the event loop
             raise RefractalError(describe(error)) from error
 
-    async def _converse(self, slot: int, observation: Observation, first: bool) -> Any:
-        if first:
+    async def _converse(self, slot: int, observation: Observation, episode: Episode) -> Any:
+        if not episode.step:
             self._contexts[slot] = _Context()
-            start = {"task": {"name": observation.get("task_description", "")}}
-            await self._server.on_episode_start(start, self._contexts[slot])
+            await self._server.on_episode_start({"task": task_of(episode)}, self._contexts[slot])
         context = self._contexts[slot]
         await self._server.on_observation(for_vla_eval(observation, self._keys), context)
         sent, context.sent = context.sent, []

@@ -72,7 +72,7 @@ class _ConnectionForEachLane(_Remote):
         slots: list[int] = episodes.slots.tolist()
         answers: list[Any] = [None] * len(slots)
         if not (self._dialer.likeness or self.provenance.get("identity_verified", True)):
-            self._dialer.learn(unstack(observations, 0))
+            self._dialer.learn(unstack(observations, 0), episodes[0].task)
         # All before any request, since a server that is inferring may not shake hands.
         for slot in slots:
             if slot not in self._busy:

@@ -47,7 +47,7 @@ class Conversation:
             case "hello":
                 return Frame("hello", self._hello | self._tell(), frame.seq)
             case "episode_start":
-                self._begin_only(payload.get(OURS, {}))
+                self._begin_only(payload.get(OURS, {"task": payload.get("task", {})}))
             case "episode_end":
                 self._end(_ONLY, payload.get("metrics", {}).get("success"), self._step)
                 for slot, success, count in payload.get(OURS, ()):

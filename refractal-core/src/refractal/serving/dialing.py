@@ -2,7 +2,7 @@
 
 import ssl
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -94,12 +94,12 @@ class Dialer:
             self._give_up_if_late(error)
         return RefractalError(f"server: {self._told(error)}")
 
-    def learn(self, observation: Observation) -> None:
+    def learn(self, observation: Observation, task: Mapping[str, Any]) -> None:
         """Take a foreign server's likeness, with probes made from a real observation."""
         probes: list[bytes] = []
         answers, greetings = [], []
         for amount in _VARIATIONS:
-            probe = pack(varied(observation, amount))
+            probe = pack(varied(observation, amount) | ({OURS: dict(task)} if task else {}))
             try:
                 with self._connected() as (session, facts):
                     answers.append(joined(_answers(session, [probe])))
@@ -214,8 +214,8 @@ def _answers(session: Session, probes: Sequence[bytes]) -> list[Any]:
     """Each as the first step of an episode, since a server may play a chunk from its own queue."""
     answers = []
     for observation in (unpack(probe, len(probe)) for probe in probes):
-        text = observation.get("task_description", "")
-        session.begin(Episode(rng=np.random.default_rng(0), instruction=text))
+        text, task = observation.get("task_description", ""), observation.pop(OURS, {})
+        session.begin(Episode(rng=np.random.default_rng(0), instruction=text, task=task))
         session.send(observation)
         answers.append(session.receive())
         if session.reusable:

@@ -38,10 +38,18 @@ def read_frame(content: bytes | str, limit: int) -> Frame:
 def start_of(episode: Episode) -> dict[str, Any]:
     """All that a server needs to make the same `Episode`. msgpack has no 256-bit integers."""
     sequence: Any = episode.rng.bit_generator.seed_seq
-    return {"seed": episode.seed, "stream": f"{sequence.entropy:x}"}
+    start = {"seed": episode.seed, "stream": f"{sequence.entropy:x}"}
+    return start | {"task": dict(episode.task)} if episode.task else start
+
+
+def task_of(episode: Episode) -> dict[str, Any]:
+    """The task of an `episode_start`, by which some servers choose their statistics or weights."""
+    fields = {"name": None, **episode.task}
+    return {key: episode.instruction if value is None else value for key, value in fields.items()}
 
 
 def episode_from(start: dict[str, Any]) -> Episode:
     """With fresh randomness for a client that sends none."""
     key = int(start["stream"], 16) if "stream" in start else None
-    return Episode(rng=np.random.Generator(np.random.PCG64(key)), seed=int(start.get("seed", 0)))
+    rng = np.random.Generator(np.random.PCG64(key))
+    return Episode(rng=rng, seed=int(start.get("seed", 0)), task=dict(start.get("task", {})))

@@ -7,7 +7,16 @@ from typing import Any
 from refractal.episode.adapter import Observation
 from refractal.episode.policy import Episode
 from refractal.serving.codec import WireError
-from refractal.serving.frames import HELLO, NEWS, OURS, WAITING, Frame, read_frame, start_of
+from refractal.serving.frames import (
+    HELLO,
+    NEWS,
+    OURS,
+    WAITING,
+    Frame,
+    read_frame,
+    start_of,
+    task_of,
+)
 from refractal.serving.naming import actions_in, for_vla_eval
 from refractal.serving.requests import requests_in
 from refractal.serving.session import MAX_REPLY, ServerFacts, Session, Wire
@@ -38,7 +47,7 @@ class VlaEvalSession(Session):
         )
 
     def begin(self, episode: Episode) -> None:
-        self._say("episode_start", {"task": {"name": episode.instruction}, OURS: start_of(episode)})
+        self._say("episode_start", {"task": task_of(episode), OURS: start_of(episode)})
 
     def send(self, observation: Observation) -> None:
         self._say("observation", for_vla_eval(observation, self.keys))

@@ -1,0 +1,73 @@
+"""What some of vla-eval's own classes leave unsaid, or leave to the order of their episodes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from refractal.errors import RefractalError
+
+# They reset with no seed, so a start is decided by how many came before it.
+_UNSEEDED = {"ManiSkill2Benchmark", "MIKASABenchmark"}
+# Without their argument `seed`, they draw from the system's entropy.
+_SEEDED_BY_ARGUMENT = {"RoboCasaBenchmark", "RoboCasa365Benchmark"}
+# Its list of tasks may take an expert's run of every start, and its reset loads what it needs.
+_LOADS_AT_RESET = {"RoboTwinBenchmark"}
+_ROBOMME_SIZES = {"joint_angle": 8, "ee_pose": 7}
+
+
+def _is_among(cls: type, names: set[str]) -> bool:
+    return any(base.__name__ in names for base in cls.__mro__)
+
+
+def is_unseeded(cls: type) -> bool:
+    return _is_among(cls, _UNSEEDED)
+
+
+def loads_at_reset(cls: type) -> bool:
+    return _is_among(cls, _LOADS_AT_RESET)
+
+
+def check_arguments(cls: type, arguments: Mapping[str, Any]) -> None:
+    if _is_among(cls, _SEEDED_BY_ARGUMENT) and arguments.get("seed", 0) is None:
+        raise RefractalError(
+            f"without a seed, {cls.__name__} would give each checkpoint other starts; add"
+            " `seed: 0` to external.params"
+        )
+
+
+def unstated_action_size(cls: type, metadata: Mapping[str, Any]) -> int | None:
+    is_robomme = _is_among(cls, {"RoboMMEBenchmark"})
+    return _ROBOMME_SIZES.get(metadata.get("action_space", "")) if is_robomme else None
+
+
+def reset_with_seed(benchmark: Any, reset: Callable[[], None], index: int) -> None:
+    """The first reset makes the environment, and the second seeds it for this start."""
+    reset()
+    env = benchmark._env
+    # Not the index itself, since ManiSkill's demonstrations were recorded at the small seeds.
+    seed = int(np.random.SeedSequence(index).generate_state(1)[0]) >> 1
+    env.reset = partial(env.reset, seed=seed)
+    try:
+        reset()
+    finally:
+        del env.reset
+    if benchmark._env is not env:
+        raise RefractalError(
+            f"{type(benchmark).__name__} makes an environment at every reset and does not seed it,"
+            " so all its scenarios would have one start; keep the environment between resets"
+        )
+
+
+def with_starts(tasks: Sequence[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """Each task as a list: itself, or its starts where those are listed with an `episode_idx`."""
+    found: dict[Any, list[dict[str, Any]]] = {}
+    for place, task in enumerate(tasks):
+        starts = found.setdefault(str(task.get("name")) if "episode_idx" in task else place, [])
+        starts.append(task)
+    folded = []
+    for starts in found.values():
+        is_one_task = len({str(each.get("episode_idx")) for each in starts}) == len(starts)
+        folded += [starts] if is_one_task else [[each] for each in starts]
+    return folded
