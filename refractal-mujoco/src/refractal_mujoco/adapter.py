@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from refractal import ActionSpec, Adapter, RefractalError, Start, StepReport, did_you_mean
 from refractal_mujoco.cameras import Cameras, opengl_backend
+from refractal_mujoco.edits import Edits, state_of
 from refractal_mujoco.files import referenced_files
 from refractal_mujoco.health import has_diverged, quieten_warnings
 from refractal_mujoco.names import index_of, label, names_of
@@ -59,6 +60,7 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         self._cameras = Cameras(self.model)
         self._snapshot = Snapshot(self.model)
         self._shortcuts = Shortcuts(self.model)
+        self._edits: Edits | None = None
         self._own = self.model, self.data
         self._was_reset = False
         self._cautioned: set[str] = set()
@@ -89,7 +91,8 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         """For subclasses: edit the restored `model` and `data`, in every reset.
 
         Pop the parameters that are yours. What is then in `params` is applied as `NAME.field`
-        parameters, so one of yours can also be turned into several of those.
+        parameters, so one of yours can also be turned into several of those. What MuJoCo derives
+        from an edited field is brought up to date afterwards.
         """
 
     def reset(self, start: Start) -> None:
@@ -99,11 +102,12 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         self._is_posed = False
         self._reset_data()
         params = dict(start.params)
-        self.customize(params, start.rng)
+        as_compiled = type(self).customize is MujocoAdapter.customize
+        if not as_compiled:
+            self._customize(params, start.rng)
         if self.model is not self._own[0] or self.data is not self._own[1]:
             raise RefractalError("an adapter's model and data cannot be replaced; edit them")
         settings = resolve_parameters(self.model, params)
-        as_compiled = type(self).customize is MujocoAdapter.customize
         apply_settings(self.model, self.data, settings, self._shortcuts, as_compiled)
         stop_profiler()
         for note in cautions(self.model, settings, self._scene_cameras):
@@ -202,6 +206,19 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
                 )
         self._shown = self._scene_cameras if cameras is None else tuple(cameras)
         self._size = self._scene_size if size is None else _height_and_width(size)
+
+    def _customize(self, params: dict[str, Any], rng: np.random.Generator) -> None:
+        model, data = self.model, self.data
+        self._edits = self._edits or Edits(self._own[0], self._snapshot)
+        untouched = state_of(model, data)
+        self._edits.begin()
+        self.customize(params, rng)
+        if self._edits.finish() and (self.model, self.data) == self._own:
+            # The edited model's own start, and over it what was written to the data.
+            written = state_of(model, data)
+            self._reset_data()
+            state = np.where(written == untouched, state_of(model, data), written)
+            mujoco.mj_setState(model, data, state, mujoco.mjtState.mjSTATE_INTEGRATION)
 
     def _restore_model(self) -> None:
         # A subclass that edits the model in `__init__` would otherwise lose the edit unawares.

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from refractal import RefractalError
 
 _COSTLY = [int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]
-# What a renderer copies from the model as it opens, and never reads again.
+_PLANE = int(mujoco.mjtGeom.mjGEOM_PLANE)
+# What a renderer copies from the model as it opens, and never reads again. So it does with planes.
 _UPLOADED = (
     "tex_data",
     "hfield_data",
@@ -74,6 +75,7 @@ class Cameras:
         if self.may_be_stale:
             self.may_be_stale = False
             sums = [zlib.crc32(getattr(self._model, name)) for name in _UPLOADED]
+            sums.append(zlib.crc32(self._model.geom_size[self._model.geom_type == _PLANE]))
             if sums != self._uploaded:
                 self._uploaded = sums
                 self.close()

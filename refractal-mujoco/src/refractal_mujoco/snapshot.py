@@ -12,39 +12,76 @@ from numpy.lib.stride_tricks import as_strided
 # Hundreds of pointers follow `stat` in the struct, so this much more of it can be read.
 _MARGIN = 256
 
+# By field: the model's own array, and a copy.
+Arrays = dict[str, tuple[Any, Any]]
+
+
+class Changes:
+    """How a model differs from a snapshot. `arrays` has each such field, and what it held."""
+
+    def __init__(self, known: Arrays, arrays: list[str], scalars: list[str]) -> None:
+        self._known, self.scalars = known, scalars
+        self.arrays = {path: known[path] for path in arrays}
+
+    def old(self, field: str) -> Any:
+        return self._known[field][1]
+
+    def rows(self, *fields: str) -> list[int]:
+        """The elements of which any of these fields differs."""
+        found: set[int] = set()
+        for now, old in (self.arrays[field] for field in fields if field in self.arrays):
+            found.update(np.nonzero(now != old)[0].tolist())
+        return sorted(found)
+
 
 class Snapshot:
     """Every writable field of a model, to be restored in place."""
 
     def __init__(self, model: Any) -> None:
-        self._arrays: dict[str, tuple[Any, Any]] = {}
+        self._arrays: Arrays = {}
         self._scalars: dict[str, tuple[Any, str, Any]] = {}
         self._record(model, "")
-        self._copies = [pair for path, pair in self._arrays.items() if "." not in path]
+        self._paths = [path for path in self._arrays if "." not in path]
+        self._paths.sort(key=lambda path: self._arrays[path][0].ctypes.data)
+        self._copies = [self._arrays[path] for path in self._paths]
+        self._starts = None
         # These arrays lie in one buffer, and one copy is far quicker than 300.
         if (whole := _span([live for live, _ in self._copies])).nbytes <= model.nbuffer:
+            self._starts = np.array(
+                [live.ctypes.data - whole.ctypes.data for live, _ in self._copies]
+            )
             self._copies = [(whole, whole.copy())]
         # `opt`, `vis` and `stat` lie in the struct itself, and seldom change.
         self._head = model._address, model.stat.center.ctypes.data - model._address + _MARGIN
         self._head_bytes = ctypes.string_at(*self._head)
 
     def restore(self) -> None:
-        intact = ctypes.string_at(*self._head) == self._head_bytes
-        for live, saved in self._copies if intact else self._arrays.values():
+        for live, saved in self._copies:
             live[...] = saved
-        for owner, name, saved in () if intact else self._scalars.values():
-            setattr(owner, name, saved)
+        # As bytes, since `mj_setConst` also writes counts that Python cannot, such as `ngravcomp`.
+        ctypes.memmove(self._head[0], self._head_bytes, self._head[1])
 
     def edited(self) -> list[str]:
         """The fields that differ from the snapshot."""
-        return [
-            *(
-                path
-                for path, (live, old) in self._arrays.items()
-                if live.tobytes() != old.tobytes()
-            ),
-            *(path for path, (at, name, old) in self._scalars.items() if getattr(at, name) != old),
-        ]
+        changes = self.changes()
+        return [*changes.arrays, *changes.scalars]
+
+    def changes(self) -> Changes:
+        if self._starts is None:
+            paths = self._paths
+        elif (unlike := np.not_equal(*self._copies[0])).any():
+            differing = np.flatnonzero(np.logical_or.reduceat(unlike, self._starts))
+            paths = [self._paths[index] for index in differing]
+        else:
+            paths = []
+        scalars = []
+        if ctypes.string_at(*self._head) != self._head_bytes:
+            paths = paths + [path for path in self._arrays if "." in path]
+            scalars = [
+                p for p, (at, name, old) in self._scalars.items() if getattr(at, name) != old
+            ]
+        arrays = [p for p in paths if self._arrays[p][0].tobytes() != self._arrays[p][1].tobytes()]
+        return Changes(self._arrays, arrays, scalars)
 
     def _record(self, owner: Any, prefix: str) -> None:
         # Fields are discovered, not listed, because each MuJoCo release adds some.
