@@ -7,13 +7,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from mujoco_episodes import Holder, at, play, play_all
 
-from refractal import ActionSpec, Adapter, Plugins, RefractalError, Start
-from refractal.catalog.schema import Perturbation, Scene, Task
-from refractal.episode.lifting import Lifted
-from refractal.episode.loop import run_episodes
-from refractal.episode.opening import load_effects
-from refractal.episode.trial import Block, Trial
+from refractal import ActionSpec, Adapter, RefractalError, Start
 from refractal_mujoco import MujocoAdapter, MujocoPrimitives
 from refractal_mujoco.snapshot import Snapshot
 
@@ -57,7 +53,6 @@ WORLD = """
   <sensor><framepos objtype="site" objname="eye"/></sensor>
 </mujoco>
 """
-PLUGINS = Plugins()
 STEP_SEC = 0.02
 
 
@@ -73,39 +68,6 @@ def world(path):
     adapter = MujocoAdapter(path)
     adapter.reset(Start())
     return adapter
-
-
-def at(step, effect, target=None, until=None, **args):
-    return Perturbation(type=effect, target=target, at_step=step, until_step=until, args=args)
-
-
-class Holder:
-    """Holds the load where it started, and notes what it saw."""
-
-    def __init__(self, note=lambda observation: observation["states"].copy()):
-        self.note, self.notes = note, []
-
-    def act(self, observation, episode):
-        self.notes.append(self.note(observation))
-        return np.zeros(2)
-
-
-def play_all(worlds, lists, steps=10, policy=None):
-    never = "refractal.predicates:never"
-    block = Block(
-        scene=Scene(id="s", engine="mujoco", model="world.xml", resource_shape=()),
-        task=Task(id="t", scene="s", instruction="Hold.", predicate=never, max_steps=steps),
-        policy=policy or Holder(),
-        effects=load_effects([p for each in lists for p in each], PLUGINS),
-    )
-    trials = [Trial(params="{}", perturbations=(*each,), tag=i) for i, each in enumerate(lists)]
-    return sorted(run_episodes(Lifted(worlds), block, trials), key=lambda o: o.trial.tag)
-
-
-def play(world, *perturbations, **options):
-    (outcome,) = play_all([world], [perturbations], **options)
-    assert outcome.ending.detail is None
-    return outcome
 
 
 def velocity(world, body):
@@ -165,10 +127,12 @@ def test_a_pushed_sled_is_braked_by_mu_m_g(world, factor, until, friction):
     assert velocity(world, "sled")[0] == pytest.approx(9 - friction * 10, abs=0.15)
 
 
-def test_a_friction_that_something_masks_is_not_scaled(world):
-    (outcome,) = play_all([world], [[at(0, "scale_friction", "soap", factor=0.9)]])
-    assert outcome.ending.cause == "refused"
-    assert "masked by the friction of geom floor" in outcome.ending.detail
+def test_a_factor_acts_on_the_friction_that_the_contacts_had(world):
+    # The soap's own 0.1 is masked by the floor's 0.5.
+    slide = at(0, "scale_friction", "soap", factor=0.4)
+    outcome = play(world, slide, at(10, "apply_force", "soap", wrench=[24, 0, 0]), steps=60)
+    assert (outcome.receipts[0]["before"], outcome.receipts[0]["after"]) == ([0.5], [0.2])
+    assert velocity(world, "soap")[0] == pytest.approx(24 / 8 - 0.2 * 10, abs=0.05)
 
 
 @pytest.mark.parametrize(
@@ -300,12 +264,6 @@ def test_a_perturbed_lane_leaves_its_neighbours_alone(world, path):
     assert [o.final_state.tobytes() for o in wide] == [o.final_state.tobytes() for o in alone]
 
 
-def readings(world):
-    model = world.model
-    fields = model.actuator_forcerange[:, 1], model.body_mass, model.geom_friction, model.cam_pos
-    return [field.tolist() for field in (*fields, model.cam_quat, world.data.xfrc_applied)]
-
-
 FACTORS = st.fixed_dictionaries({"factor": st.floats(0.2, 0.99) | st.floats(1.01, 3)})
 VECTORS = st.lists(st.floats(0.01, 1), min_size=3, max_size=3)
 CHANGES = st.one_of(
@@ -321,14 +279,13 @@ CHANGES = st.one_of(
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(1, 3), CHANGES), min_size=3, max_size=9))
 def test_every_value_is_back_once_all_windows_have_ended(path, windows):
     world = MujocoAdapter(path)
-    start, inertia = readings(world), world.model.body_inertia.copy()
-    light = world.model.light_diffuse.copy()
+    snapshot = Snapshot(world.model)
     each = [at(step, *what, step + length, **args) for step, length, (what, args) in windows]
     outcome = play(world, *each, steps=7)
     assert {receipt["status"] for receipt in outcome.receipts} == {"fired"}
-    assert readings(world) == start
-    assert world.model.body_inertia == pytest.approx(inertia, rel=1e-12)
-    assert world.model.light_diffuse == pytest.approx(light, rel=1e-6)
+    # Only a camera that tracks reads this, and such a one is never moved.
+    assert set(snapshot.edited()) <= {"cam_mat0"}
+    assert not world.data.xfrc_applied.any()
 
 
 def test_the_configured_state_variant_changes_no_byte_and_is_refused(world):
@@ -364,13 +321,14 @@ def test_capabilities_say_what_each_thing_can_take(path):
         return {name for name, facts in found[section].items() if facts[fact]}
 
     assert found["actuators"]["winch"] == {"force_limited": True, "forcerange": [-10, 40]}
-    assert having("actuators", "force_limited") == {"winch"}
+    assert having("actuators", "force_limited") == {"winch", "hoist", "#0"}
     assert having("bodies", "movable") == {"load", "ball", "sled", "soap", "flag"}
     assert having("bodies", "dynamic") == {"load", "hook", "ball", "sled", "soap", "door"}
     assert having("bodies", "dynamic") - having("bodies", "has_mass") == {"hook"}
-    assert having("bodies", "friction") == {"sled"}
+    assert having("bodies", "friction") == {"world", "sled", "soap"}
+    assert having("geoms", "friction") == {"floor"}
     assert (having("cameras", "rendered"), having("cameras", "movable")) == ({"chaser"}, {"top"})
-    assert having("lights", "lit") == {"lamp"}
+    assert having("lights", "lit") == {"lamp", "headlight"}
     assert found["alternatives"]["camera"] == ["top", "chaser"]
 
 

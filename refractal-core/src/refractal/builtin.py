@@ -70,7 +70,7 @@ def refractal_predicates() -> list[Declaration]:
 # Each effect's class, summary, required arguments and optional ones.
 _EFFECTS = {
     "scale_actuator": ("world:ScaleActuator", "Scale an actuator's force limit.", "factor", ""),
-    "displace_body": ("world:DisplaceBody", "Move a body at once.", "delta", ""),
+    "displace_body": ("displacing:DisplaceBody", "Move a body at once.", "delta", ""),
     "apply_force": ("world:ApplyForce", "Push or twist a body.", "wrench", ""),
     "scale_mass": ("world:ScaleMass", "Scale a body's mass.", "factor", ""),
     "scale_friction": ("world:ScaleFriction", "Scale a body's friction.", "factor", ""),

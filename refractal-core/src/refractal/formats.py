@@ -5,7 +5,7 @@ import math
 import shutil
 import uuid
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 import cattrs
 from cattrs.preconf.json import make_converter
@@ -27,6 +27,24 @@ def _as_written(value: Any, kind: type) -> Any:
 
 for _kind in (bool, int, float, str):
     _converter.register_structure_hook(_kind, _as_written)
+
+
+def accept_one_or_several(converter: cattrs.Converter) -> None:
+    """Read `X | tuple[X, ...] | None`, whose options cattrs cannot tell apart."""
+
+    def applies(kind: Any) -> bool:
+        options = [get_args(o)[0] if get_origin(o) is Annotated else o for o in get_args(kind)]
+        return get_origin(kind) is Union and any(get_origin(o) is tuple for o in options[1:2])
+
+    def structure(value: Any, kind: Any) -> Any:
+        one, several, *_ = get_args(kind)
+        option = several if isinstance(value, list) else one
+        return None if value is None else converter.structure(value, option)
+
+    converter.register_structure_hook_func(applies, structure)
+
+
+accept_one_or_several(_converter)
 
 
 def _finite(text: str) -> float:

@@ -1,11 +1,10 @@
 """MuJoCo's primitives, for a world whose images date from within the last step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import mujoco
-import numpy as np
 
 from refractal import RefractalError, did_you_mean
 from refractal_libero.conventions import ROBOT_STATES
@@ -15,7 +14,6 @@ from refractal_mujoco import MujocoPrimitives
 _WRIST, _IN_MODEL = "wrist", "robot0_eye_in_hand"
 # It keeps the gripper open, which 0 would close.
 RESTING_ACTION = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, -1.0)
-_PADS = ("gripper0_finger_joint1_tip", "gripper0_finger_joint2_tip")
 
 
 def in_model(camera: str) -> str:
@@ -53,22 +51,6 @@ class LiberoPrimitives(MujocoPrimitives, ABC):
         super().set_body_pose(name, pose)
         self._look_again()
 
-    def set_friction(self, name: str, friction: Sequence[float]) -> None:
-        """The other finger pad may mask a pad's friction, as they touch only in an empty hand."""
-        model = self.model
-        pads = np.isin(model.geom_bodyid, [model.body(pad).id for pad in _PADS])
-        colliding = (model.geom_contype | model.geom_conaffinity) != 0
-        if name not in _PADS:
-            super().set_friction(name, friction)
-        elif min(friction) < (rival := model.geom_friction[colliding & ~pads, 0].max()):
-            raise RefractalError(
-                f"a pad's friction of {min(friction):g} would be masked, since a contact takes the"
-                f" larger of two, and other surfaces have up to {rival:g}"
-            )
-        else:
-            own = colliding & (model.geom_bodyid == model.body(name).id)
-            model.geom_friction[own, 0] = friction
-
     def get_camera_pose(self, name: str) -> list[float]:
         return super().get_camera_pose(in_model(name))
 
@@ -76,9 +58,16 @@ class LiberoPrimitives(MujocoPrimitives, ABC):
         super().set_camera_pose(in_model(name), pose)
         self._look_again()
 
-    def set_light_intensity(self, name: str, intensity: float) -> None:
-        super().set_light_intensity(name, intensity)
+    def set_light_intensity(self, name: str, intensity: float) -> Callable[[], None] | None:
+        undo = super().set_light_intensity(name, intensity)
         self._look_again()
+
+        def undo_and_look() -> None:
+            if undo:
+                undo()
+            self._look_again()
+
+        return undo_and_look
 
     def _camera_names(self) -> list[str]:
         kind = mujoco.mjtObj.mjOBJ_CAMERA

@@ -1,6 +1,7 @@
 """Writing a body's pose and mass, at a reset or in the middle of an episode."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import mujoco
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from refractal import RefractalError
 from refractal_mujoco.names import label
+from refractal_mujoco.sleep import wake
 
 Floats = NDArray[np.float64]
 
@@ -50,6 +52,7 @@ def write_pose(model: Any, data: Any, body: int, position: Floats, quat: Floats)
         data.mocap_quat[mocap] = quat
     else:
         _move_mount(model, data, body, position, quat)
+    wake(model, data, [body])
     mujoco.mj_kinematics(model, data)
 
 
@@ -79,8 +82,13 @@ def displace(model: Any, data: Any, body: int, position: Floats, quat: Floats) -
     data.qacc_warmstart[:] = warmstart
 
 
-def write_mass(model: Any, body: int, mass: float, scratch: Any = None) -> None:
-    """Give a body a new mass, with its inertia in proportion. `scratch` is a spare `MjData`."""
+def write_mass(
+    model: Any, data: Any, body: int, mass: float, scratch: Any = None
+) -> Callable[[], None]:
+    """Give a body a new mass, with its inertia in proportion. `scratch` is a spare `MjData`.
+
+    Gravity compensation keeps its force, as a controller that knows of no payload would.
+    """
     if mass <= 0:
         raise RefractalError(f"a mass must be above 0, not {mass}")
     if not is_dynamic(model, body):
@@ -89,9 +97,50 @@ def write_mass(model: Any, body: int, mass: float, scratch: Any = None) -> None:
         raise RefractalError(
             "the body is massless, so it has no inertia to scale; name the body that has the geoms"
         )
-    model.body_inertia[body] *= mass / model.body_mass[body]
-    model.body_mass[body] = mass
-    _refresh_constants(model, scratch)
+
+    def put(mass: float, inertia: Floats, gravcomp: float) -> None:
+        model.body_mass[body], model.body_inertia[body] = mass, inertia
+        model.body_gravcomp[body] = gravcomp
+        _refresh_constants(model, scratch)
+        wake(model, data, [body])
+
+    old = model.body_mass[body], model.body_inertia[body].copy(), model.body_gravcomp[body]
+    ratio = mass / old[0]
+    put(mass, old[1] * ratio, old[2] / ratio)
+    return lambda: put(*old)
+
+
+def rails_of(model: Any) -> dict[int, list[dict[str, Any]]]:
+    """For each body on slide joints, the world directions that it can take in every pose.
+
+    Each has its `axis` and, where the joint has a fixed direction and a range, its `travel`.
+    """
+    slides = {body: joints for body in range(model.nbody) if (joints := _slides(model, body))}
+    if not slides:
+        return {}
+    data, rng, poses = mujoco.MjData(model), np.random.default_rng(0), []
+    for _ in range(4):
+        mujoco.mj_kinematics(model, data)
+        poses.append(data.xaxis.copy())
+        data.qpos[:] += rng.uniform(-1, 1, model.nq)
+    return {
+        body: _rails(model, joints, np.array(poses)[:, joints]) for body, joints in slides.items()
+    }
+
+
+def _rails(model: Any, joints: list[int], axes: Floats) -> list[dict[str, Any]]:
+    if np.allclose(axes, axes[0], rtol=0, atol=1e-9):
+        ranges = zip(
+            model.jnt_limited[joints], np.ptp(model.jnt_range[joints], axis=1), strict=True
+        )
+        return [
+            {"axis": axis.tolist(), "travel": float(travel) if limited else None}
+            for axis, (limited, travel) in zip(axes[0], ranges, strict=True)
+        ]
+    # What the joints miss in any pose, added up. The directions that it leaves are the sure ones.
+    missed = sum(np.eye(3) - np.linalg.pinv(each) @ each for each in axes)
+    sizes, directions = np.linalg.eigh(missed)
+    return [{"axis": axis.tolist(), "travel": None} for axis in directions.T[sizes < 1e-12]]
 
 
 def _slides(model: Any, body: int) -> list[int]:

@@ -1,223 +1,306 @@
-"""Writing sliding friction so that contacts really use it.
+"""Reading and writing the sliding friction that contacts use.
 
-Between geoms of equal priority MuJoCo takes the larger friction, so a lower value on one of them
-does nothing. A geom of higher priority dictates the friction, but also every other parameter of
-the contact. Priority is therefore raised only where those others would come out the same.
+Between geoms of equal priority MuJoCo takes the larger friction. A geom of higher priority dictates
+the friction, but also every other parameter of the contact. So a write works out the friction that
+each possible contact should have, and then finds an edit that gives exactly that: to the named
+geoms' values, to their priorities, to other geoms' values, or else to the contacts themselves.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import attrs
 import mujoco
 import numpy as np
-from numpy.typing import NDArray
 
-from refractal import RefractalError
-from refractal_mujoco.names import label
+from refractal import RefractalError, did_you_mean
+from refractal_mujoco.contacts import Contacts, Floats, Mask, colliding, surfaces
+from refractal_mujoco.names import find, names_of
+from refractal_mujoco.overrides import (
+    Overrides,
+    check_possible,
+    overrides_of,
+    set_overrides,
+    witness_of,
+)
+from refractal_mujoco.sleep import wake
 
-Mask = NDArray[np.bool_]
+Undo = Callable[[], None]
 
-_MIXES: dict[str, Callable[[Any, Any], Any]] = {
-    "mjFRICMIX_MAX": np.maximum,
-    "mjFRICMIX_MIN": np.minimum,
-    "mjFRICMIX_GEOMETRIC": lambda first, second: np.sqrt(first * second),
-}
-
-
-def colliding_geoms(model: Any, body: int) -> list[int]:
-    """The body's own geoms, without those that are only drawn."""
-    first = int(model.body_geomadr[body])
-    return [
-        geom
-        for geom in range(first, first + int(model.body_geomnum[body]))
-        if model.geom_contype[geom] or model.geom_conaffinity[geom] or _in_pair(model, geom)
-    ]
+_NO_CONTACTS = int(mujoco.mjtDisableBit.mjDSBL_CONTACT) | int(
+    mujoco.mjtDisableBit.mjDSBL_CONSTRAINT
+)
 
 
-def write_friction(model: Any, frictions: Mapping[int, float | Sequence[float]]) -> None:
-    """Set the sliding friction of bodies, given by index, or refuse and change nothing.
+@attrs.frozen
+class Patch:
+    """What a name stands for: a body's own colliding geoms, one geom, or one <pair>."""
 
-    A body takes one value, or one for each of its colliding geoms.
-    """
-    surfaces = _Surfaces(model)
-    for body, values in frictions.items():
-        surfaces.friction[colliding_geoms(model, body), 0] = values
-    promoted = []
-    for body in sorted(frictions):
-        try:
-            promoted += _geoms_to_promote(model, surfaces, body)
-        except RefractalError as error:
-            raise RefractalError(f"{label(model, 'body', body)}.friction: {error}") from None
-    model.geom_friction[:, 0] = surfaces.friction[: model.ngeom, 0]
-    _promote(model, promoted)
+    geoms: tuple[int, ...] = ()
+    pairs: tuple[int, ...] = ()
 
-
-def ruling_geoms(model: Any, body: int) -> list[int]:
-    """The body's colliding geoms, if none meets one of equal priority; or else nothing.
-
-    Once `write_friction` has accepted one value for these, any other may be written directly.
-    """
-    surfaces, geoms = _Surfaces(model), colliding_geoms(model, body)
-    rivals = (surfaces.partners(g) & (surfaces.priority == surfaces.priority[g]) for g in geoms)
-    return [] if any(mask.any() for mask in rivals) else geoms
-
-
-def why_unscalable(model: Any, body: int) -> str | None:
-    """Why the friction that a body has now is not the one that its contacts use, if that is so.
-
-    Outranking a masking geom would make the contacts jump to the body's value, and stay there.
-    """
-    surfaces = _Surfaces(model)
-    try:
-        _geoms_to_promote(model, surfaces, body, may_unmask=False)
-    except RefractalError as error:
-        return f"does not decide the friction of its contacts: {error}"
-    return None
-
-
-def can_touch(model: Any, first: int, second: int) -> bool:
-    """Whether MuJoCo looks for contacts between two bodies."""
-    surfaces = _Surfaces(model)
-    others = colliding_geoms(model, second)
-    return any(surfaces.partners(geom)[others].any() for geom in colliding_geoms(model, first))
-
-
-def slides_below(model: Any, limit: float) -> str | None:
-    """A geom that can make a contact with friction, but with a sliding friction below `limit`."""
-    for pair in np.flatnonzero((model.pair_friction[:, 0] < limit) & (model.pair_dim > 1)):
-        return label(model, "geom", model.pair_geom1[pair])
-    if not (suspects := np.flatnonzero(model.geom_friction[:, 0] < limit).tolist()):
-        return None
-    surfaces, mix = _Surfaces(model), mujoco.mjtFricMix(model.opt.fricmix).name
-    sliding, priority, condim = surfaces.friction[:, 0], surfaces.priority, surfaces.condim
-    for geom in suspects:
-        mixed = _MIXES[mix](sliding, sliding[geom])
-        shared = (
-            (priority == priority[geom]) & (mixed < limit) & (np.maximum(condim, condim[geom]) > 1)
-        )
-        dictated = (priority < priority[geom]) & (condim[geom] > 1)
-        if (surfaces.partners(geom) & (shared | dictated)).any():
-            return label(model, "geom", geom)
-    return None
-
-
-class _Surfaces:
-    """The contact parameters of all that can collide: the geoms, and then the flexes."""
-
-    def __init__(self, model: Any) -> None:
-        def joined(field: str) -> Any:
-            return np.concatenate([getattr(model, f"{kind}_{field}") for kind in ("geom", "flex")])
-
-        self._model = model
-        self.contype, self.conaffinity = joined("contype"), joined("conaffinity")
-        self.priority, self.condim = joined("priority"), joined("condim")
-        self.friction = joined("friction")
-        self.softness = np.hstack([joined("solref"), joined("solimp")])
-        # Older releases have no adhesion.
-        self.adhesion = (
-            joined("adhesion") if hasattr(model, "flex_adhesion") else np.zeros(len(self.condim))
+    def rows(self, contacts: Contacts) -> Mask:
+        return (contacts.of(self.geoms) | np.isin(contacts.pair, self.pairs)) & (
+            contacts.has_friction
         )
 
-    def partners(self, geom: int) -> Mask:
-        """The surfaces that pass MuJoCo's collision filters together with `geom`."""
-        model = self._model
-        body = int(model.geom_bodyid[geom])
-        weld = model.body_weldid
-        apart = weld != weld[body]
-        if model.body_dofnum[weld[body]] == 0:
-            apart &= model.body_dofnum[weld] > 0
-        if weld[body] and not model.opt.disableflags & int(
-            mujoco.mjtDisableBit.mjDSBL_FILTERPARENT
-        ):
-            parent = weld[model.body_parentid[weld]]
-            apart &= (weld == 0) | ((parent != weld[body]) & (weld != parent[body]))
-        for signature in model.exclude_signature.tolist():
-            first, second = divmod(signature, 1 << 16)
-            if body in (first, second):
-                apart[first + second - body] = False
-        bits = self.contype[geom] & self.conaffinity | self.conaffinity[geom] & self.contype
-        found: Mask = bits != 0
-        found[: model.ngeom] &= apart[model.geom_bodyid]
-        return found
-
-    def altered_by_promoting(self, geom: int) -> Mask:
-        """The equals of `geom` whose contact would change in more than its sliding friction."""
-        # Torsional friction acts from condim 4, and rolling friction at 6.
-        spin = slice(1, {4: 2, 6: 3}.get(int(self.condim[geom]), 1))
-        altered: Mask = (
-            (self.condim > self.condim[geom])
-            | (self.softness != self.softness[geom]).any(axis=1)
-            | (self.friction[:, spin] != self.friction[geom, spin]).any(axis=1)
-            | (self.adhesion + self.adhesion[geom] != 0)
-        )
-        return altered
-
-    def masking(self, geom: int) -> Mask:
-        """The equals of `geom` whose sliding friction MuJoCo would prefer or blend in."""
-        sliding = self.friction[:, 0]
-        takes_larger = getattr(self._model.opt, "fricmix", 0) == 0
-        masking: Mask = sliding > sliding[geom] if takes_larger else sliding != sliding[geom]
-        return masking
+    def parts(self) -> list["Patch"]:
+        return [Patch((geom,)) for geom in self.geoms] or [self]
 
 
-def _geoms_to_promote(
-    model: Any, surfaces: _Surfaces, body: int, may_unmask: bool = True
-) -> list[int]:
-    if model.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_OVERRIDE):
-        raise RefractalError('<flag override="enable"/> replaces all friction; remove it')
-    promoted = []
-    touches = decides = slides = False
-    for geom in colliding_geoms(model, body):
-        name, value = label(model, "geom", geom), surfaces.friction[geom, 0]
-        if value < 0:
-            raise RefractalError(f"a friction must be 0 or more, not {value}")
-        if _in_pair(model, geom):
-            raise RefractalError(
-                f"geom {name} is in a <pair>, which has its own friction; "
-                "remove the pair and set priority on the geom"
-            )
-        partners = surfaces.partners(geom)
-        equals = partners & (surfaces.priority == surfaces.priority[geom])
-        lower = partners & (surfaces.priority < surfaces.priority[geom])
-        touches |= bool(partners.any())
-        if not (equals.any() or lower.any()):
-            continue
-        decides = True
-        slides |= bool(surfaces.condim[geom] > 1 or (surfaces.condim[equals] > 1).any())
-        can_outrank = not (equals & surfaces.altered_by_promoting(geom)).any()
-        if (masking := equals & surfaces.masking(geom)).any() and not (can_outrank and may_unmask):
-            other = int(masking.argmax())
-            rival = f"geom {label(model, 'geom', other)}" if other < model.ngeom else "a flex"
-            also = ", and outranking it would change other contact parameters too"
-            raise RefractalError(
-                f"{value} would be masked by the friction of {rival}, "
-                f"{surfaces.friction[other, 0]:g}{also if may_unmask else ''}; "
-                f"set priority on geom {name} in the model"
-            )
-        if can_outrank and equals.any():
-            promoted.append(geom)
+def patch_named(model: Any, name: str) -> Patch:
+    """A body comes before a geom of its name, unless it has nothing that collides."""
+    if (body := find(model, "body", name)) is not None:
+        own = np.flatnonzero(colliding(model) & (model.geom_bodyid == body))
+        if len(own):
+            return Patch(tuple(own.tolist()))
+    if not name.startswith("#"):
+        if (geom := find(model, "geom", name)) is not None:
+            return Patch((geom,))
+        if (pair := find(model, "pair", name)) is not None:
+            return Patch(pairs=(pair,))
+    if body is None:
+        known = [each for kind in ("body", "geom", "pair") for each in names_of(model, kind)]
+        hint = did_you_mean(name, known)
+        raise RefractalError(f"the model has no body, geom or pair named {name!r}{hint}")
+    return Patch()
+
+
+def why_no_friction(model: Any, touches: bool, slides: bool) -> str | None:
+    """Why no edit could give something's contacts a friction, if that is so."""
+    if model.opt.disableflags & _NO_CONTACTS:
+        return "has no contacts, since the model disables them"
     if not touches:
-        raise RefractalError("none of the body's own geoms can collide with anything")
-    if not decides:
-        raise RefractalError(
-            "all that the body can touch has a higher priority, and dictates the friction; "
-            "set a higher priority on the body's geoms in the model"
-        )
+        return "has no geom of its own that can collide with anything"
     if not slides:
-        raise RefractalError('the body\'s contacts are frictionless; set condim="3" on its geoms')
-    return promoted
+        return 'has only frictionless contacts; give it condim="3" in the model'
+    if model.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_OVERRIDE):
+        return 'has no friction of its own while the model has <flag override="enable"/>'
+    return None
 
 
-def _promote(model: Any, geoms: list[int]) -> None:
-    """Lift geoms above their equals, and keep them below whatever outranked them."""
-    levels = model.geom_priority[geoms].tolist()
-    for level in sorted(set(levels), reverse=True):
-        tables = (model.geom_priority, model.flex_priority)
-        if any((table == level + 1).any() for table in tables):
-            for table in tables:
-                table[table > level] += 1
-        model.geom_priority[[g for g, own in zip(geoms, levels, strict=True) if own == level]] += 1
+def check_friction(model: Any, name: str) -> Patch:
+    patch = patch_named(model, name)
+    contacts = Contacts(model, patch.geoms)
+    touches = bool(patch.pairs or contacts.of(patch.geoms).any())
+    if reason := why_no_friction(model, touches, bool(patch.rows(contacts).any())):
+        raise RefractalError(f"{name} {reason}")
+    return patch
 
 
-def _in_pair(model: Any, geom: int) -> bool:
-    return bool(model.npair) and (geom in model.pair_geom1 or geom in model.pair_geom2)
+def read_friction(model: Any, patch: Patch) -> list[float]:
+    """For each geom in turn, the different frictions of its contacts, from the lowest."""
+    contacts = Contacts(model, patch.geoms)
+    return [float(contacts.sliding[rows].min()) for rows in _classes(contacts, patch)]
+
+
+def _classes(contacts: Contacts, patch: Patch) -> Iterator[Mask]:
+    for part in patch.parts():
+        rows, sliding = part.rows(contacts), contacts.sliding
+        while rows.any():
+            # Values that differ only by rounding would part and join as they are scaled.
+            alike = rows & (sliding <= sliding[rows].min() * (1 + 1e-6))
+            yield alike
+            rows = rows & ~alike
+
+
+def replace_friction(model: Any, data: Any, patch: Patch, values: Floats) -> Undo:
+    """`values` are those that `read_friction` is to give, or else one for each geom."""
+
+    def wanted(contacts: Contacts) -> Floats:
+        classes, result = list(_classes(contacts, patch)), contacts.sliding.copy()
+        if len(values) != len(classes):
+            classes = [part.rows(contacts) for part in patch.parts()]
+        for rows, value in zip(classes, values, strict=True):
+            result[rows] = value
+        return result
+
+    return _write(model, data, [patch], wanted)
+
+
+def scale_friction(model: Any, data: Any, patches: Sequence[Patch], factor: float) -> Undo:
+    """A contact between two of the patches is scaled once."""
+    whole = _joined(patches)
+
+    def wanted(contacts: Contacts) -> Floats:
+        return np.where(whole.rows(contacts), contacts.sliding * factor, contacts.sliding)
+
+    return _write(model, data, patches, wanted)
+
+
+def assign_frictions(model: Any, data: Any, frictions: Mapping[Patch, float]) -> None:
+    """Where two patches meet, the higher priority decides, or else the larger value."""
+    asked, priority = np.full(model.ngeom + model.nflex, np.nan), surfaces(model, "priority")
+    # A geom's own value comes after its body's.
+    for patch in sorted(frictions, key=lambda patch: -len(patch.geoms)):
+        asked[list(patch.geoms)] = frictions[patch]
+
+    def wanted(contacts: Contacts) -> Floats:
+        ruled = contacts.ruled(asked, priority, np.fmax)
+        either = np.fmax(asked[contacts.first], asked[contacts.second])
+        result = np.where(np.isnan(ruled), either, ruled)
+        for patch, value in frictions.items():
+            result[np.isin(contacts.pair, patch.pairs)] = value
+        return np.where(np.isnan(result) | ~contacts.has_friction, contacts.sliding, result)
+
+    _write(model, data, list(frictions), wanted)
+
+
+def dictates(model: Any, patch: Patch) -> bool:
+    """Whether the patch outranks all that it meets, so that its geoms' values are enough."""
+    contacts = Contacts(model, patch.geoms)
+    rulers = contacts.ruled(
+        np.arange(model.ngeom + model.nflex), surfaces(model, "priority"), lambda *_: -1
+    )
+    return bool((np.isin(rulers, patch.geoms) & contacts.mixed)[patch.rows(contacts)].all())
+
+
+def can_touch(model: Any, first: Patch, second: Patch) -> bool:
+    contacts = Contacts(model, first.geoms)
+    apart = not set(first.geoms) & set(second.geoms) and first.geoms and second.geoms
+    return bool(apart and (first.rows(contacts) & second.rows(contacts)).any())
+
+
+def _joined(patches: Sequence[Patch]) -> Patch:
+    return Patch(
+        tuple(sorted({geom for patch in patches for geom in patch.geoms})),
+        tuple(pair for patch in patches for pair in patch.pairs),
+    )
+
+
+@attrs.frozen(eq=False)
+class _Edit:
+    """Everything that decides the sliding friction of a model's contacts."""
+
+    friction: Floats
+    priority: Any
+    pairs: Floats
+    overrides: Overrides
+    witness: int | None
+
+    @classmethod
+    def of(cls, model: Any) -> "_Edit":
+        friction, priority = surfaces(model, "friction")[:, 0], surfaces(model, "priority")
+        pairs = model.pair_friction[:, :2].copy()
+        return cls(friction, priority, pairs, overrides_of(model), witness_of(model))
+
+    def apply(self, model: Any, data: Any) -> None:
+        model.geom_friction[:, 0] = self.friction[: model.ngeom]
+        model.geom_priority[:] = self.priority[: model.ngeom]
+        model.pair_friction[:, :2] = self.pairs
+        set_overrides(model, data, self.overrides, self.witness)
+
+    def is_like(self, other: "_Edit") -> bool:
+        fields = zip(*(attrs.astuple(e, recurse=False)[:3] for e in (self, other)), strict=True)
+        return all(np.array_equal(*both) for both in fields) and self.overrides == other.overrides
+
+
+def _write(
+    model: Any, data: Any, patches: Sequence[Patch], wanted: Callable[[Contacts], Floats]
+) -> Undo:
+    whole, before = _joined(patches), _Edit.of(model)
+    own = Contacts(model, whole.geoms)
+    rows = whole.rows(own)
+    earlier = own.sliding[rows]
+    if (lowest := wanted(own)[rows].min(initial=0)) < 0:
+        raise RefractalError(f"a friction must be 0 or more, not {lowest}")
+    after = _solve(own, whole.geoms, wanted, before)
+    paired = np.concatenate([own.first[rows & ~own.mixed], own.second[rows & ~own.mixed]])
+    moving = [b for b in model.geom_bodyid[paired].tolist() if model.body_weldid[b]]
+    bodies = [*model.geom_bodyid[list(whole.geoms)].tolist(), *moving]
+
+    def put(edit: _Edit) -> None:
+        edit.apply(model, data)
+        wake(model, data, bodies)
+
+    def as_earlier(contacts: Contacts) -> Floats:
+        result = contacts.sliding.copy()
+        result[whole.rows(contacts)] = earlier
+        return result
+
+    def undo() -> None:
+        # A later edit may lean on this one, and must keep what it achieved.
+        if after.is_like(_Edit.of(model)):
+            put(before)
+        else:
+            _write(model, data, patches, as_earlier)
+
+    put(after)
+    return undo
+
+
+def _solve(
+    own: Contacts, geoms: Sequence[int], wanted: Callable[[Contacts], Floats], now: _Edit
+) -> _Edit:
+    """The least intrusive edit that gives every contact the friction that is wanted."""
+    model, values = own.model, wanted(own)
+    now = attrs.evolve(now, pairs=values[~own.mixed].reshape(-1, 2))
+    if not geoms:
+        return now
+    rankings = [now.priority, *_promoted(own, geoms, now.priority)]
+    for contacts, free in _scopes(own, geoms):
+        goal = values if contacts is own else wanted(contacts)
+        replaced = set(contacts.keys(contacts.mixed)) if now.overrides else set()
+        kept = {key: value for key, value in now.overrides.items() if key not in replaced}
+        for priority in () if kept else rankings:
+            friction = _largest_frictions(contacts, goal, priority, now.friction, free)
+            if not _misses(contacts, goal, friction, priority).any():
+                return _Edit(friction, priority, now.pairs, {}, None)
+    check_possible(model)
+    friction, witness = _largest_frictions(own, values, now.priority, now.friction, geoms), geoms[0]
+    # A value that no model has, so that a reset is seen to undo it. The overrides make up for it.
+    friction[witness] = np.nextafter(np.float32(friction[witness]), np.float32(np.inf))
+    replaced, missed = set(own.keys(own.mixed)), _misses(own, values, friction, now.priority)
+    overrides = {key: value for key, value in now.overrides.items() if key not in replaced}
+    overrides.update(zip(own.keys(missed), values[missed].tolist(), strict=True))
+    return _Edit(friction, now.priority, now.pairs, overrides, witness)
+
+
+def _scopes(own: Contacts, geoms: Sequence[int]) -> Iterator[tuple[Contacts, Sequence[int]]]:
+    """The geoms whose values may change, with all of their contacts."""
+    yield own, geoms
+    yield Contacts(own.model), range(own.model.ngeom)
+
+
+def _largest_frictions(
+    contacts: Contacts, goal: Floats, priority: Any, now: Floats, free: Sequence[int]
+) -> Floats:
+    """No geom may exceed a contact in which it has a say. If any values work, these do."""
+    limits, lead = np.full(len(now), np.inf), contacts.lead(priority)
+    rows = contacts.mixed & contacts.has_friction
+    for ends, has_say in (
+        (contacts.first, rows & (lead >= 0)),
+        (contacts.second, rows & (lead <= 0)),
+    ):
+        np.minimum.at(limits, ends[has_say], goal[has_say])
+    return np.where(np.isin(np.arange(len(now)), free) & np.isfinite(limits), limits, now)
+
+
+def _misses(contacts: Contacts, goal: Floats, friction: Floats, priority: Any) -> Mask:
+    missed: Mask = contacts.mix(friction, priority) != goal
+    return missed & contacts.mixed & contacts.has_friction
+
+
+def _promoted(own: Contacts, geoms: Sequence[int], priority: Any) -> Iterator[Any]:
+    """The geoms ranked above all others, unless that would change more than sliding friction."""
+    model, raised = own.model, priority.copy()
+    raised[list(geoms)] = (
+        priority.max() + 1 + np.unique(priority[list(geoms)], return_inverse=True)[1]
+    )
+    dimensions = own.dimensions(priority)
+
+    def differs(values: Any) -> Any:
+        return (values[own.first] != values[own.second]).reshape(len(own.first), -1).any(axis=1)
+
+    friction = surfaces(model, "friction")
+    altered = (
+        (own.dimensions(raised) != dimensions)
+        | differs(np.hstack([surfaces(model, "solref"), surfaces(model, "solimp")]))
+        | (differs(friction[:, 1]) & (dimensions >= 4))
+        | (differs(friction[:, 2]) & (dimensions >= 6))
+    )
+    if hasattr(model, "flex_adhesion"):  # newer releases only
+        sticky = surfaces(model, "adhesion") != 0
+        altered |= sticky[own.first] | sticky[own.second]
+    if not (altered & own.mixed & (own.lead(raised) != own.lead(priority))).any():
+        yield raised

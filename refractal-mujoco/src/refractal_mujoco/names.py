@@ -10,6 +10,7 @@ KINDS = {
     "body": int(mujoco.mjtObj.mjOBJ_BODY),
     "joint": int(mujoco.mjtObj.mjOBJ_JOINT),
     "geom": int(mujoco.mjtObj.mjOBJ_GEOM),
+    "pair": int(mujoco.mjtObj.mjOBJ_PAIR),
     "actuator": int(mujoco.mjtObj.mjOBJ_ACTUATOR),
     "camera": int(mujoco.mjtObj.mjOBJ_CAMERA),
     "light": int(mujoco.mjtObj.mjOBJ_LIGHT),
@@ -19,6 +20,7 @@ _NAME_TABLES = {
     "body": "name_bodyadr",
     "joint": "name_jntadr",
     "geom": "name_geomadr",
+    "pair": "name_pairadr",
     "actuator": "name_actuatoradr",
     "camera": "name_camadr",
     "light": "name_lightadr",
@@ -26,10 +28,19 @@ _NAME_TABLES = {
 }
 
 
+def find(model: Any, kind: str, name: str) -> int | None:
+    """The index of the element with this name or, for `#3`, with this number."""
+    index: int = mujoco.mj_name2id(model, KINDS[kind], name)
+    if index >= 0:
+        return index
+    is_number = name.startswith("#") and name[1:].isdecimal()
+    count = len(getattr(model, _NAME_TABLES[kind]))
+    return int(name[1:]) if is_number and int(name[1:]) < count else None
+
+
 def index_of(model: Any, kind: str, name: str) -> int:
     """The index of a named element. An unknown name is refused with the nearest one."""
-    index: int = mujoco.mj_name2id(model, KINDS[kind], name)
-    if index < 0:
+    if (index := find(model, kind, name)) is None:
         hint = did_you_mean(name, names_of(model, kind))
         raise RefractalError(f"the model has no {kind} named {name!r}{hint}")
     return index

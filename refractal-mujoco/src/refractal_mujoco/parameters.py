@@ -12,9 +12,17 @@ import numpy as np
 
 from refractal import RefractalError, did_you_mean
 from refractal_mujoco.bodies import free_joint, with_yaw, write_mass, write_pose, yaw_of
-from refractal_mujoco.friction import can_touch, colliding_geoms, ruling_geoms, write_friction
-from refractal_mujoco.lights import intensity_of, scale_light
+from refractal_mujoco.friction import (
+    Patch,
+    assign_frictions,
+    can_touch,
+    check_friction,
+    dictates,
+    patch_named,
+)
+from refractal_mujoco.lights import intensity_of, light_named, lights_of, scale_light
 from refractal_mujoco.names import index_of, names_of
+from refractal_mujoco.sleep import wake
 
 _AXES = ("x", "y", "z")
 _POSE = (*_AXES, "yaw")
@@ -28,12 +36,16 @@ _QPOS_SIZES = {int(mujoco.mjtJoint.mjJNT_FREE): 7, int(mujoco.mjtJoint.mjJNT_BAL
 
 
 class Setting(NamedTuple):
-    """One parameter, resolved against the model."""
+    """One parameter, resolved against the model. A friction's `element` is not used."""
 
     key: str
     field: str
     element: int
     value: Any
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition(".")[0]
 
 
 def resolve_parameters(model: Any, params: Mapping[str, Any]) -> list[Setting]:
@@ -46,7 +58,7 @@ def resolve_parameters(model: Any, params: Mapping[str, Any]) -> list[Setting]:
                 keys = _keys(model)
                 own = [known for known in keys if known.rpartition(".")[0] == name]
                 raise RefractalError(f"nothing consumes it{did_you_mean(key, own or keys)}")
-            element = index_of(model, _KIND_OF_FIELD[field], name)
+            element = _element(model, name, field)
             checked = _qpos(model, element, value) if field == "qpos" else _number(value)
             settings.append(Setting(key, field, element, checked))
     joints = {setting.element: setting.key for setting in _of(settings, "qpos")}
@@ -58,26 +70,45 @@ def resolve_parameters(model: Any, params: Mapping[str, Any]) -> list[Setting]:
     return sorted(settings, key=lambda setting: setting.element)
 
 
+def _element(model: Any, name: str, field: str) -> int:
+    if field == "friction":
+        return 0
+    kind = _KIND_OF_FIELD[field]
+    return light_named(model, name) if kind == "light" else index_of(model, kind, name)
+
+
 class Shortcuts:
     """What one reset of a model leaves for the next, to save about a millisecond each time."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._ruling: dict[int, list[int]] = {}
+        # The geoms of each name that outranks all that it meets, and else none.
+        self._dictating: dict[str, list[int]] = {}
 
     @cached_property
     def scratch(self) -> Any:
         return mujoco.MjData(self._model)
 
-    def write_friction(self, frictions: Mapping[int, float], as_compiled: bool) -> None:
-        model, ruling = self._model, self._ruling
-        if as_compiled and all(ruling.get(body) and mu >= 0 for body, mu in frictions.items()):
-            for body, value in frictions.items():
-                model.geom_friction[ruling[body], 0] = value
+    def write_friction(self, data: Any, settings: Sequence[Setting], as_compiled: bool) -> None:
+        model, known = self._model, self._dictating
+        for setting in settings:
+            if setting.value < 0:
+                message = f"a friction must be 0 or more, not {setting.value}"
+                raise RefractalError(f"parameter {setting.key}: {message}")
+        if as_compiled and len(settings) == 1 and (geoms := known.get(settings[0].name)):
+            model.geom_friction[geoms, 0] = settings[0].value
+            wake(model, data, model.geom_bodyid[geoms])
             return
-        found = {b: ruling_geoms(model, b) for b in frictions.keys() - ruling.keys() if as_compiled}
-        write_friction(model, frictions)
-        ruling |= found
+        frictions: dict[Patch, float] = {}
+        for setting in settings:
+            with _blaming(setting.key):
+                patch = check_friction(model, setting.name)
+                if frictions.setdefault(patch, setting.value) != setting.value:
+                    raise RefractalError("another parameter gives that geom a friction; keep one")
+            if as_compiled and setting.name not in known:
+                known[setting.name] = list(patch.geoms) if dictates(model, patch) else []
+        with _blaming(", ".join(setting.key for setting in settings)):
+            assign_frictions(model, data, frictions)
 
 
 def apply_settings(
@@ -87,19 +118,20 @@ def apply_settings(
     colours = {s.element: intensity_of(model, s.element) for s in _of(settings, "intensity")}
     for setting in _of(settings, "mass"):
         with _blaming(setting.key):
-            write_mass(model, setting.element, setting.value, shortcuts.scratch)
+            write_mass(model, data, setting.element, setting.value, shortcuts.scratch)
     for field, write in _WRITERS.items():
         for setting in _of(settings, field):
             with _blaming(setting.key):
                 write(model, data, setting.element, setting.value)
-    if frictions := {setting.element: setting.value for setting in _of(settings, "friction")}:
-        shortcuts.write_friction(frictions, as_compiled)
+    if frictions := _of(settings, "friction"):
+        shortcuts.write_friction(data, frictions, as_compiled)
     mujoco.mj_kinematics(model, data)
     for body, group in itertools.groupby(_of(settings, *_POSE), lambda setting: setting.element):
         own = list(group)
         with _blaming(", ".join(setting.key for setting in own)):
             _place(model, data, body, {setting.field: setting.value for setting in own})
-    for setting in settings:
+    # Writing a friction is checking it, against every contact.
+    for setting in (setting for setting in settings if setting.field != "friction"):
         found = _read(model, data, setting, colours)
         # Some releases keep lights and cameras in single precision.
         close = abs(found - setting.value) <= 1e-9 + 1e-6 * abs(setting.value)
@@ -112,7 +144,7 @@ def apply_settings(
 def cautions(model: Any, settings: Sequence[Setting], cameras: Sequence[str]) -> list[str]:
     """What the user should know about settings that are applied and may still not matter."""
     notes = []
-    unseen = [s.key for s in _of(settings, "fovy") if s.key.rpartition(".")[0] not in cameras]
+    unseen = [s.key for s in _of(settings, "fovy") if s.name not in cameras]
     unseen += [s.key for s in _of(settings, "intensity") if not cameras]
     if unseen:
         notes.append(
@@ -120,9 +152,10 @@ def cautions(model: Any, settings: Sequence[Setting], cameras: Sequence[str]) ->
             "check adapter_args.cameras and the checkpoint's interface"
         )
     for first, second in itertools.combinations(_of(settings, "friction"), 2):
-        if first.value != second.value and can_touch(model, first.element, second.element):
+        patches = (patch_named(model, setting.name) for setting in (first, second))
+        if first.value != second.value and can_touch(model, *patches):
             notes.append(
-                f"{first.key} and {second.key} differ, and a contact between the two bodies has "
+                f"{first.key} and {second.key} differ, and a contact between the two has "
                 "one friction: that of the higher priority, or else the larger"
             )
     return notes
@@ -147,12 +180,14 @@ def _of(settings: Sequence[Setting], *fields: str) -> list[Setting]:
 
 
 def _keys(model: Any) -> list[str]:
-    return [
+    keys = [
         f"{name}.{field}"
         for field, kind in _KIND_OF_FIELD.items()
-        for name in names_of(model, kind)
+        for name in (lights_of(model) if kind == "light" else names_of(model, kind))
         if (kind, name) != ("body", "world")
     ]
+    surfaces = [f"{name}.friction" for kind in ("geom", "pair") for name in names_of(model, kind)]
+    return list(dict.fromkeys([*keys, *surfaces]))
 
 
 def _number(value: object) -> float:
@@ -198,7 +233,7 @@ def _write_fovy(model: Any, data: Any, camera: int, fovy: float) -> None:
     model.cam_fovy[camera] = fovy
 
 
-_WRITERS: dict[str, Callable[[Any, Any, int, Any], None]] = {
+_WRITERS: dict[str, Callable[[Any, Any, int, Any], object]] = {
     "qpos": _write_qpos,
     "fovy": _write_fovy,
     "intensity": lambda model, data, light, factor: scale_light(model, light, factor),
@@ -222,8 +257,6 @@ def _read(model: Any, data: Any, setting: Setting, colours: Mapping[int, float])
             return value + math.remainder(yaw_of(data.xquat[element]) - value, math.tau)
         case "mass":
             return model.body_mass[element]
-        case "friction":
-            return model.geom_friction[colliding_geoms(model, element), 0]
         case "qpos":
             address = model.jnt_qposadr[element]
             return data.qpos[address : address + np.size(value)]

@@ -1,6 +1,6 @@
 """The calls through which predicates, extractors and effects reach a MuJoCo world."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import mujoco
@@ -10,22 +10,41 @@ from numpy.typing import NDArray
 from refractal import RefractalError, did_you_mean
 from refractal_mujoco.bodies import displace, why_immovable, write_mass
 from refractal_mujoco.capabilities import describe_model, why_camera_is_steered
-from refractal_mujoco.friction import colliding_geoms, why_unscalable, write_friction
-from refractal_mujoco.lights import intensity_of, scale_light
-from refractal_mujoco.names import KINDS, index_of, names_of
+from refractal_mujoco.friction import (
+    check_friction,
+    patch_named,
+    read_friction,
+    replace_friction,
+    scale_friction,
+)
+from refractal_mujoco.lights import intensity_of, light_named, lights_of, scale_light
+from refractal_mujoco.limits import Drives
+from refractal_mujoco.names import find, index_of, names_of
 from refractal_mujoco.poses import present_pose
 
-_TARGETS = ("body", "actuator", "camera", "light")
+Undo = Callable[[], None]
+
+_TARGETS = ("body", "actuator", "camera", "light", "geom", "pair", "joint")
 
 
 class MujocoPrimitives:
     """World primitives for any class that has an `MjModel` as `model` and an `MjData` as `data`.
 
     Both are read on every call, so they may be properties of a simulator that replaces them.
+    A setter that edits the model returns a function that takes the edit back exactly.
     """
 
     model: Any
     data: Any
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Effects prefer `scale_friction`, and ours would go around a subclass's own setter.
+        if cls.scale_friction is MujocoPrimitives.scale_friction and (
+            cls.get_friction is not MujocoPrimitives.get_friction
+            or cls.set_friction is not MujocoPrimitives.set_friction
+        ):
+            cls.scale_friction = None  # type: ignore[assignment, method-assign]
 
     @property
     def rendered_cameras(self) -> Sequence[str]:
@@ -33,19 +52,19 @@ class MujocoPrimitives:
         return ()
 
     def scene_capabilities(self, scene: object) -> dict[str, Any]:
-        """What can be done to each named actuator, body, camera and light."""
+        """What can be done to each actuator, body, geom, pair, camera and light."""
         return describe_model(self.model, self.rendered_cameras)
 
     def resolve(self, name: str) -> tuple[str, int]:
-        """The kind and index of a body, actuator, camera or light, looked for in that order."""
+        """The kind and index of a named thing. The headlight is light -1."""
         model = self.model
         for kind in _TARGETS:
-            if (index := mujoco.mj_name2id(model, KINDS[kind], name)) >= 0:
+            if (index := find(model, kind, name)) is not None:
                 return kind, index
+        if name in (lights := lights_of(model)):
+            return "light", lights[name]
         hint = did_you_mean(name, [known for kind in _TARGETS for known in names_of(model, kind)])
-        raise RefractalError(
-            f"the model has no body, actuator, camera or light named {name!r}{hint}"
-        )
+        raise RefractalError(f"the model has nothing named {name!r}{hint}")
 
     def get_body_pose(self, name: str) -> list[float]:
         """The body's frame in the world, as `[x, y, z, qw, qx, qy, qz]`."""
@@ -69,39 +88,38 @@ class MujocoPrimitives:
         self.data.xfrc_applied[index_of(self.model, "body", name)] = _numbers("wrench", wrench, 6)
 
     def get_actuator_limit(self, name: str) -> float | None:
-        """The most force that the actuator may exert in either direction, or None if unlimited."""
-        model = self.model
-        actuator = index_of(model, "actuator", name)
-        if not model.actuator_forcelimited[actuator]:
-            return None
-        return float(np.abs(model.actuator_forcerange[actuator]).max())
+        """The most force that the actuator can deliver, after its gear; None if it is unlimited."""
+        return Drives(self.model).named(name).limit
 
-    def scale_actuator(self, name: str, factor: float) -> None:
-        """Multiply both ends of the force range as it is now."""
-        if self.get_actuator_limit(name) is not None:
-            self.model.actuator_forcerange[index_of(self.model, "actuator", name)] *= factor
+    def scale_actuator(self, name: str, factor: float) -> Undo | None:
+        """Multiply both ends of the limit that binds now."""
+        drive = Drives(self.model).named(name)
+        return None if drive.limit is None else drive.scale(factor)
 
     def get_body_mass(self, name: str) -> float:
         return float(self.model.body_mass[index_of(self.model, "body", name)])
 
-    def set_body_mass(self, name: str, mass: float) -> None:
-        """The inertia changes in proportion."""
-        write_mass(self.model, index_of(self.model, "body", name), mass)
+    def set_body_mass(self, name: str, mass: float) -> Undo | None:
+        """The inertia changes in proportion, and the change in weight is not compensated."""
+        return write_mass(self.model, self.data, index_of(self.model, "body", name), mass)
 
     def get_friction(self, name: str) -> list[float]:
-        """The sliding friction of each of the body's own geoms that can collide."""
-        model = self.model
-        geoms = colliding_geoms(model, index_of(model, "body", name))
-        return list(model.geom_friction[geoms, 0].tolist())
+        """For each of a body's geoms in turn, the sliding frictions that its contacts use."""
+        return read_friction(self.model, patch_named(self.model, name))
 
-    def set_friction(self, name: str, friction: Sequence[float]) -> None:
-        """Refused unless contacts use the values that `get_friction` gives, before and after."""
+    def set_friction(self, name: str, friction: Sequence[float]) -> Undo | None:
+        """Replace what `get_friction` gives, or give each colliding geom's contacts one value."""
         model = self.model
-        body = index_of(model, "body", name)
-        if reason := why_unscalable(model, body):
-            raise RefractalError(f"body {name} {reason}")
-        values = _numbers("friction", friction, len(colliding_geoms(model, body)))
-        write_friction(model, {body: values.tolist()})
+        patch = check_friction(model, name)
+        sizes = dict.fromkeys((len(read_friction(model, patch)), len(patch.parts())))
+        checked = _numbers("friction", friction, *sizes)
+        return replace_friction(model, self.data, patch, checked)
+
+    def scale_friction(self, names: Sequence[str], factor: float) -> Undo | None:
+        """Multiply the sliding friction of each contact that any of these can make, once."""
+        patches = [check_friction(self.model, name) for name in names]
+        (factor,) = _numbers("factor", [factor], 1)
+        return scale_friction(self.model, self.data, patches, factor)
 
     def get_camera_pose(self, name: str) -> list[float]:
         """`[x, y, z, qw, qx, qy, qz]` in the frame of the body that carries the camera."""
@@ -120,13 +138,13 @@ class MujocoPrimitives:
 
     def get_light_intensity(self, name: str) -> float:
         """The sum of the light's diffuse, specular and ambient colours, averaged over RGB."""
-        return intensity_of(self.model, index_of(self.model, "light", name))
+        return intensity_of(self.model, light_named(self.model, name))
 
-    def set_light_intensity(self, name: str, intensity: float) -> None:
+    def set_light_intensity(self, name: str, intensity: float) -> Undo | None:
         """Scale all three colours alike."""
-        if (now := self.get_light_intensity(name)) != intensity:
-            light = index_of(self.model, "light", name)
-            scale_light(self.model, light, intensity / now if now else 1.0)
+        if (now := self.get_light_intensity(name)) == intensity:
+            return None
+        return scale_light(self.model, light_named(self.model, name), intensity / now if now else 1)
 
 
 def _numbers(noun: str, values: Sequence[float], *sizes: int) -> NDArray[np.float64]:

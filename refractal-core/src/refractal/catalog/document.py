@@ -22,6 +22,7 @@ _NULLS = {"", "~", "null", "Null", "NULL"}
 _ODD_SPACE = re.compile(r"(?:^|[:-]) *[\xa0\u2000-\u200b\u202f\u3000]|[\xa0\u200b\u3000]$")
 _CURLY_QUOTES = re.compile(r"[\u2018\u201c\u201e][^\u2018\u201c\u201d]*[\u2019\u201c\u201d]")
 _RETYPE_SPACE = "a no-break or invisible space; retype it as an ordinary one"
+_QUOTE_PATTERN = "put a pattern that starts with * in quotes"
 
 Where = Sequence[str | int]
 
@@ -110,6 +111,8 @@ def _syntax_problem(name: str, text: str, error: MarkedYAMLError) -> str:
         return f"{message}; remove the Markdown code fence, or put the text in quotes"
     if error.problem.startswith("mapping values are not allowed"):
         return f"{message}; check the indentation, and put quotes around text that holds ': '"
+    if error.context == "while scanning an alias":
+        return f"{message}; {_QUOTE_PATTERN}"
     if error.context_mark:
         return f"{message} ({error.context} from line {error.context_mark.line + 1})"
     return message
@@ -138,7 +141,8 @@ class _Composer:
     def _node(self, event: Any, where: Where) -> Any:
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
-                raise self._fatal(event, where, f"no anchor &{event.anchor} ends before this alias")
+                message = f"no anchor &{event.anchor} ends before this alias; {_QUOTE_PATTERN}"
+                raise self._fatal(event, where, message)
             value, size, height = self._anchors[event.anchor]
             self._grow(event, where, size, height)
             return value

@@ -61,6 +61,8 @@ PolicyClass = Annotated[
         _IMPORTABLE.schema,
     ),
 ]
+# One name or pattern, or a list of them.
+Names = Name | Annotated[tuple[Name, ...], NOT_EMPTY]
 Count = Annotated[int, at_least(1)]
 Natural = Annotated[int, at_least(0)]
 Seconds = Annotated[float, at_least(0)]

@@ -1,5 +1,6 @@
 """The five catalog files as frozen classes. The text beside each field is its editor tooltip."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import attrs
@@ -13,6 +14,7 @@ from refractal.catalog.fields import (
     FieldError,
     ImportString,
     Name,
+    Names,
     Natural,
     PolicyClass,
     Seconds,
@@ -169,12 +171,19 @@ class Param:
             raise FieldError("write it as [low, high]", "range")
 
 
+def _one_or_several(target: str | Sequence[str] | None) -> str | tuple[str, ...] | None:
+    """A list of one is the same perturbation as the bare name, and has its hash."""
+    if target is None or isinstance(target, str):
+        return target
+    return target[0] if len(target) == 1 else tuple(target)
+
+
 @attrs.frozen(kw_only=True)
 class Perturbation:
     type: Annotated[Name, "The effect, such as scale_actuator."]
-    target: Annotated[Name | None, "The body, actuator or observation field that it acts on."] = (
-        None
-    )
+    target: Annotated[
+        Names | None, "What it acts on: a name, a pattern such as '*_calf', or a list of those."
+    ] = attrs.field(default=None, converter=_one_or_several)
     at_step: Annotated[Natural, "It starts just before this step; 0 is the first."]
     until_step: Annotated[Natural | None, "It ends just before this step."] = None
     args: Annotated[Arguments, "The effect's arguments."] = attrs.Factory(dict)

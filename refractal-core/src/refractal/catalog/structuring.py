@@ -12,6 +12,7 @@ from refractal.catalog import scalars
 from refractal.catalog.document import Where
 from refractal.catalog.fields import FieldError, Rule
 from refractal.errors import did_you_mean
+from refractal.formats import accept_one_or_several
 
 Hook = Callable[[Any, Any], Any]
 
@@ -22,6 +23,7 @@ _converter.register_structure_hook(float, lambda value, _: scalars.as_number(val
 _converter.register_structure_hook_func(
     lambda kind: kind is Any, lambda value, _: scalars.as_free_value(value)
 )
+accept_one_or_several(_converter)
 
 
 def _is_a(origin: object) -> Callable[[Any], bool]:

@@ -1,107 +1,23 @@
-"""Effects that write to the world."""
+"""Effects that write to the world, and that can end."""
 
-import functools
 import math
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-import attrs
 import numpy as np
 
-from refractal.effects.arguments import facts_of, number, vector
+from refractal.effects.arguments import OnNamed, number, vector
+from refractal.effects.stacking import Reversible, Undo
 from refractal.episode.adapter import Floats
-from refractal.episode.effect import Capabilities, EffectContext, WorldEffect
-from refractal.episode.receipts import agree, shown
+from refractal.episode.effect import Capabilities, rendered_cameras
 from refractal.errors import RefractalError
 
 _STILL = (0.0, 0.0, 0.0)
 
 
-class _OnNamed(WorldEffect):
-    """An effect on one named thing of the scene."""
-
-    section: ClassVar[str] = "bodies"
-    noun: ClassVar[str] = "body"
-    # The recorded facts that must not be false, and what it means when one is.
-    facts: ClassVar[Mapping[str, str]] = {}
-
-    def __init__(self, target: str | None) -> None:
-        if target is None:
-            raise RefractalError(f"it needs a target: the name of the {self.noun}")
-        super().__init__(target)
-        self.name = target
-
-    def check(self, capabilities: Capabilities) -> None:
-        found = facts_of(capabilities, self.section, self.noun, self.name)
-        for key, meaning in self.facts.items():
-            if not found.get(key, True):
-                able = [
-                    name
-                    for name, other in sorted(capabilities[self.section].items())
-                    if all(other.get(fact, True) for fact in self.facts)
-                ]
-                others = f"these would do: {', '.join(able[:12])}" if able else "no other would do"
-                reason = found.get(f"{key}_reason", meaning)
-                raise RefractalError(f"{self.noun} {self.name} {reason}; {others}")
-
-
-class _Reversible(_OnNamed):
-    """Changes a reading in a way that can be taken out again, and leave other windows' changes.
-
-    An end applies the windows that are still open to the first reading. Dividing or subtracting
-    would leave rounding error, and turns do not commute.
-    """
-
-    lasting: str | None = None
-
-    @abstractmethod
-    def _changed(self, values: Floats) -> Floats: ...
-
-    @abstractmethod
-    def _write(self, world: Any, values: Floats) -> None: ...
-
-    def start(self, context: EffectContext) -> Sequence[float]:
-        now = np.array(self.read(context.world), float)
-        ledger = context.shared.setdefault((type(self), self.name), _Ledger(now))
-        if ledger.open:
-            self.confirm(context)
-        else:
-            ledger.first = now
-        ledger.open.append(self)
-        return self._settle(context.world, ledger)
-
-    def end(self, context: EffectContext) -> Sequence[float]:
-        self.confirm(context)
-        ledger = context.shared[type(self), self.name]
-        ledger.open.remove(self)
-        return self._settle(context.world, ledger)
-
-    def confirm(self, context: EffectContext) -> None:
-        now, left = self.read(context.world), context.shared[type(self), self.name].value()
-        if not agree(now, left):
-            raise RefractalError(
-                f"it did not last: {shown(left)} was written, and the scene made it {shown(now)}"
-            )
-
-    def _settle(self, world: Any, ledger: "_Ledger") -> Sequence[float]:
-        self._write(world, wanted := ledger.value())
-        return list(wanted.tolist())
-
-
-@attrs.define
-class _Ledger:
-    first: Floats
-    open: list[_Reversible] = attrs.Factory(list)
-
-    def value(self) -> Floats:
-        return functools.reduce(
-            lambda values, effect: effect._changed(values), self.open, self.first
-        )
-
-
-class _Scaling(_Reversible):
+class _Scaling(Reversible, OnNamed):
     neutral: ClassVar = {"factor": 1.0}
+    passes_over = True
 
     def __init__(self, target: str | None, factor: float) -> None:
         super().__init__(target)
@@ -109,24 +25,38 @@ class _Scaling(_Reversible):
         if not self.factor:
             self.lasting = "a factor of 0 has no inverse"
 
-    def _changed(self, values: Floats) -> Floats:
+    def changed(self, values: Floats) -> Floats:
         return values * self.factor
 
 
 class ScaleActuator(_Scaling):
     primitives = ("scale_actuator", "get_actuator_limit")
-    section, noun = "actuators", "actuator"
+    sections, noun = ("actuators",), "actuator"
     facts: ClassVar = {"force_limited": "has no force limit, so scaling it would do nothing"}
+    # It would keep its whole strength, where the pattern says that it is weakened.
+    passes_over = False
+
+    def check(self, capabilities: Capabilities) -> None:
+        super().check(capabilities)
+        if self.factor > (most := self.facts_in(capabilities).get("most_factor", math.inf)):
+            raise RefractalError(
+                f"above a factor of {most:g}, {self.label} is bound by a limit that others share"
+            )
 
     def read(self, world: Any) -> Sequence[float]:
         limit = world.get_actuator_limit(self.name)
         return [] if limit is None else [limit]
 
-    def _write(self, world: Any, values: Floats) -> None:
+    def write(self, world: Any, values: Floats) -> object:
+        limit = world.get_actuator_limit(self.name)
+        if limit and limit * self.factor == values[0]:
+            return world.scale_actuator(self.name, self.factor)
         # The primitive only multiplies, and one product can miss the last bit.
+        undos = []
         for _ in range(3):
             if (limit := world.get_actuator_limit(self.name)) and limit != values[0]:
-                world.scale_actuator(self.name, float(values[0] / limit))
+                undos.append(world.scale_actuator(self.name, float(values[0] / limit)))
+        return (lambda: [undo() for undo in undos[::-1]]) if all(map(callable, undos)) else None
 
 
 class ScaleMass(_Scaling):
@@ -144,24 +74,50 @@ class ScaleMass(_Scaling):
     def read(self, world: Any) -> Sequence[float]:
         return [world.get_body_mass(self.name)]
 
-    def _write(self, world: Any, values: Floats) -> None:
-        world.set_body_mass(self.name, float(values[0]))
+    def write(self, world: Any, values: Floats) -> object:
+        return world.set_body_mass(self.name, float(values[0]))
 
 
 class ScaleFriction(_Scaling):
     primitives = ("get_friction", "set_friction")
+    sections, noun = ("bodies", "geoms", "pairs"), "body, colliding geom or pair"
     facts: ClassVar = {"friction": "does not decide the friction of its contacts"}
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    def check(self, capabilities: Capabilities) -> None:
+        super().check(capabilities)
+        facts: Mapping[str, Any] = self.facts_in(capabilities)
+        if self.factor < (least := facts.get("least_factor", 0)) * (1 - 1e-6):
+            reason = facts.get("least_factor_reason", "has a friction that cannot be simulated")
+            raise RefractalError(f"below a factor of {least:.3g}, {self.name} {reason}")
 
     def read(self, world: Any) -> Sequence[float]:
         return list(world.get_friction(self.name))
 
-    def _write(self, world: Any, values: Floats) -> None:
-        world.set_friction(self.name, values.tolist())
+    def write(self, world: Any, values: Floats) -> object:
+        return world.set_friction(self.name, values.tolist())
+
+    def write_all(
+        self, effects: Sequence[Reversible], world: Any, first: list[Floats], undos: list[Undo]
+    ) -> list[Floats]:
+        if not callable(scale := getattr(world, "scale_friction", None)):
+            return super().write_all(effects, world, first, undos)
+        names = [effect.target for effect in effects]
+        undo = scale(names, self.factor)
+        undos.append(
+            undo if callable(undo) else lambda: self.factor and scale(names, 1 / self.factor)
+        )
+        # At 0, frictions that differed are one.
+        values = first if self.factor else [np.array(effect.read(world)) for effect in effects]
+        return [self.changed(each) for each in values]
 
 
 class ScaleLight(_Scaling):
     primitives = ("get_light_intensity", "set_light_intensity")
-    section, noun = "lights", "light"
+    sections, noun = ("lights",), "light"
     facts: ClassVar = {"lit": "is off or black"}
 
     def check(self, capabilities: Capabilities) -> None:
@@ -175,14 +131,15 @@ class ScaleLight(_Scaling):
     def read(self, world: Any) -> Sequence[float]:
         return [world.get_light_intensity(self.name)]
 
-    def _write(self, world: Any, values: Floats) -> None:
-        world.set_light_intensity(self.name, float(values[0]))
+    def write(self, world: Any, values: Floats) -> object:
+        return world.set_light_intensity(self.name, float(values[0]))
 
 
-class ApplyForce(_Reversible):
+class ApplyForce(Reversible, OnNamed):
     primitives = ("apply_force", "get_applied_wrench")
     neutral: ClassVar = {"wrench": 0.0}
     facts: ClassVar = {"dynamic": "is not moved by forces"}
+    passes_over = True
 
     def __init__(self, target: str | None, wrench: Sequence[float]) -> None:
         super().__init__(target)
@@ -191,41 +148,19 @@ class ApplyForce(_Reversible):
     def read(self, world: Any) -> Sequence[float]:
         return list(world.get_applied_wrench(self.name))
 
-    def _changed(self, values: Floats) -> Floats:
+    def changed(self, values: Floats) -> Floats:
         return values + self.wrench
 
-    def _write(self, world: Any, values: Floats) -> None:
-        world.apply_force(self.name, values.tolist())
+    def write(self, world: Any, values: Floats) -> object:
+        return world.apply_force(self.name, values.tolist())
 
 
-class DisplaceBody(_OnNamed):
-    primitives = ("get_body_pose", "set_body_pose")
-    neutral: ClassVar = {"delta": 0.0}
-    facts: ClassVar = {"movable": "cannot be moved"}
-    lasting = "the body moves on by itself, so moving it back would be a second displacement"
-
-    def __init__(self, target: str | None, delta: Sequence[float]) -> None:
-        super().__init__(target)
-        self.delta = vector("delta", delta, 3)
-
-    def read(self, world: Any) -> Sequence[float]:
-        return list(world.get_body_pose(self.name))
-
-    def start(self, context: EffectContext) -> Sequence[float]:
-        pose = np.array(self.read(context.world), float)
-        pose[:3] += self.delta
-        # Writing a pose back can move its last bits, which would pass for a change.
-        if any(self.delta):
-            context.world.set_body_pose(self.name, pose.tolist())
-        return list(pose.tolist())
-
-
-class MoveCamera(_Reversible):
+class MoveCamera(Reversible, OnNamed):
     """`delta` and `rotate`, a rotation vector, are in the frame that the camera is mounted in."""
 
     primitives = ("get_camera_pose", "set_camera_pose")
     neutral: ClassVar = {"delta": 0.0, "rotate": 0.0}
-    section, noun = "cameras", "camera"
+    sections, noun = ("cameras",), "camera"
     facts: ClassVar = {
         "rendered": "is not rendered, so no policy would see it move",
         "movable": "cannot be moved",
@@ -242,15 +177,19 @@ class MoveCamera(_Reversible):
         if delta is _STILL and rotate is _STILL:
             raise RefractalError("it needs delta, rotate or both")
 
+    @classmethod
+    def candidates(cls, capabilities: Capabilities) -> Mapping[str, Sequence[str]]:
+        return dict.fromkeys(rendered_cameras(capabilities), ())
+
     def read(self, world: Any) -> Sequence[float]:
         return list(world.get_camera_pose(self.name))
 
-    def _changed(self, values: Floats) -> Floats:
+    def changed(self, values: Floats) -> Floats:
         moved = np.concatenate([values[:3] + self.delta, values[3:]])
         return _turned(moved, np.array(self.rotate)) if any(self.rotate) else moved
 
-    def _write(self, world: Any, values: Floats) -> None:
-        world.set_camera_pose(self.name, values.tolist())
+    def write(self, world: Any, values: Floats) -> object:
+        return world.set_camera_pose(self.name, values.tolist())
 
 
 def _turned(pose: Floats, rotation: Floats) -> Floats:

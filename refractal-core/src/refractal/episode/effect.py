@@ -1,5 +1,7 @@
 """What an effect is. A catalog's perturbation is made as `Cls(target, **args)`, once an episode.
 
+A list or a pattern makes one effect for each name that it stands for.
+
 Effects call only an adapter's primitives and import no simulator, so `plan` can make one and ask
 it whether a scene supports it. A `RefractalError` from `__init__` or `check` refuses the plan,
 and one from any other method refuses the episode.
@@ -7,12 +9,17 @@ and one from any other method refuses the episode.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
 
 Capabilities = Mapping[str, Any]
+
+
+def rendered_cameras(capabilities: Capabilities) -> list[str]:
+    cameras = capabilities.get("cameras", {})
+    return [name for name, facts in cameras.items() if facts.get("rendered", True)]
 
 
 @attrs.frozen(kw_only=True)
@@ -46,11 +53,26 @@ class Effect:
     def check(self, capabilities: Capabilities) -> None:
         """Raise if what `build` recorded of the scene rules this out."""
 
+    @classmethod
+    def candidates(cls, capabilities: Capabilities) -> Mapping[str, Sequence[str]]:
+        """The names that a pattern may match, each with the names that already cover it."""
+        return {}
+
 
 class WorldEffect(Effect, ABC):
     """A write to the world. Refractal reads before and after it, and that is the receipt."""
 
     lasting: str | None = "it cannot be undone"
+    # The sections of the capabilities that name its targets.
+    sections: ClassVar[tuple[str, ...]] = ("bodies",)
+
+    @classmethod
+    def candidates(cls, capabilities: Capabilities) -> Mapping[str, Sequence[str]]:
+        return {
+            name: facts.get("within", ())
+            for section in cls.sections
+            for name, facts in capabilities.get(section, {}).items()
+        }
 
     @abstractmethod
     def read(self, world: Any) -> Sequence[float]:
@@ -66,6 +88,16 @@ class WorldEffect(Effect, ABC):
 
     def confirm(self, context: EffectContext) -> None:
         """Called if the episode ends before the effect does. Raise if the write has been lost."""
+
+    @classmethod
+    def start_all(cls, effects: Sequence[Self], contexts: Sequence[EffectContext]) -> list[Any]:
+        """Start the effects of one perturbation. Override it if their targets can overlap."""
+        return [effect.start(context) for effect, context in zip(effects, contexts, strict=True)]
+
+    @classmethod
+    def end_all(cls, effects: Sequence[Self], contexts: Sequence[EffectContext]) -> list[Any]:
+        both = zip(reversed(effects), reversed(contexts), strict=True)
+        return [effect.end(context) for effect, context in both][::-1]
 
 
 class SignalEffect(Effect, ABC):
@@ -92,6 +124,19 @@ class ObservationEffect(SignalEffect, ABC):
     # The fields that it can act on.
     fields: ClassVar[tuple[str, ...]] = ("states", "images", "task_description")
 
+    @classmethod
+    def candidates(cls, capabilities: Capabilities) -> Mapping[str, Sequence[str]]:
+        cameras = rendered_cameras(capabilities) if "images" in cls.fields else []
+        return {
+            **{field: () for field in cls.fields if field != "images" or cameras},
+            **{f"images.{name}": ["images"] for name in cameras},
+            **{name: [f"images.{name}"] for name in cameras if name not in cls.fields},
+        }
+
 
 class ActionEffect(SignalEffect, ABC):
     """`target` is a name in the action spec, or None for the whole action."""
+
+    @classmethod
+    def candidates(cls, capabilities: Capabilities) -> Mapping[str, Sequence[str]]:
+        return dict.fromkeys(capabilities.get("action_names", ()), ())

@@ -55,9 +55,9 @@ class Receipt:
         return attrs.asdict(self)
 
 
-def receipts_of(perturbation: Perturbation) -> list[Receipt]:
+def receipts_of(perturbation: Perturbation, target: str | None) -> list[Receipt]:
     """Its start, and its end if it has one."""
-    effect, target = perturbation.type, perturbation.target
+    effect = perturbation.type
     receipts = [Receipt(effect=effect, target=target, event="start", at_step=perturbation.at_step)]
     if (until := perturbation.until_step) is not None:
         receipts.append(Receipt(effect=effect, target=target, event="end", at_step=until))
@@ -67,6 +67,10 @@ def receipts_of(perturbation: Perturbation) -> list[Receipt]:
 def agree(found: Any, expected: Any) -> bool:
     """Whether two readings are equal, loosely enough for an engine in single precision."""
     return len(found) == len(expected) and bool(np.allclose(found, expected, rtol=1e-4, atol=1e-6))
+
+
+def misread(found: Any, expected: Any) -> RefractalError:
+    return RefractalError(f"the world reads {shown(found)} where {shown(expected)} was written")
 
 
 def shown(values: Any) -> str:

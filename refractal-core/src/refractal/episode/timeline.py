@@ -1,7 +1,8 @@
 """One episode's perturbations: what starts and ends on which step, and the receipts of it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,14 @@ from refractal.episode.adapter import ActionSpec
 from refractal.episode.effect import ActionEffect, Effect, EffectContext, SignalEffect, WorldEffect
 from refractal.episode.fields import Path, paths_of
 from refractal.episode.images import wanted_images
-from refractal.episode.receipts import Receipt, Refused, agree, receipts_of, shown
+from refractal.episode.receipts import Receipt, Refused, agree, misread, receipts_of, shown
+from refractal.episode.targets import targets_of
 from refractal.episode.trial import Block, Trial
 from refractal.episode.windows import Signal, Window
 from refractal.errors import RefractalError
+
+# The receipts of one perturbation's start or end, one for each target, and what fires them.
+_Event = tuple[Sequence[Receipt], Callable[[Sequence[Receipt]], None]]
 
 
 class Timeline:
@@ -34,15 +39,13 @@ class Timeline:
         self._interface = block.interface
         self.receipts: list[Receipt] = []
         self._shared: dict[Any, Any] = {}
-        self._events: dict[int, list[tuple[Receipt, Callable[[Receipt], None]]]] = defaultdict(list)
+        self._events: dict[int, list[_Event]] = defaultdict(list)
         self._writes: list[tuple[WorldEffect, EffectContext, list[Receipt]]] = []
         self._windows: dict[str, list[Window]] = {"observation": [], "action": []}
-        repeats: Counter[tuple[str, str | None]] = Counter()
+        self._repeats: Counter[tuple[str, str | None]] = Counter()
         for perturbation in trial.perturbations:
-            # Not by position, so that adding another effect leaves this one's draws alone.
-            key = (perturbation.type, perturbation.target)
-            repeats[key] += 1
-            self._schedule(perturbation, block.effects[perturbation.type], [*key, repeats[key]])
+            cls = block.effects[perturbation.type]
+            self._schedule(perturbation, cls, targets_of(perturbation, cls, block.capabilities))
         self.observations, self.actions = (
             Signal(windows) if windows else None for windows in self._windows.values()
         )
@@ -65,31 +68,41 @@ class Timeline:
     def _fit_image(self, image: Any) -> Any:
         return wanted_images({"it": image}, attrs.evolve(self._interface, cameras=None))["it"]
 
-    def _schedule(self, perturbation: Perturbation, cls: type[Effect], key: list[Any]) -> None:
-        make: Callable[[], Any] = partial(cls, perturbation.target, **perturbation.args)
-        effect, receipts = make(), receipts_of(perturbation)
+    def _schedule(
+        self, perturbation: Perturbation, cls: type[Effect], targets: Sequence[str | None]
+    ) -> None:
+        each = [receipts_of(perturbation, target) for target in targets]
+        made = [
+            self._prepare(partial(cls, target, **perturbation.args), receipts)
+            for target, receipts in zip(targets, each, strict=True)
+        ]
+        fire = partial(_write if issubclass(cls, WorldEffect) else _switch, made)
+        for receipts in zip(*each, strict=True):
+            events = self._events[receipts[0].at_step]
+            events.insert(len(events) if receipts[0].event == "start" else 0, (receipts, fire))
+
+    def _prepare(self, make: Callable[[], Any], receipts: list[Receipt]) -> Any:
+        """A world effect with its context, or a signal effect's window."""
         self.receipts += receipts
-        fire: Callable[[Receipt], None]
+        # Not by position, so that adding another effect leaves this one's draws alone.
+        name = receipts[0].effect, receipts[0].target
+        self._repeats[name] += 1
+        effect, key = make(), [*name, self._repeats[name]]
         if isinstance(effect, WorldEffect):
-            context = self._context(key)
-            self._writes.append((effect, context, receipts))
-            fire = partial(_write, effect, context)
-        else:
-            acts = isinstance(effect, ActionEffect)
-            window = Window(
-                receipts=receipts,
-                paths=self._paths(effect),
-                make=lambda path: (
-                    make(),
-                    self._context([*key, *path], int(path[0]) if acts else None),
-                ),
-                every_frame=effect.every_frame,
-            )
-            self._windows["action" if acts else "observation"].append(window)
-            fire = partial(_switch, window)
-        for receipt in receipts:
-            events = self._events[receipt.at_step]
-            events.insert(len(events) if receipt.event == "start" else 0, (receipt, fire))
+            self._writes.append((effect, context := self._context(key), receipts))
+            return effect, context
+        acts = isinstance(effect, ActionEffect)
+        window = Window(
+            receipts=receipts,
+            paths=self._paths(effect),
+            make=lambda path: (
+                make(),
+                self._context([*key, *path], int(path[0]) if acts else None),
+            ),
+            every_frame=effect.every_frame,
+        )
+        self._windows["action" if acts else "observation"].append(window)
+        return window
 
     def _paths(self, effect: SignalEffect) -> Callable[[Any], list[Path]]:
         if not isinstance(effect, ActionEffect):
@@ -103,10 +116,10 @@ class Timeline:
 
     def fire(self) -> None:
         step = self._clock()
-        for receipt, action in self._events[step]:
-            with receipt.answering():
-                action(receipt)
-            receipt.status, receipt.fired_step = "fired", step
+        for receipts, action in self._events[step]:
+            action(receipts)
+            for receipt in receipts:
+                receipt.status, receipt.fired_step = "fired", step
 
     def close(self, world_is_intact: bool) -> None:
         """Complete every receipt, and then raise the first refusal."""
@@ -124,20 +137,40 @@ class Timeline:
             raise refusals[0]
 
 
-def _switch(window: Window, receipt: Receipt) -> None:
-    window.is_open = receipt.event == "start"
+def _switch(windows: Sequence[Window], receipts: Sequence[Receipt]) -> None:
+    for window in windows:
+        window.is_open = receipts[0].event == "start"
 
 
-def _write(effect: WorldEffect, context: EffectContext, receipt: Receipt) -> None:
-    starting = receipt.event == "start"
-    before = receipt.before = [float(value) for value in effect.read(context.world)]
-    expected = effect.start(context) if starting else effect.end(context)
-    after = receipt.after = [float(value) for value in effect.read(context.world)]
-    # An end may rightly change nothing, as under another effect's factor of 0.
-    if after == before and (starting or expected is None):
-        raise RefractalError(f"it changed nothing: {shown(before)} before and after")
-    if expected is not None and not agree(after, expected):
-        raise RefractalError(f"the world reads {shown(after)} where {shown(expected)} was written")
+def _write(made: Sequence[tuple[WorldEffect, EffectContext]], receipts: Sequence[Receipt]) -> None:
+    effects, contexts = zip(*made, strict=True)
+    starting, world = receipts[0].event == "start", contexts[0].world
+    for effect, receipt in zip(effects, receipts, strict=True):
+        with _answering(receipt, receipts):
+            receipt.before = [float(value) for value in effect.read(world)]
+    with _answering(receipts[0], receipts):
+        answers = (effects[0].start_all if starting else effects[0].end_all)(effects, contexts)
+    for effect, receipt, expected in zip(effects, receipts, answers, strict=True):
+        with _answering(receipt, receipts):
+            after = receipt.after = [float(value) for value in effect.read(world)]
+            # An end may rightly change nothing, as under another effect's factor of 0.
+            if after == receipt.before and (starting or expected is None):
+                raise RefractalError(f"it changed nothing: {shown(after)} before and after")
+            if expected is not None and not agree(after, expected):
+                raise misread(after, expected)
+
+
+@contextmanager
+def _answering(receipt: Receipt, together: Sequence[Receipt]) -> Iterator[None]:
+    """The targets of one perturbation are refused together."""
+    try:
+        with receipt.answering():
+            yield
+    except Refused as refusal:
+        for other in together:
+            if other is not receipt:
+                other.refuse(str(refusal))
+        raise
 
 
 def _confirm(effect: WorldEffect, context: EffectContext, receipt: Receipt) -> None:

@@ -11,7 +11,7 @@ from refractal.catalog.identity import stream_key
 from refractal.catalog.interface import Interface, with_preset
 from refractal.catalog.schema import Perturbation, Scene, Success, Task
 from refractal.episode.adapter import Floats
-from refractal.episode.effect import Effect
+from refractal.episode.effect import Capabilities, Effect
 from refractal.episode.lanes import Ending
 
 
@@ -24,6 +24,8 @@ class Block:
     policy: Any
     interface: Interface = attrs.field(factory=Interface, converter=with_preset)
     effects: Mapping[str, type[Effect]] = attrs.Factory(dict)
+    # As the plan recorded them, so that a pattern stands for the names that were checked.
+    capabilities: Capabilities = attrs.Factory(dict)
     importing: Callable[[], AbstractContextManager[None]] = nullcontext
 
 

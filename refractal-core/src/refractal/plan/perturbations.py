@@ -13,9 +13,11 @@ from refractal.episode.effect import (
     Effect,
     ObservationEffect,
     WorldEffect,
+    rendered_cameras,
 )
 from refractal.episode.fields import parse_target
 from refractal.episode.opening import load_effects
+from refractal.episode.targets import targets_of
 from refractal.errors import FAULTS, CatalogError, RefractalError, describe, did_you_mean
 from refractal.plan.sight import never_sent
 from refractal.plugins import Plugins
@@ -67,39 +69,42 @@ def _set_problems(
                     last = task.max_steps - 1
                     message = f"task {task.id} ends with step {last}, so it would never fire"
                     yield catalog.at((*where, "at_step"), message)
-            try:
-                effect = classes[perturbation.type](perturbation.target, **perturbation.args)
-                faults = list(_faults(effect, by_task))
-            except FAULTS as error:
-                faults = [describe(error)]
+            made, faults = _checked(perturbation, classes[perturbation.type], by_task)
             yield from (catalog.at(where, f"{perturbation.type}: {fault}") for fault in faults)
             if faults:
                 continue
-            if effect.lasting and perturbation.until_step is not None:
-                message = f"{perturbation.type} cannot end: {effect.lasting}"
+            if made[0].lasting and perturbation.until_step is not None:
+                message = f"{perturbation.type} cannot end: {made[0].lasting}"
                 yield catalog.at((*where, "until_step"), message)
-            doubts += [catalog.at(where, doubt) for doubt in _if_neutral(perturbation, effect)]
-            image, blind = _blind_to(catalog, effect)
-            if len(blind) == len(catalog.run.checkpoints):
-                yield catalog.at(where, f"no checkpoint is sent {image}, so none can meet this")
-                continue
-            for name in blind:
-                message = f"checkpoint {name} is never sent {image}, so it cannot meet this"
-                doubts.append(catalog.at(where, message))
+            doubts += [catalog.at(where, doubt) for doubt in _if_neutral(perturbation, made[0])]
+            for image, blind in dict(_blind_to(catalog, effect) for effect in made).items():
+                if len(blind) == len(catalog.run.checkpoints):
+                    yield catalog.at(where, f"no checkpoint is sent {image}, so none can meet this")
+                    continue
+                for name in blind:
+                    message = f"checkpoint {name} is never sent {image}, so it cannot meet this"
+                    doubts.append(catalog.at(where, message))
     for doubt in dict.fromkeys(doubts):
         log.warning("%s", doubt)
 
 
-def _faults(effect: Effect, by_task: Mapping[str, Capabilities]) -> Iterator[str]:
-    """Each fault once, with the tasks that have it unless all do."""
+def _checked(
+    perturbation: Perturbation, cls: type[Effect], by_task: Mapping[str, Capabilities]
+) -> tuple[list[Effect], list[str]]:
+    """The effects that it makes, and each fault once, with the tasks that have it unless all do."""
+    effects: list[Effect] = []
     tasks: dict[str, list[str]] = {}
     for name, capabilities in by_task.items():
         try:
-            _check_effect(effect, capabilities)
+            for target in targets_of(perturbation, cls, capabilities):
+                effects.append(cls(target, **perturbation.args))
+                _check_effect(effects[-1], capabilities)
         except FAULTS as error:
             tasks.setdefault(describe(error), []).append(name)
-    for fault, names in tasks.items():
-        yield fault if len(names) == len(by_task) else f"in task {', '.join(names)}: {fault}"
+    return effects, [
+        fault if len(names) == len(by_task) else f"in task {', '.join(names)}: {fault}"
+        for fault, names in tasks.items()
+    ]
 
 
 def _check_effect(effect: Effect, capabilities: Capabilities) -> None:
@@ -117,8 +122,7 @@ def _check_effect(effect: Effect, capabilities: Capabilities) -> None:
 
 
 def _check_field(effect: ObservationEffect, capabilities: Capabilities) -> None:
-    recorded = capabilities.get("cameras", {})
-    rendered = [name for name, facts in recorded.items() if facts.get("rendered", True)]
+    rendered = rendered_cameras(capabilities)
     known = [*effect.fields, *(f"images.{name}" for name in rendered if "images" in effect.fields)]
     if effect.target is None:
         raise RefractalError(f"it needs a target: {', '.join(known)}")

@@ -224,6 +224,7 @@ class Host:
                 telling, self.tracer.trace(experiment.task_hash(task_id), f"task {task_id}")
             ),
             interface=planned.checkpoint.interface,
+            capabilities=experiment.scene_of(task_id).facts.capabilities_of(task_id) or {},
             effects=load_effects(
                 (p for each in experiment.sets_of(task_id) for p in each.definition.perturbations),
                 self.plugins,

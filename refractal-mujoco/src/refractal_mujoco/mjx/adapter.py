@@ -74,6 +74,7 @@ class MjxAdapter(BatchAdapter):
         for lane, start in zip(lanes.tolist(), starts, strict=True):
             table.take_back(lane)
             self._errors.pop(lane, None)
+            table.bench.clear()
             try:
                 host.reset(start)
             finally:  # so that not even a reset that fails leaves such an edit to other lanes
@@ -121,6 +122,7 @@ class MjxAdapter(BatchAdapter):
         return self._host.referenced_files()
 
     def close(self) -> None:
+        self._table.bench.clear()
         self._host.close()
         self._stepper.close()
 

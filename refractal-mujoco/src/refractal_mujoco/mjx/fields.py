@@ -1,6 +1,7 @@
 """What may differ between lanes, and where each field lies in a lane's row of numbers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from math import prod
 from operator import attrgetter
 from typing import Any
 
@@ -15,6 +16,7 @@ STATE = (
 # MJX reads these at every step. It fixes others when it compiles, whatever their type suggests.
 PHYSICS = (
     *("body_pos", "body_quat", "body_ipos", "body_iquat", "body_mass", "body_inertia"),
+    *("body_gravcomp", "jnt_actfrcrange", "tendon_actfrcrange", "actuator_actrange"),
     *("geom_pos", "geom_quat", "geom_size", "geom_rbound", "geom_friction", "geom_priority"),
     *("geom_solref", "geom_solimp", "site_pos", "site_quat", "pair_friction"),
     *("jnt_range", "jnt_stiffness", "qpos_spring", "dof_armature", "dof_damping"),
@@ -29,9 +31,12 @@ HOST = (
     *("cam_pos", "cam_quat", "cam_fovy", "cam_pos0", "cam_poscom0", "cam_mat0"),
     *("light_pos", "light_dir", "light_pos0", "light_poscom0", "light_dir0", "light_active"),
     *("light_diffuse", "light_specular", "light_ambient", "geom_rgba", "site_rgba", "mat_rgba"),
+    *("vis.headlight.diffuse", "vis.headlight.specular", "vis.headlight.ambient"),
     *("geom_aabb", "bvh_aabb", "body_sameframe", "geom_sameframe", "site_sameframe"),
     *("dof_length", "actuator_length0"),
 )
+# Beside those: for each pair of geoms, a friction that replaces theirs, or -1.
+OVERRIDES = "overrides"
 
 
 def physics_of(model: Any) -> tuple[str, ...]:
@@ -46,24 +51,28 @@ class Layout:
         self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
         self.size = 0
         for name in names:
-            if (value := np.asarray(attrgetter(name)(owner))).size:
-                self.places[name] = slice(self.size, self.size + value.size), value.shape
-                self.size += value.size
+            self.add(name, np.shape(attrgetter(name)(owner)))
+
+    def add(self, name: str, shape: tuple[int, ...]) -> None:
+        if size := prod(shape):
+            self.places[name] = slice(self.size, self.size + size), shape
+            self.size += size
 
     def split(self, row: Any) -> dict[str, Any]:
         return {name: row[span].reshape(shape) for name, (span, shape) in self.places.items()}
 
 
 class Port:
-    """Copies rows into and out of one model or data."""
+    """Copies rows into and out of one model or data. `beside` has arrays for what it lacks."""
 
-    def __init__(self, layout: Layout, owner: Any) -> None:
+    def __init__(self, layout: Layout, owner: Any, beside: Mapping[str, Any] | None = None) -> None:
         self._owner = owner
         self._timed = "time" in layout.places
         # MuJoCo's time is a plain number, of which there can be no view.
         self._clock = np.zeros(1)
+        beside = {"time": self._clock, **(beside or {})}
         self._views = [
-            (span, self._clock if name == "time" else attrgetter(name)(owner).reshape(-1))
+            (span, beside[name] if name in beside else attrgetter(name)(owner).reshape(-1))
             for name, (span, _) in layout.places.items()
         ]
 

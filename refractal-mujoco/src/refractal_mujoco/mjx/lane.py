@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from refractal_mujoco.adapter import MujocoAdapter
+from refractal_mujoco.mjx.support import least_friction, why_too_slippery
 from refractal_mujoco.mjx.table import Table
 from refractal_mujoco.names import index_of
 
@@ -16,9 +17,10 @@ def _on_bench(method: Callable[..., Any], writes: bool = False) -> Callable[...,
     def call(lane: "Lane", *args: Any, **kwargs: Any) -> Any:
         lane._table.load(lane._index)
         answer = method(lane._host, *args, **kwargs)
-        if writes:
-            lane._table.store(lane._index)
-        return answer
+        if not writes:
+            return answer
+        lane._table.store(lane._index)
+        return answer and partial(_on_bench(lambda _: answer(), writes=True), lane)
 
     return call
 
@@ -74,7 +76,17 @@ class Lane:
         self._host.set_body_pose(name, pose)
         self._table.store(self._index)
 
-    scene_capabilities = _on_bench(MujocoAdapter.scene_capabilities)
+    def scene_capabilities(self, scene: object) -> dict[str, Any]:
+        self._table.load(self._index)
+        host = self._host
+        found, least = host.scene_capabilities(scene), least_friction(host.model)
+        for section in ("bodies", "geoms", "pairs") if least else ():
+            for name, facts in found[section].items():
+                if facts["friction"]:
+                    facts["least_factor"] = least / min(host.get_friction(name))
+                    facts["least_factor_reason"] = f"would have {why_too_slippery(host.model)}"
+        return found
+
     resolve = _on_bench(MujocoAdapter.resolve)
     observe = _on_bench(MujocoAdapter.observe)
     state = _on_bench(MujocoAdapter.state)
@@ -93,5 +105,6 @@ class Lane:
     scale_actuator = _on_bench(MujocoAdapter.scale_actuator, writes=True)
     set_body_mass = _on_bench(MujocoAdapter.set_body_mass, writes=True)
     set_friction = _on_bench(MujocoAdapter.set_friction, writes=True)
+    scale_friction = _on_bench(MujocoAdapter.scale_friction, writes=True)
     set_camera_pose = _on_bench(MujocoAdapter.set_camera_pose, writes=True)
     set_light_intensity = _on_bench(MujocoAdapter.set_light_intensity, writes=True)

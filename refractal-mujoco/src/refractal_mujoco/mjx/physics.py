@@ -1,16 +1,18 @@
 """One physics step of one lane: MJX's, corrected where it would not follow MuJoCo."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import mujoco
 import numpy as np
 
+from refractal_mujoco.mjx.fields import OVERRIDES
 from refractal_mujoco.mjx.runtime import jax, mjx
 
 jnp = jax.numpy
+Meetings = Mapping[tuple[int, int], int]
 
 _NUMERIC = int(mujoco.mjtObj.mjOBJ_NUMERIC)
 _BOOKKEEPING = int(mujoco.mjtEnableBit.mjENBL_ENERGY) | int(mujoco.mjtEnableBit.mjENBL_FWDINV)
@@ -52,11 +54,11 @@ def brief_line_searches() -> Iterator[None]:
         solver._while_loop_scan = original
 
 
-def vary(model: Any, blank: Any, fields: dict[str, Any]) -> Any:
+def vary(model: Any, blank: Any, fields: dict[str, Any], meetings: Meetings) -> Any:
     """The model with one lane's fields."""
-    priority = fields.pop("geom_priority", None)
+    priority, overrides = fields.pop("geom_priority", None), fields.pop(OVERRIDES, None)
     model = model.tree_replace(fields)
-    return _with_pairs(model, blank, priority) if blank._impl.ncon else model
+    return _with_pairs(model, blank, priority, overrides, meetings) if blank._impl.ncon else model
 
 
 def step(model: Any, data: Any) -> Any:
@@ -94,7 +96,7 @@ def is_crowded(model: Any, data: Any) -> Any:
     return crowded
 
 
-def _with_pairs(model: Any, blank: Any, priority: Any) -> Any:
+def _with_pairs(model: Any, blank: Any, priority: Any, overrides: Any, meetings: Meetings) -> Any:
     """Spell out every possible contact as a <pair>, since MJX compiles `geom_priority` in.
 
     A lane's priorities differ from the model's only to decide the sliding friction.
@@ -111,6 +113,11 @@ def _with_pairs(model: Any, blank: Any, priority: Any) -> Any:
     lead = ((priority[first] - priority[second]) * (authored < 0))[:, None]
     ruling = jnp.where(lead > 0, sliding[first], sliding[second])
     friction = friction.at[:, :2].set(jnp.where(lead != 0, ruling, friction[:, :2]))
+    if meetings:
+        ends = np.sort([first, second], axis=0).T.tolist()
+        places = np.array([meetings.get((low, high), -1) for low, high in ends])
+        own = jnp.where(places >= 0, overrides[places], -1)[:, None]
+        friction = friction.at[:, :2].set(jnp.where(own >= 0, own, friction[:, :2]))
     return model.replace(
         npair=len(first),
         pair_geom1=first,

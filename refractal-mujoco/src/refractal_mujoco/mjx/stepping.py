@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from refractal import Placement, RefractalError
 from refractal_mujoco.mjx import physics
-from refractal_mujoco.mjx.fields import Layout
 from refractal_mujoco.mjx.runtime import find_device, jax, keep_compilations, mjx
 from refractal_mujoco.mjx.support import cautions
 from refractal_mujoco.mjx.table import Table
@@ -79,9 +78,7 @@ class Stepper:
                 warnings.simplefilter("ignore")
                 warnings.filterwarnings("always", category=UserWarning, module="mujoco")
                 model, blank = physics.put_model(table.bench.model, self._device)
-            step_lanes = _lanes_step(
-                model, blank, table.state_layout, table.physics_layout, substeps
-            )
+            step_lanes = _lanes_step(model, blank, table, substeps)
             arguments = self._arguments(np.ones(len(table.state), bool))
             with physics.brief_line_searches():
                 lowered = jax.jit(step_lanes, donate_argnums=0).lower(*arguments)
@@ -103,10 +100,12 @@ class Stepper:
             yield
 
 
-def _lanes_step(model: Any, blank: Any, states: Layout, models: Layout, substeps: int) -> Any:
+def _lanes_step(model: Any, blank: Any, table: Table, substeps: int) -> Any:
+    states, models, meetings = table.state_layout, table.physics_layout, table.meetings
+
     def unpack(fields: Any, row: Any) -> tuple[Any, Any]:
         values = {k: v.astype(getattr(blank, k).dtype) for k, v in states.split(row).items()}
-        return physics.vary(model, blank, models.split(fields)), blank.replace(**values)
+        return physics.vary(model, blank, models.split(fields), meetings), blank.replace(**values)
 
     def advance(fields: Any, row: Any) -> Any:
         own, data = unpack(fields, row)

@@ -8,7 +8,9 @@ import mujoco
 import numpy as np
 
 from refractal import RefractalError
-from refractal_mujoco.friction import slides_below
+from refractal_mujoco.contacts import Contacts, colliding
+from refractal_mujoco.names import label
+from refractal_mujoco.overrides import overrides_of
 
 # Fields that MJX never reads, with the MJCF that sets them.
 _IGNORED = {
@@ -53,26 +55,41 @@ def refuse_unsupported(model: Any) -> None:
     refuse_slippery(model)
 
 
-def refuse_slippery(model: Any) -> None:
+def least_friction(model: Any) -> float:
     """A pyramidal contact's stiffness grows as 1 / friction^2, until single precision fails."""
-    limit = _LEAST_FRICTION * math.sqrt(model.opt.impratio)
-    if model.opt.cone == _PYRAMIDAL and (geom := slides_below(model, limit * (1 - 1e-6))):
-        raise RefractalError(
-            f"geom {geom} has a friction below {limit:.3g}, where MJX's pyramidal contacts go"
-            ' wrong; set <option cone="elliptic"/> in the model, or use engine: mujoco'
+    return _LEAST_FRICTION * math.sqrt(model.opt.impratio) if model.opt.cone == _PYRAMIDAL else 0
+
+
+def why_too_slippery(model: Any) -> str:
+    return (
+        f"a friction below {least_friction(model):.3g}, where MJX's pyramidal contacts go wrong;"
+        ' set <option cone="elliptic"/> in the model, or use engine: mujoco'
+    )
+
+
+def refuse_slippery(model: Any) -> None:
+    limit = least_friction(model) * (1 - 1e-6)
+    # Most resets end here, without a table of the contacts.
+    values = model.geom_friction[:, 0], model.pair_friction[:, :2], [*overrides_of(model).values()]
+    if all(np.min(each, initial=np.inf) >= limit for each in values):
+        return
+    contacts = Contacts(model)
+    for row in np.flatnonzero(contacts.has_friction & (contacts.sliding < limit)):
+        geom = min(
+            contacts.first[row], contacts.second[row], key=lambda g: model.geom_friction[g, 0]
         )
+        raise RefractalError(f"geom {label(model, 'geom', geom)} has {why_too_slippery(model)}")
 
 
 def cautions(model: Any) -> Iterator[str]:
     """What MJX does simulate, but by a method that can change an outcome."""
-    colliding = (model.geom_contype | model.geom_conaffinity) != 0
-    colliding[model.pair_geom1] = colliding[model.pair_geom2] = True
+    collides = colliding(model)
     kinds = [
         plural
         for kind, plural in _OTHERWISE_COLLIDED.items()
-        if int(getattr(mujoco.mjtGeom, f"mjGEOM_{kind}")) in model.geom_type[colliding]
+        if int(getattr(mujoco.mjtGeom, f"mjGEOM_{kind}")) in model.geom_type[collides]
     ]
-    if kinds and colliding.sum() > 1:
+    if kinds and collides.sum() > 1:
         yield (
             f"it finds other contact points on {' and '.join(kinds)} than MuJoCo does, so an"
             " episode can end differently on the two"

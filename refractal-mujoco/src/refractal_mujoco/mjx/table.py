@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refractal import RefractalError
-from refractal_mujoco.mjx.fields import HOST, STATE, Layout, Port, physics_of
+from refractal_mujoco.contacts import Contacts
+from refractal_mujoco.mjx.fields import HOST, OVERRIDES, STATE, Layout, Port, physics_of
 from refractal_mujoco.mjx.support import refuse_slippery
+from refractal_mujoco.overrides import overrides_of, set_overrides
 from refractal_mujoco.snapshot import Snapshot
 
 
@@ -23,6 +25,11 @@ class Table:
     def __init__(self, model: Any, data: Any, width: int) -> None:
         self.state_layout = Layout(data, STATE)
         self.physics_layout = Layout(model, physics_of(model))
+        # Each pair of geoms that can meet, with the place of its friction among the overrides.
+        contacts = Contacts(model)
+        meetings = contacts.keys(contacts.mixed & contacts.has_friction)
+        self.meetings = {geoms: place for place, geoms in enumerate(meetings)}
+        self.physics_layout.add(OVERRIDES, (len(meetings),))
         self.host_layout = Layout(model, HOST)
         # Lanes take turns in this one.
         self.bench = Seat(self, model, data)
@@ -57,7 +64,8 @@ class Table:
 
     def take_back(self, lane: int) -> None:
         """End a loan with its episode, as keeping a seat up to date costs time on every step."""
-        self.lent.pop(lane, None)
+        if seat := self.lent.pop(lane, None):
+            seat.clear()
 
     def collect(self, lane: int) -> None:
         """Take in what has been written to a lane's own `model` and `data`."""
@@ -91,20 +99,31 @@ class Seat:
 
     def __init__(self, table: Table, model: Any, data: Any) -> None:
         self.model, self.data = model, data
+        self._meetings, self._overrides = table.meetings, np.zeros(len(table.meetings))
         self._ports = (
             Port(table.state_layout, data),
-            Port(table.physics_layout, model),
+            Port(table.physics_layout, model, {OVERRIDES: self._overrides}),
             Port(table.host_layout, model),
         )
         self._varying = {*table.physics_layout.places, *table.host_layout.places}
         self._snapshot: Snapshot | None = None
 
     def read(self) -> list[NDArray[np.float64]]:
+        self._overrides[:] = -1
+        for geoms, friction in overrides_of(self.model).items():
+            self._overrides[self._meetings[geoms]] = friction
         return [port.read() for port in self._ports]
 
     def write(self, *rows: NDArray[Any]) -> None:
         for port, row in zip(self._ports, rows, strict=True):
             port.write(row)
+        values = self._overrides.tolist() if self._overrides.max(initial=-1) >= 0 else ()
+        overrides = zip(self._meetings, values, strict=False)
+        set_overrides(self.model, self.data, {geoms: v for geoms, v in overrides if v >= 0})
+
+    def clear(self) -> None:
+        """Forget the last lane's overrides, which a reset of the model does not."""
+        set_overrides(self.model, self.data, {})
 
     def poses(self) -> NDArray[np.float64]:
         mujoco.mj_kinematics(self.model, self.data)
