@@ -2,8 +2,8 @@
 
 import pytest
 
-import refractal
 from refractal import RefractalError
+from refractal.catalog.loading import load_catalog
 
 SHAKE = {"type": "noise_observation", "at_step": 0, "args": {"std": 9}}
 
@@ -64,4 +64,4 @@ def test_a_pattern_without_quotes_is_told_to_get_them(toy, pattern):
     path = toy.root / "scenarios.yaml"
     path.write_text(f"scenario_sets:\n- perturbations:\n  - target: {pattern}\n")
     with pytest.raises(RefractalError, match=r"scenarios.yaml:3: .*pattern that starts with \* in"):
-        refractal.load_catalog(toy.root)
+        load_catalog(toy.root)
