@@ -23,7 +23,9 @@ def sync(session: nox.Session, *options: str) -> None:
 def tests(session: nox.Session) -> None:
     """Run every test but the slow installs."""
     sync(session, "--extra=test")
-    session.run("pytest", "-n", "2", "-m", "not install and not long", *session.posargs)
+    session.run(
+        "pytest", "-n", "2", "-m", "not install and not long and not models", *session.posargs
+    )
 
 
 @nox.session
@@ -103,6 +105,14 @@ def gymnasium(session: nox.Session) -> None:
     """Test the Gymnasium provider, on Meta-World and on Gymnasium's own environments."""
     sync(session, "--group=gymnasium")
     session.run("pytest", "tests/gymnasium_plugin", *session.posargs)
+
+
+@nox.session
+def models(session: nox.Session) -> None:
+    """Perturb every model that ships with Gymnasium and dm_control."""
+    sync(session, "--extra=test", "--group=models")
+    tests = "tests/mujoco_plugin/test_public_models.py"
+    session.run("pytest", "-m", "models", tests, *session.posargs)
 
 
 @nox.session
