@@ -136,7 +136,7 @@ def test_a_write_that_the_scene_undoes_is_refused(until):
 
 def test_a_world_that_diverged_stays_a_failure_whatever_it_forgot():
     push = at(1, "apply_force", "puck", wrench=[1, 0, 0])
-    outcome = play(push, world=rail(Forgetful), params=lambda _: {"diverge_at": 3})
+    outcome = play(push, world=rail(Forgetful), params=lambda _: {"diverge_at": 2})
     assert outcome.verdict(None) == (False, "diverged")
 
 

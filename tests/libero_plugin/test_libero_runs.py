@@ -34,12 +34,14 @@ def test_success_falls_with_the_strength_of_the_grip(tmp_path):
     assert cli("init", catalog, "--template", "libero", *options).exit_code == 0
     limit_steps(catalog, 120)
     perturb(
-        catalog, {"type": "scale_actuator", "target": "robot0_torq_j3", "args": {"factor": 0.5}}
+        catalog, {"type": "scale_actuator", "target": "robot0_torq_j8", "args": {"factor": 0.5}}
     )
     assert cli("build", catalog).exit_code == 0
     refusal = cli("plan", catalog)
     assert refusal.exit_code == 2
-    assert f"these would do: {FINGERS[0]}, {FINGERS[1]}" in " ".join(refusal.stderr.split())
+    assert "no actuator robot0_torq_j8; did you mean robot0_torq_j" in " ".join(
+        refusal.stderr.split()
+    )
 
     sweep = {"factor": [0.5, 0.01]}
     perturb(catalog, {"type": "scale_actuator", "target": FINGERS[0], "sweep": sweep})

@@ -122,15 +122,38 @@ def test_only_the_frames_that_are_observed_are_drawn(adapter, monkeypatch):
     assert len(drawn) == 7
 
 
-def test_a_pads_friction_is_what_its_contacts_use_or_else_is_refused(adapter):
+@pytest.mark.parametrize("friction", [1.25, 0.05])
+def test_a_pads_friction_is_what_its_contacts_use(adapter, friction):
     adapter.reset(start(adapter, cameras=()))
-    adapter.set_friction(PAD, [1.25])
+    adapter.set_friction(PAD, [friction])
     adapter.set_body_pose(BOWL, adapter.data.geom("gripper0_finger1_pad_collision").xpos.tolist())
     model, contacts = adapter.model, adapter.data.contact
     on_pad = (model.geom_bodyid[contacts.geom] == model.body(PAD).id).any(axis=1)
-    assert set(contacts.friction[on_pad, 0]) == {1.25}
-    with pytest.raises(RefractalError, match=r"0\.5 would be masked"):
-        adapter.set_friction(PAD, [0.5])
+    assert set(contacts.friction[on_pad, 0]) == {friction}
+    assert contacts.friction[~on_pad, 0].min() > 0.5
+
+
+def test_a_pushed_bowl_slides_once_it_is_slippery(adapter):
+    def travel(factor):
+        adapter.reset(start(adapter, cameras=()))
+        adapter.scale_friction([BOWL], factor)
+        weight, before = adapter.get_body_mass(BOWL) * 9.81, adapter.get_body_pose(BOWL)[0]
+        adapter.apply_force(BOWL, [-0.3 * weight, 0, 0, 0, 0, 0])
+        for _ in range(3):
+            adapter.step(STILL, False)
+        return before - adapter.get_body_pose(BOWL)[0]
+
+    # The table's friction is 1, and a step lasts 0.05 s.
+    assert travel(0.1) == pytest.approx((0.3 - 0.1) * 9.81 * 0.15**2 / 2, rel=0.1)
+    assert abs(travel(0.9)) < 1e-3
+
+
+def test_a_weakened_arm_motor_keeps_to_its_new_limit(adapter):
+    adapter.reset(start(adapter, cameras=()))
+    limit = adapter.get_actuator_limit("robot0_torq_j2")
+    adapter.scale_actuator("robot0_torq_j2", 0.05)
+    adapter.step(STILL, False)
+    assert abs(adapter.data.actuator("robot0_torq_j2").force[0]) == pytest.approx(limit * 0.05)
 
 
 def test_the_alternative_that_is_in_use_is_the_observation_itself(adapter):

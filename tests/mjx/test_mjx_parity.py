@@ -62,6 +62,52 @@ def test_a_change_acts_as_on_mujoco_and_spares_neighbours_and_successors(episode
         assert all(receipt["status"] == "fired" for receipt in outcome.receipts)
 
 
+# The lid outranks the sled, so no values on the geoms give the sled's contacts their frictions.
+RANKED = """
+<mujoco>
+  <option timestep="0.005"/>
+  <worldbody>
+    <geom name="floor" type="plane" size="9 9 1"/>
+    <body name="sled" pos="0 0 .1">
+      <joint name="along" type="slide" axis="1 0 0"/><joint type="slide" axis="0 0 1"/>
+      <geom size=".1" mass="1"/>
+    </body>
+    <body name="lid" pos="0 3 .1">
+      <joint type="slide" axis="0 0 1"/><geom size=".1" priority="1" friction=".5"/>
+    </body>
+    <body name="load" pos="0 -3 1" gravcomp="1">
+      <joint name="hoist" type="slide" axis="0 0 1" actuatorfrcrange="-2 2"/>
+      <geom size=".1" mass="1" contype="0" conaffinity="0"/>
+    </body>
+  </worldbody>
+  <actuator>
+    <motor name="drive" joint="along" ctrlrange="-1 1" gear="14"/>
+    <motor joint="hoist" gear="100"/>
+  </actuator>
+</mujoco>
+"""
+
+
+def test_limits_weights_and_outranked_frictions_mean_what_they_do_on_mujoco(tmp_path):
+    (model := tmp_path / "ranked.xml").write_text(RANKED)
+    changes = [
+        at(0, "scale_friction", "sled", factor=0.25),
+        at(1, "scale_friction", "sled", until=4, factor=0.25),
+        at(0, "scale_actuator", "drive", until=6, factor=0.8),
+        at(0, "scale_actuator", "hoist", factor=0.5),
+        at(0, "scale_mass", "load", factor=2),
+    ]
+    episodes = [*(({}, each) for each in changes), *[({},)] * WIDTH]
+    theirs, ours = on_both(episodes, {"model": model})
+    for place, outcome in enumerate(ours):
+        assert_alike(theirs[place], outcome)
+        gap = np.abs(outcome.final_state - ours[-1].final_state).max()
+        assert gap > 0.05 if place < len(changes) else gap < 1e-4
+    # 14 N against a friction of 0.25, and 2 N against 1 kg more, for 0.4 s.
+    assert ours[0].final_state[4] == pytest.approx((14 - 0.25 * 9.81) * 0.4, rel=0.03)
+    assert ours[4].final_state[7] == pytest.approx((2 - 9.81) / 2 * 0.4, rel=1e-3)
+
+
 def test_every_lane_can_differ_at_once():
     for theirs, ours in zip(*on_both([(params,) for params in PARAMETERS]), strict=True):
         assert_alike(theirs, ours)
@@ -117,6 +163,10 @@ def test_capabilities_are_those_of_mujoco():
     lifecycle = {"close", "customize", "provided_tasks", "referenced_files", "reset", "step"}
     lifecycle |= {"meet_requests", "task_of"}
     assert set(theirs.pop("primitives")) - set(ours.pop("primitives")) <= lifecycle
+    for facts in (*ours["bodies"].values(), *ours["geoms"].values()):
+        if facts["friction"]:
+            assert facts.pop("least_factor") == pytest.approx(0.02 / 0.5)
+            assert "pyramidal" in facts.pop("least_factor_reason")
     assert ours == theirs
 
 

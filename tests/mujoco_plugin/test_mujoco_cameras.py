@@ -236,3 +236,18 @@ def test_a_texture_that_customize_paints_is_drawn_in_that_episode_alone(run):
         assert [centre.argmax() for centre in centres] == [0, 2, 0], centres
         adapter.close()
     """)
+
+
+@needs_osmesa
+def test_with_the_headlight_off_too_nothing_is_lit(run):
+    run("""
+        from pathlib import Path
+        Path("lit.xml").write_text(Path("world.xml").read_text().replace('active="0"', ""))
+        adapter = MujocoAdapter("lit.xml", cameras=["top"], image_size=16)
+        assert first_images(adapter, {"lamp.intensity": 0})["top"].max() > 100
+        undo = adapter.set_light_intensity("headlight", 0)
+        assert adapter.observe()["images"]["top"].max() == 0
+        undo()
+        assert adapter.observe()["images"]["top"].max() > 100
+        adapter.close()
+    """)

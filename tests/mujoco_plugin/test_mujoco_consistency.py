@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from mujoco_episodes import Holder, at, check, play, play_all
 
-from refractal import ActionSpec, Adapter, RefractalError
+from refractal import ActionSpec, Adapter, RefractalError, StepReport
 from refractal_mujoco import MujocoAdapter
 
 
@@ -164,3 +164,30 @@ def test_a_pattern_for_all_lights_has_the_headlight_and_those_without_a_name(sce
     world = scene(lit + '<camera name="top"/>', cameras=["top"])
     dark = at(0, "scale_light", "*", factor=0)
     assert check(dark, world.scene_capabilities(None)) == ["#0", "lamp", "headlight"]
+
+
+@pytest.mark.skipif(not hasattr(mujoco.mjtEnableBit, "mjENBL_SLEEP"), reason="nothing sleeps")
+def test_a_fixed_camera_moves_where_bodies_may_sleep(scene):
+    world = scene(FLOATING + '<camera name="top" pos="0 0 2"/>', '><flag sleep="enable"/>')
+    play(world, at(5, "move_camera", "top", delta=[1, 0, 0]))
+    assert world.data.cam_xpos[0].tolist() == [1, 0, 2]
+
+
+def test_a_small_shift_past_a_soft_limit_is_made_and_a_large_one_refused(scene):
+    world = scene('<body name="cart"><joint type="slide" range="0 1"/><geom size=".1"/></body>')
+    shifts = [[at(5, "displace_body", "cart", delta=[0, 0, -size])] for size in (0.03, 0.07)]
+    small, large = play_all([world], shifts)
+    assert small.receipts[0]["after"][2] == pytest.approx(-0.03, abs=1e-3)
+    assert "would leave its range" in large.ending.detail
+
+
+def test_a_push_that_the_scene_wipes_out_is_refused_though_the_episode_terminates(scene):
+    class Wiping(MujocoAdapter):
+        def step(self, action, observe):
+            self.data.xfrc_applied[:] = 0
+            super().step(action, observe)
+            return StepReport(terminated=self.data.time > 0.07)
+
+    world = Wiping(scene(FLOATING)._path)
+    (outcome,) = play_all([world], [[at(1, "apply_force", "load", wrench=[1, 0, 0])]])
+    assert (outcome.ending.cause, "did not last" in outcome.ending.detail) == ("refused", True)

@@ -16,6 +16,8 @@ Floats = NDArray[np.float64]
 
 _FREE = int(mujoco.mjtJoint.mjJNT_FREE)
 _SLIDE = int(mujoco.mjtJoint.mjJNT_SLIDE)
+# How far a displacement may take a joint past a limit: as a share of its range, and in metres.
+_GIVE, _MOST_GIVE = 0.1, 0.05
 _WHOLE_STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
 
 
@@ -101,7 +103,7 @@ def write_mass(
     def put(mass: float, inertia: Floats, gravcomp: float) -> None:
         model.body_mass[body], model.body_inertia[body] = mass, inertia
         model.body_gravcomp[body] = gravcomp
-        _refresh_constants(model, scratch)
+        refresh_constants(model, scratch)
         wake(model, data, [body])
 
     old = model.body_mass[body], model.body_inertia[body].copy(), model.body_gravcomp[body]
@@ -159,8 +161,9 @@ def _slide(
     addresses = model.jnt_qposadr[joints]
     for joint, step, end in zip(joints, travel, data.qpos[addresses] + travel, strict=True):
         low, high = model.jnt_range[joint]
-        # Limits are soft, so a joint that is not asked to move may already be past one.
-        if model.jnt_limited[joint] and abs(step) > 1e-9 and not low <= end <= high:
+        # Limits are soft: a joint may be past one already, and is pushed back from a little more.
+        added = min(abs(step), end - high if step > 0 else low - end)
+        if model.jnt_limited[joint] and added > min(_GIVE * (high - low), _MOST_GIVE):
             raise RefractalError(f"joint {label(model, 'joint', joint)} would leave its range")
     data.qpos[addresses] += travel
 
@@ -174,7 +177,7 @@ def _move_mount(model: Any, data: Any, body: int, position: Floats, quat: Floats
     turn = _product(_product(to_parent, quat), _inverse(_product(to_parent, data.xquat[body])))
     model.body_pos[body] = wanted + _rotated(model.body_pos[body] - now, turn)
     model.body_quat[body] = _product(turn, model.body_quat[body])
-    _refresh_constants(model)
+    refresh_constants(model)
     # With sleeping enabled, only a reset recomputes the poses of static bodies.
     state = np.empty(mujoco.mj_stateSize(model, _WHOLE_STATE))
     mujoco.mj_getState(model, data, state, _WHOLE_STATE)
@@ -182,7 +185,7 @@ def _move_mount(model: Any, data: Any, body: int, position: Floats, quat: Floats
     mujoco.mj_setState(model, data, state, _WHOLE_STATE)
 
 
-def _refresh_constants(model: Any, scratch: Any = None) -> None:
+def refresh_constants(model: Any, scratch: Any = None) -> None:
     """`mj_setConst`, without its side effects on the data and on the model's statistics."""
     # MuJoCo 3 recomputes these, which would move the cameras' clipping planes.
     stat = model.stat

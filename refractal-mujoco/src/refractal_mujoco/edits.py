@@ -11,7 +11,7 @@ import numpy as np
 
 from refractal import RefractalError
 from refractal_mujoco import bounds
-from refractal_mujoco.bodies import _refresh_constants, free_joint
+from refractal_mujoco.bodies import free_joint, refresh_constants
 from refractal_mujoco.snapshot import Changes, Snapshot
 from refractal_mujoco.unsafe import refusal, refuse_unsafe
 
@@ -125,7 +125,7 @@ class Edits:
             elif not (has_derived and changes.rows("body_pos", "body_quat", "qpos0")):
                 values[_WELD_FLAG] = 0
         try:
-            _refresh_constants(model, self._scratch)
+            refresh_constants(model, self._scratch)
         except mujoco.FatalError as error:
             fields = ", ".join(filter(_SOURCES.fullmatch, changes.arrays))
             raise RefractalError(f"MuJoCo refuses the edit of {fields}: {error}") from error

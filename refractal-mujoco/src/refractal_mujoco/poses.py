@@ -8,7 +8,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-_SLEEP = int(getattr(mujoco.mjtEnableBit, "mjENBL_SLEEP", 0))
+from refractal_mujoco.sleep import SLEEP
+
 _PLACES = (
     *("xpos", "xipos", "xanchor", "subtree_com"),
     *("geom_xpos", "site_xpos", "cam_xpos", "light_xpos"),
@@ -32,7 +33,7 @@ def present_pose(world: Any, body: int) -> list[float]:
     aside.qpos = data.qpos
     if model.nmocap:
         aside.mocap_pos, aside.mocap_quat = data.mocap_pos, data.mocap_quat
-    if model.opt.enableflags & _SLEEP:  # static bodies are then placed by a reset alone
+    if model.opt.enableflags & SLEEP:  # static bodies are then placed by a reset alone
         aside.xpos, aside.xquat, aside.xmat = data.xpos, data.xquat, data.xmat
     mujoco.mj_kinematics(model, aside)
     pose: list[float] = aside.xpos[body].tolist() + aside.xquat[body].tolist()

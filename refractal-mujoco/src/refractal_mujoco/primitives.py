@@ -21,6 +21,7 @@ from refractal_mujoco.lights import intensity_of, light_named, lights_of, scale_
 from refractal_mujoco.limits import Drives
 from refractal_mujoco.names import find, index_of, names_of
 from refractal_mujoco.poses import present_pose
+from refractal_mujoco.sleep import none_asleep
 
 Undo = Callable[[], None]
 
@@ -134,7 +135,8 @@ class MujocoPrimitives:
             raise RefractalError(f"camera {name} {reason}")
         position, quat = _position_and_quat(pose, model.cam_quat[camera])
         model.cam_pos[camera], model.cam_quat[camera] = position, quat
-        mujoco.mj_camlight(model, self.data)
+        with none_asleep(model):
+            mujoco.mj_camlight(model, self.data)
 
     def get_light_intensity(self, name: str) -> float:
         """The sum of the light's diffuse, specular and ambient colours, averaged over RGB."""

@@ -199,6 +199,10 @@ class Perturbation:
         for name in self.sweep.keys() & self.args.keys():
             raise FieldError(f"{name} is in args too; keep one", "sweep")
 
+    @property
+    def target_text(self) -> str | None:
+        return ", ".join(self.target) if isinstance(self.target, tuple) else self.target
+
 
 @attrs.frozen(kw_only=True)
 class ScenarioSet:

@@ -87,7 +87,7 @@ class WorldEffect(Effect, ABC):
         raise NotImplementedError
 
     def confirm(self, context: EffectContext) -> None:
-        """Called if the episode ends before the effect does. Raise if the write has been lost."""
+        """Raise if the write is lost. Called a step after it, and if the episode ends first."""
 
     @classmethod
     def start_all(cls, effects: Sequence[Self], contexts: Sequence[EffectContext]) -> list[Any]:

@@ -52,7 +52,8 @@ class Timeline:
 
     @property
     def steps(self) -> Sequence[int]:
-        return list(self._events)
+        """Each step with an event, and the step after a write, on which that is confirmed."""
+        return list({*self._events, *(receipts[0].at_step + 1 for *_, receipts in self._writes)})
 
     def _context(self, key: list[Any], entry: int | None = None) -> EffectContext:
         name, stream = f"effect {canonical(key)}", self._trial.stream
@@ -116,7 +117,11 @@ class Timeline:
 
     def fire(self) -> None:
         step = self._clock()
-        for receipts, action in self._events[step]:
+        # At once, as a world that ends by itself may have reset before it can be asked.
+        for effect, context, (start, *_) in self._writes:
+            if start.fired_step == step - 1:
+                _confirm(effect, context, start)
+        for receipts, action in self._events.get(step, ()):
             action(receipts)
             for receipt in receipts:
                 receipt.status, receipt.fired_step = "fired", step

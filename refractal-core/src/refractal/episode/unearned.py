@@ -141,7 +141,7 @@ class Referee:
         """A plugin's effect may move things by any means, so every write to the world counts."""
         names: dict[int, list[str]] = {}
         for each in trial.perturbations:
-            name = f"{each.type} on {each.target}" if each.target else each.type
+            name = f"{each.type} on {each.target_text}" if each.target else each.type
             for step, text in ((each.at_step, name), (each.until_step, f"the end of {name}")):
                 if step is not None and issubclass(self._effects[each.type], WorldEffect):
                     names.setdefault(self._lanes.tick + step, []).append(text)

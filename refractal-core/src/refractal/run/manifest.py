@@ -50,7 +50,7 @@ def _sweeps(planned: PlannedSet) -> Iterator[Sweep]:
                 scenario_set=planned.definition.id,
                 tasks=planned.tasks,
                 effect=swept.type,
-                target=", ".join(swept.target) if isinstance(swept.target, tuple) else swept.target,
+                target=swept.target_text,
                 argument=argument,
                 neutral=planned.neutral_level,
                 levels=tuple(dict.fromkeys(levels)),

@@ -24,7 +24,7 @@ PHYSICS = (
     *("actuator_gainprm", "actuator_biasprm", "tendon_stiffness", "tendon_damping", "opt.gravity"),
     # What `mj_setConst` derives from those.
     *("body_subtreemass", "body_invweight0", "dof_invweight0", "dof_M0", "actuator_acc0"),
-    *("tendon_invweight0", "tendon_length0", "eq_data"),
+    *("tendon_invweight0", "tendon_length0", "tendon_lengthspring", "eq_data", "qpos0"),
 )
 # Only MuJoCo on the host reads these, mostly to render.
 HOST = (
@@ -33,7 +33,7 @@ HOST = (
     *("light_diffuse", "light_specular", "light_ambient", "geom_rgba", "site_rgba", "mat_rgba"),
     *("vis.headlight.diffuse", "vis.headlight.specular", "vis.headlight.ambient"),
     *("geom_aabb", "bvh_aabb", "body_sameframe", "geom_sameframe", "site_sameframe"),
-    *("dof_length", "actuator_length0"),
+    *("dof_length", "actuator_length0", "body_simple", "key_qpos", "key_mpos", "key_mquat"),
 )
 # Beside those: for each pair of geoms, a friction that replaces theirs, or -1.
 OVERRIDES = "overrides"
