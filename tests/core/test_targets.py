@@ -2,6 +2,7 @@
 
 import pytest
 
+import refractal
 from refractal import RefractalError
 from refractal.catalog.loading import load_catalog
 
@@ -65,3 +66,15 @@ def test_a_pattern_without_quotes_is_told_to_get_them(toy, pattern):
     path.write_text(f"scenario_sets:\n- perturbations:\n  - target: {pattern}\n")
     with pytest.raises(RefractalError, match=r"scenarios.yaml:3: .*pattern that starts with \* in"):
         load_catalog(toy.root)
+
+
+def test_a_pattern_is_not_matched_against_the_shorter_lists_of_an_old_lock(toy):
+    toy.sets[0]["perturbations"] = [SHAKE | {"target": "states"}]
+    toy.build()
+    lock = toy.root / "build.lock"
+    lock.write_text(lock.read_text().replace('"complete": true,', ""))
+    assert refractal.make_plan(toy.root).episode_count == 40
+    toy.sets[0]["perturbations"] = [SHAKE | {"target": "sta*"}]
+    toy.write()
+    with pytest.raises(RefractalError, match="run `refractal build` again"):
+        refractal.make_plan(toy.root)

@@ -29,6 +29,8 @@ def probe_capabilities(
     found: dict[str, Any] = {
         **(probe(scene) if probe else {}),
         "reported": probe is not None,
+        # Locks without this lack the unnamed things, geoms and limits that targets can now be.
+        "complete": True,
         "action_names": list(worlds.action_spec.names),
         "primitives": sorted(
             name

@@ -24,6 +24,8 @@ from refractal.plugins import Plugins
 
 log = logging.getLogger(__name__)
 
+_REBUILD = "; an earlier Refractal made this build.lock, so run `refractal build` again"
+
 
 def check_perturbations(
     catalog: Catalog, sets: Sequence[ScenarioSet], lock: Lock, plugins: Plugins
@@ -95,12 +97,15 @@ def _checked(
     effects: list[Effect] = []
     tasks: dict[str, list[str]] = {}
     for name, capabilities in by_task.items():
+        rebuild = "" if "complete" in capabilities else _REBUILD
         try:
+            if rebuild and "*" in str(perturbation.target_text):
+                raise RefractalError("a pattern needs a list of everything in the scene")
             for target in targets_of(perturbation, cls, capabilities):
                 effects.append(cls(target, **perturbation.args))
                 _check_effect(effects[-1], capabilities)
         except FAULTS as error:
-            tasks.setdefault(describe(error), []).append(name)
+            tasks.setdefault(describe(error) + rebuild, []).append(name)
     return effects, [
         fault if len(names) == len(by_task) else f"in task {', '.join(names)}: {fault}"
         for fault, names in tasks.items()
