@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from isaac_catalog import editing, evaluate, make_external
-from isaaclab.actuators import ActuatorNetLSTMCfg
+from isaaclab.actuators import ActuatorNetLSTMCfg, DCMotorCfg, IdealPDActuatorCfg
 
 import refractal
 from refractal import Placement, RefractalError, Start
@@ -109,15 +109,17 @@ def test_networks_and_assets_outside_the_scene_are_hashed(config_of, tmp_path):
     assert {path.name for path in named_files(cfg)} == {"cartpole.usda", "motor.pt"}
 
 
-def test_a_force_that_the_task_erases_is_an_error_in_that_episode_alone(open_task):
+def test_a_force_adds_to_the_wrenches_that_the_task_sets(open_task):
     with closing(open_task("Thrusting")) as worlds:
-        worlds.reset_batch(lanes := np.arange(2), [Start()] * 2)
-        worlds.lane(1).apply_force("cart", [50, 0, 0, 0, 0, 0])
-        errors = worlds.step_batch(np.zeros((2, 1)), lanes >= 0, lanes >= 0).errors
-        assert list(errors) == [1]
-        assert "erased the applied force" in str(errors[1])
-        worlds.reset_batch(lanes, [Start()] * 2)
-        assert worlds.step_batch(np.zeros((2, 1)), lanes >= 0, lanes >= 0).errors == {}
+        lanes, seconds = np.arange(2), worlds.lane(0).step_sec
+        for force in (50, 0):
+            worlds.reset_batch(lanes, [Start(params={"seed": 1, "cart_to_pole.qpos": 0})] * 2)
+            if force:
+                worlds.lane(1).apply_force("cart", [force, 0, 0, 0, 0, 0])
+            assert worlds.step_batch(np.zeros((2, 1)), lanes >= 0, lanes >= 0).errors == {}
+            plain, pushed = worlds.state_batch(lanes)[:, 2]
+            # The pole's foot weighs 0.2 - 0.1 ** 2 / 0.07 kg, and the rail's damping takes a tenth.
+            assert pushed - plain == pytest.approx(force * seconds / 1.057 * 0.9, rel=0.03)
 
 
 def test_an_ended_lane_keeps_its_last_state_and_its_return(open_task):
@@ -135,6 +137,67 @@ def test_a_limit_that_bounds_nothing_is_not_offered(open_task):
         actuators = worlds.lane(0).scene_capabilities(None)["actuators"]
     assert "given its effort by the task" in actuators["slider_to_cart"]["force_limited_reason"]
     assert "no stiffness and no damping" in actuators["cart_to_pole"]["force_limited_reason"]
+
+
+GAINS = {"joint_names_expr": [], "stiffness": 1000, "damping": 0}
+IDEAL = IdealPDActuatorCfg(**GAINS, actuator_effort_limit=3)
+# Its saturation is below its limit, and it never nears its top speed.
+MOTOR = DCMotorCfg(
+    **GAINS, actuator_effort_limit=8, saturation_effort=3, actuator_velocity_limit=1e5
+)
+
+
+@pytest.mark.parametrize("by_newton", [True, False])
+@pytest.mark.parametrize("actuator", [IDEAL, MOTOR], ids=["ideal", "motor"])
+def test_an_explicit_actuators_own_limit_is_scaled(config_of, actuator, by_newton):
+    adapter = IsaacAdapter.batch_of(config_of("yard", "motorised")(actuator))
+    lanes, overrides = np.arange(2), {"sim.use_newton_actuators": by_newton}
+    with closing(adapter(placement=Placement(width=2), overrides=overrides)) as worlds:
+        for factor in (0.5, None, 4, 0):
+            worlds.reset_batch(lanes, [Start(params={"puck.z": 1})] * 2)
+            if factor is not None:
+                worlds.lane(1).scale_actuator("across", factor)
+            limits = np.array([3, 3 if factor is None else 3 * factor])
+            assert [worlds.lane(i).get_actuator_limit("across") for i in lanes] == limits.tolist()
+            assert worlds.lane(1).get_actuator_limit("along") == 3
+            worlds.step_batch(np.array([[0.01, 0.2]] * 2), lanes >= 0, lanes >= 0)
+            speeds = worlds.scene["gantry"].data.joint_vel.torch[:, 1].tolist()
+            # The scoop's 0.3 kg, at the limit for 0.04 s.
+            assert speeds == pytest.approx(limits / 0.3 * 0.04, abs=1e-3)
+
+
+def test_a_scene_keeps_its_own_time_after_a_task(open_task, config_of):
+    open_task("Direct").close()
+    adapter = IsaacAdapter.batch_of(config_of("yard", "motorised")(IDEAL))
+    with closing(adapter(placement=Placement())) as worlds:
+        worlds.reset_batch(lanes := np.arange(1), [Start(params={"puck.z": 1})])
+        worlds.step_batch(np.zeros((1, 2)), lanes >= 0, lanes >= 0)
+        assert worlds.state_batch(lanes)[0, 13] == pytest.approx(-9.81 * 0.04)
+
+
+def test_the_clip_of_an_effort_action_is_scaled(open_task):
+    overrides = {
+        "actions.joint_effort.clip": {".*": [-20.0, 20.0]},
+        "scene.robot.actuators.cart_actuator.damping": 0,
+    }
+    with closing(open_task("Managed", overrides=overrides)) as worlds:
+        lanes, start = np.arange(2), Start(params={"seed": 1, "cart_to_pole.qpos": 0})
+        for factor in (0.25, 1):
+            worlds.reset_batch(lanes, [start] * 2)
+            assert worlds.lane(1).get_actuator_limit("slider_to_cart") == 20
+            worlds.lane(1).scale_actuator("slider_to_cart", factor)
+            before = worlds.state_batch(lanes)[:, 2]
+            worlds.step_batch(np.ones((2, 1)), lanes >= 0, lanes >= 0)
+            # The cart's 1 kg, and 0.2 - 0.1 ** 2 / 0.07 kg of the pole.
+            gained = np.array([20, 20 * factor]) / 1.057 * worlds.lane(0).step_sec
+            assert worlds.state_batch(lanes)[:, 2] - before == pytest.approx(gained, rel=0.02)
+
+
+def test_scenery_has_the_name_that_the_config_gives_it(open_task):
+    with closing(open_task("Yard", "yard")) as worlds:
+        found = worlds.lane(0).scene_capabilities(None)
+    assert found["geoms"] == {"table": {"friction": True}}
+    assert "no shape of its own" in found["bodies"]["carriage"]["friction_reason"]
 
 
 def test_shared_randomness_is_refused_with_the_overrides_that_end_it(open_task):

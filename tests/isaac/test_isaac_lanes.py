@@ -40,11 +40,18 @@ def push_a_heavier_puck(lane):
     lane.apply_force("puck", [0, 3, 0, 0, 0, 0])
 
 
+def weaken(lane):
+    lane.scale_actuator("across", 0.015)
+    assert lane.get_actuator_limit("across") == pytest.approx(0.15)
+
+
 # The write, the entry of the state that it moves, and to what.
 WRITES = {
     "pose": (lambda lane: lane.set_body_pose("puck", [0.3, 0.1, 1]), 3, 0.1),
     "force": (lambda lane: lane.apply_force("puck", [0, 3, 0, 0, 0, 0]), 12, 6 * 2 * STEP_SEC),
     "mass": (push_a_heavier_puck, 12, 1.5 * 2 * STEP_SEC),
+    # The integrator adds the timestep times the damping to the scoop's 0.3 kg.
+    "little effort": (weaken, 10, 0.15 / (0.3 + 0.01 * 20) * 2 * STEP_SEC),
     "no effort": (lambda lane: lane.scale_actuator("across", 0), 1, 0),
 }
 
@@ -65,6 +72,14 @@ def test_a_force_on_one_body_leaves_that_on_another(worlds):
     worlds.lane(1).apply_force("scoop", [1, 0, 0, 0, 0, 0])
     worlds.lane(1).apply_force("carriage", [0, 2, 0, 0, 0, 0])
     assert worlds.lane(1).get_applied_wrench("scoop") == [1, 0, 0, 0, 0, 0]
+
+
+def test_a_pose_is_that_of_the_present_state(worlds):
+    (_, (along, across, *_), _), _ = play(worlds, steps=1)
+    pose = worlds.lane(1).get_body_pose("scoop")
+    assert pose[:2] == pytest.approx([along - 0.15, across], abs=1e-6)
+    worlds.lane(1).set_body_pose("base", [-0.15, 0, 0.5])
+    assert worlds.lane(1).get_body_pose("scoop")[:3] == pytest.approx([*pose[:2], 0.5], abs=1e-6)
 
 
 def test_a_pose_has_w_first(worlds):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 import numpy as np
@@ -16,21 +16,19 @@ from refractal_isaac import runtime  # before Isaac Lab, whose version it checks
 from isaaclab.envs import DirectRLEnvCfg, ManagerBasedRLEnvCfg
 from isaaclab.scene import InteractiveSceneCfg
 
-from refractal_isaac import configs, parameters, usd
-from refractal_isaac.lane import Lane
-from refractal_isaac.parts import Body, Floats
-from refractal_isaac.scenes import SceneSimulation
-from refractal_isaac.simulation import Simulation
+from refractal_isaac import configs
 
+# These load USD's library, of which Isaac Sim brings its own. So they wait for `runtime.launch`.
+if TYPE_CHECKING:
+    from refractal_isaac.lane import Lane
+    from refractal_isaac.simulation import Simulation
+
+Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
 # MuJoCo's bound on a position, velocity or acceleration.
 _SANE = 1e10
-_OVERWRITTEN = (
-    "the task writes its own wrenches to that asset, which erased the applied force; push another"
-    " asset, or have the task use its instantaneous_wrench_composer"
-)
 
 
 class IsaacAdapter(BatchAdapter):
@@ -53,11 +51,17 @@ class IsaacAdapter(BatchAdapter):
             raise RefractalError(f"image_size must be [height, width], not {image_size!r}")
         if not isinstance(cameras, list | tuple):
             raise RefractalError(f"cameras must be a list of names, not {cameras!r}")
+        cfg = configs.set_up(None, substeps, timestep, physics)
+        if physics == "physx":
+            cfg.sim.device = runtime.find_device(placement.device)
+            with runtime.quietly():
+                runtime.launch(cfg, cameras=bool(cameras))
+        from refractal_isaac import usd
+
         stage = usd.open_stage(path := Path(model_path).resolve())
-        scene = usd.scene_of(stage, path, cameras, size, physics == "newton")
-        cfg = configs.set_up(scene, substeps, timestep, physics)
+        cfg.scene = usd.scene_of(stage, path, cameras, size, physics == "newton")
         cfg.sim.gravity = usd.gravity_of(stage)
-        self._open(cfg, SceneSimulation, overrides, placement)
+        self._open(cfg, overrides, placement)
 
     @classmethod
     def batch_of(cls, config: type) -> type["IsaacAdapter"]:
@@ -71,30 +75,32 @@ class IsaacAdapter(BatchAdapter):
             " ManagerBasedRLEnvCfg or DirectRLEnvCfg, so it would not run on Isaac Lab"
         )
 
-    def _open(self, cfg: Any, kind: Any, overrides: Any, placement: Placement) -> None:
+    def _open(self, cfg: Any, overrides: Any, placement: Placement) -> None:
         self.width = placement.width
         configs.prepare(cfg, overrides or {}, self.width, runtime.find_device(placement.device))
-        self._files = list(configs.named_files(cfg))
         with runtime.quietly(), ExitStack() as opened:
             runtime.claim()
             opened.callback(runtime.release)
             self.engine_version = runtime.launch(cfg)
-            self._simulation: Simulation = kind(cfg)
+            from refractal_isaac import lane, usd
+
+            self._files = [file for path in configs.named_files(cfg) for file in usd.files_of(path)]
+            self._simulation = _simulate(cfg)
             opened.callback(self._simulation.close)
             self._opened = opened.pop_all()
         simulation = self._simulation
         self.scene, self.env = simulation.scene, simulation.env
         self.action_spec, self.own_max_steps = simulation.action_spec, simulation.max_steps
-        self._lanes = [Lane(self, simulation, index) for index in range(self.width)]
+        self._lanes = [lane.Lane(self, simulation, index) for index in range(self.width)]
         self._shown: Sequence[str] = ()
         self._wrecked = np.zeros(self.width, bool)
-        # The lanes in which `apply_force` has acted on a body.
-        self.forced: dict[Body, Mask] = {}
         # Read for all lanes at once, and kept until the next step or write.
         self._state: Floats | None = None
         self._poses: dict[str, Floats] = {}
 
     def reset_batch(self, lanes: Indices, starts: Sequence[Start]) -> None:
+        from refractal_isaac import parameters
+
         simulation, rows = self._simulation, lanes.tolist()
         params = (
             {key: v for key, v in start.params.items() if key not in simulation.own_parameters}
@@ -122,14 +128,10 @@ class IsaacAdapter(BatchAdapter):
         if (parked := self._wrecked & ~live).any():
             self._restore(np.flatnonzero(parked))
         self._forget()
-        forces = {body: body.wrenches() for body, where in self.forced.items() if where.any()}
         report = self._simulation.step(np.where(live[:, None], actions, 0))
         watched = np.hstack([self._states(), *self._simulation.accelerations()])
         self._wrecked = ~(np.abs(watched) < _SANE).all(axis=1)
-        faults = dict(self._simulation.overflowed())
-        for body, before in forces.items():
-            erased = self.forced[body] & (body.wrenches() != before).any(axis=1)
-            faults |= dict.fromkeys(np.flatnonzero(erased).tolist(), RefractalError(_OVERWRITTEN))
+        faults = self._simulation.overflowed()
         errors = {lane: faults[lane] for lane in faults if live[lane] and not self._wrecked[lane]}
         return attrs.evolve(report, diverged=self._wrecked.copy(), errors=errors)
 
@@ -147,7 +149,7 @@ class IsaacAdapter(BatchAdapter):
     def episode_returns(self) -> Floats:
         return self._simulation.returns.copy()
 
-    def lane(self, index: int) -> Lane:
+    def lane(self, index: int) -> "Lane":
         return self._lanes[index]
 
     def referenced_files(self) -> list[Path]:
@@ -164,8 +166,7 @@ class IsaacAdapter(BatchAdapter):
 
     def _restore(self, lanes: Indices) -> None:
         self._simulation.snapshot.restore(self._simulation.parts.ids(lanes))
-        for marks in (self._wrecked, *self.forced.values()):
-            marks[lanes] = False
+        self._wrecked[lanes] = False
 
     def _states(self) -> Floats:
         if self._state is None:
@@ -174,6 +175,16 @@ class IsaacAdapter(BatchAdapter):
 
     def _forget(self) -> None:
         self._state, self._poses = None, {}
+
+
+def _simulate(cfg: Any) -> "Simulation":
+    if isinstance(cfg, configs.SceneSetup):
+        from refractal_isaac.scenes import SceneSimulation
+
+        return SceneSimulation(cfg)
+    from refractal_isaac.tasks import TaskSimulation
+
+    return TaskSimulation(cfg)
 
 
 class _OfScene(IsaacAdapter):
@@ -192,7 +203,7 @@ class _OfScene(IsaacAdapter):
         if not isinstance(scene.env_spacing, int | float):
             scene.env_spacing = 10.0
         cfg = configs.set_up(scene, substeps, timestep, physics)
-        self._open(cfg, SceneSimulation, overrides, placement)
+        self._open(cfg, overrides, placement)
 
 
 class _OfTask(IsaacAdapter):
@@ -205,8 +216,6 @@ class _OfTask(IsaacAdapter):
         presets: Sequence[str] = (),
         overrides: Mapping[str, Any] | None = None,
     ) -> None:
-        from refractal_isaac.tasks import TaskSimulation  # its imports take seconds
-
         with runtime.quietly():
             cfg = configs.with_presets(self._config(), presets)
-        self._open(cfg, TaskSimulation, overrides, placement)
+        self._open(cfg, overrides, placement)

@@ -13,7 +13,6 @@ from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg
 from isaaclab_physx.physics import PhysxCfg
 
 from refractal import RefractalError, did_you_mean
-from refractal_isaac.usd import files_of
 
 _PLANNED = "the plan decides that, from the resource_shape"
 _NOT_OVERRIDDEN = {
@@ -131,7 +130,7 @@ def _why_unfit(asset: Any, step_sec: float) -> str | None:
 
 
 def named_files(cfg: Any) -> Iterator[Path]:
-    """The local models and actuator networks that a config names, with all that they pull in."""
+    """The local models and actuator networks that a config names."""
     for _, part in _parts(cfg):
         for value in (getattr(part, field, None) for field in _FILE_FIELDS):
             for name in value if isinstance(value, list | tuple) else [value]:
@@ -140,4 +139,4 @@ def named_files(cfg: Any) -> Iterator[Path]:
                         raise RefractalError(
                             f"there is no file {name}; build its path from __file__"
                         )
-                    yield from files_of(Path(name).resolve())
+                    yield Path(name).resolve()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from refractal import RefractalError
-from refractal_isaac.parts import Body, Floats
+from refractal_isaac.parts import Body, Floats, Undo
 from refractal_isaac.simulation import Simulation
 
 if TYPE_CHECKING:
@@ -38,18 +38,23 @@ class Lane:
         return self._simulation.resting_action(self.index)
 
     def scene_capabilities(self, scene: object) -> dict[str, Any]:
-        simulation, actuators = self._simulation, {}
-        for name, joint in self._parts.driven.items():
-            reason = simulation.why_unlimited(joint)
-            actuators[name] = {"force_limited": not reason} | (
-                {"force_limited_reason": reason} if reason else {}
-            )
+        simulation, parts, frictions = self._simulation, self._parts, self._simulation.frictions
         return {
-            "actuators": actuators,
+            "actuators": {
+                name: _facts(force_limited=simulation.limit(joint).why_none)
+                for name, joint in parts.driven.items()
+            },
             "bodies": {
-                name: {"dynamic": body.dynamic, "movable": body.root}
-                | ({} if body.root else {"movable_reason": _IMMOVABLE})
-                for name, body in self._parts.bodies.items()
+                name: {"dynamic": body.dynamic}
+                | _facts(
+                    movable=None if body.root else _IMMOVABLE,
+                    has_mass=parts.why_no_mass(body),
+                    friction=frictions.why_none(name),
+                )
+                for name, body in parts.bodies.items()
+            },
+            "geoms": {
+                name: _facts(friction=frictions.why_none(name)) for name in frictions.scenery
             },
             "cameras": {name: {"rendered": True, "movable": False} for name in simulation.cameras},
             "alternatives": {"camera": list(simulation.cameras)},
@@ -58,6 +63,8 @@ class Lane:
     def resolve(self, name: str) -> tuple[str, int]:
         if name in self._parts.driven and name not in self._parts.bodies:
             return "actuator", self._parts.actuator(name).place
+        if name in (scenery := self._simulation.frictions.scenery):
+            return "geom", scenery.index(name)
         return "body", self._parts.body(name).place
 
     def get_body_pose(self, name: str) -> list[float]:
@@ -74,40 +81,34 @@ class Lane:
         self._worlds.changed([self.index])
 
     def get_applied_wrench(self, name: str) -> list[float]:
-        buffers = self._parts.body(name).wrench_buffers()
-        return [value for buffer in buffers for value in buffer[self.index].tolist()]
+        return self._simulation.pushes.read(self.index, self._parts.body(name))
 
     def apply_force(self, name: str, wrench: Sequence[float]) -> None:
         """In the world's frame, at the centre of mass."""
         body = self._dynamic(name)
-        change = self._parts.tensor(_vector("a wrench", wrench, 6))
-        # The composer's `set` clears the lane's other bodies too, so this one is cleared by hand.
-        for buffer in body.wrench_buffers():
-            buffer[self.index] = 0
-        self._worlds.forced.setdefault(body, np.zeros(self._worlds.width, bool))[self.index] = True
-        body.asset.permanent_wrench_composer.add_forces_and_torques_index(
-            forces=change[None, None, :3],
-            torques=change[None, None, 3:],
-            body_ids=self._parts.ids([body.place]),
-            env_ids=self._parts.ids([self.index]),
-            is_global=True,
-        )
+        self._simulation.pushes.write(self.index, body, _vector("a wrench", wrench, 6))
 
     def get_actuator_limit(self, name: str) -> float | None:
-        joint = self._parts.actuator(name)
-        if self._simulation.why_unlimited(joint):
-            return None
-        return float(self._simulation.effort_limits(joint)[self.index])
+        return self._simulation.limit(self._parts.actuator(name)).read(self.index)
 
-    def scale_actuator(self, name: str, factor: float) -> None:
-        if (limit := self.get_actuator_limit(name)) is None:
-            return
-        asset, place, _ = self._parts.actuator(name)
-        asset.write_joint_effort_limit_to_sim_index(
-            limits=float(limit * factor),
-            joint_ids=self._parts.ids([place]),
-            env_ids=self._parts.ids([self.index]),
+    def scale_actuator(self, name: str, factor: float) -> Undo:
+        joint = self._parts.actuator(name)
+        if not 0 <= factor < np.inf:
+            raise RefractalError(f"a factor must be finite and 0 or more, not {factor}")
+        undo = self._simulation.limit(joint).scale(self.index, factor)
+        self._parts.wake(joint.asset, [self.index])
+        return self._parts.undone_at_reset(self.index, undo)
+
+    def get_friction(self, name: str) -> list[float]:
+        return self._simulation.frictions.read(self.index, name)
+
+    def set_friction(self, name: str, values: Sequence[float]) -> Undo:
+        return self._simulation.frictions.replace(
+            self.index, name, np.array(values, float, ndmin=1)
         )
+
+    def scale_friction(self, names: Sequence[str], factor: float) -> Undo:
+        return self._simulation.frictions.scale(self.index, names, factor)
 
     def get_body_mass(self, name: str) -> float:
         return float(self._parts.masses(self._parts.body(name))[self.index])
@@ -133,6 +134,12 @@ class Lane:
         if not (body := self._parts.body(name)).dynamic:
             raise RefractalError(f"body {name} is not moved by forces")
         return body
+
+
+def _facts(**reasons: str | None) -> dict[str, Any]:
+    """Each fact holds unless there is a reason against it."""
+    facts: dict[str, Any] = {fact: not reason for fact, reason in reasons.items()}
+    return facts | {f"{fact}_reason": reason for fact, reason in reasons.items() if reason}
 
 
 def _vector(what: str, values: Sequence[float], *sizes: int) -> Floats:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -51,9 +52,13 @@ def release() -> None:
         _alone.release()
 
 
-def launch(cfg: Any) -> str:
-    """Start what a config needs, and return the versions that its physics depends on."""
+def launch(cfg: Any, cameras: bool = False) -> str:
+    """Start what a config needs, and return the versions that its physics depends on.
+
+    `cameras` readies Isaac Sim for those of a USD file, which cannot be read before it starts.
+    """
     from isaaclab.app import launch_simulation, scan
+    from isaaclab.utils import has_kit
 
     arguments = {"visualizer": "none", "livestream": 0, "device": cfg.sim.device}
     found = scan(cfg, arguments)
@@ -68,7 +73,13 @@ def launch(cfg: Any) -> str:
             f"its physics or its cameras need {error.name}, which is not installed; install it, or"
             " choose Newton for both"
         ) from None
-    _launched.enter_context(launch_simulation(cfg, arguments))
+    if found.needs_kit and "pxr" in sys.modules and not has_kit():
+        raise RefractalError(
+            "it needs Isaac Sim, which must start before pxr is imported; keep pxr and Isaac Lab's"
+            " asset, sensor and environment classes out of the config module's imports, and put"
+            " scenes on Newton in another catalog"
+        )
+    _launched.enter_context(launch_simulation(cfg, arguments | {"enable_cameras": cameras}))
     if kind == "NewtonCfg":
         versions.append(type(cfg.sim.physics.solver_cfg).__name__.removesuffix("Cfg"))
     return ", ".join([f"isaaclab {_found}", *versions])

@@ -10,9 +10,10 @@ from isaaclab.scene import InteractiveScene
 from isaaclab.sim import SimulationContext
 
 from refractal import ActionSpec, BatchReport, RefractalError, Start
+from refractal_isaac.limits import UNLIMITED, Place, in_solver
 from refractal_isaac.parts import Floats, Joint, numbers
 from refractal_isaac.runtime import generator_state, seeded
-from refractal_isaac.simulation import UNLIMITED, Simulation
+from refractal_isaac.simulation import Simulation
 
 
 class SceneSimulation(Simulation):
@@ -20,6 +21,8 @@ class SceneSimulation(Simulation):
         self._sim, self._substeps = SimulationContext(cfg.sim), cfg.decimation
         scene = InteractiveScene(cfg.scene)
         self._sim.reset()
+        # Newton keeps that of a task that this process had open, and would repeat each step.
+        self._sim.physics_manager.set_decimation(1)
         for asset in scene.articulations.values():
             pose, speed = asset.data.default_joint_pos.torch, asset.data.default_joint_vel.torch
             if asset.cfg.spawn is not None:
@@ -52,7 +55,7 @@ class SceneSimulation(Simulation):
         self.action_spec = ActionSpec(len(driven), tuple(driven), low, high)
 
     def _range(self, joint: Joint, kind: str) -> tuple[float, float]:
-        limit = self.effort_limits(joint)[0] if kind == "effort" else np.inf
+        limit = in_solver(self.parts, joint).bound(0) if kind == "effort" else np.inf
         ends = numbers(joint.asset.data.joint_pos_limits.torch[0, joint.place])
         ends = ends if kind == "position" else np.array([-limit, limit])
         low, high = np.where(abs(ends) < UNLIMITED, ends, [-np.inf, np.inf]).tolist()
@@ -78,6 +81,9 @@ class SceneSimulation(Simulation):
             scene.update(scene.physics_dt)
         return BatchReport()
 
+    def commanded(self, joint: Joint) -> Sequence[Place] | None:
+        return [in_solver(self.parts, joint)] if _kind_of_target(joint) == "effort" else None
+
     def resting_action(self, lane: int) -> list[float]:
         action = super().resting_action(lane)
         for (asset, kind), route in self._routes.items():
@@ -91,9 +97,7 @@ class SceneSimulation(Simulation):
 
 def _kind_of_target(joint: Joint) -> str:
     if not joint.is_implicit:
-        gains = [joint.group.stiffness, joint.group.damping]
-        # None leaves it to the file or to a network, and both then follow a position.
-        stiff, damped = (any(g.values()) if isinstance(g, dict) else g != 0 for g in gains)
+        stiff, damped = joint.has_gain("stiffness"), joint.has_gain("damping")
     else:
         stiff, damped = map(bool, joint.gains())
     return "position" if stiff else "velocity" if damped else "effort"

@@ -9,11 +9,12 @@ from isaaclab.sensors import Camera
 from numpy.typing import NDArray
 
 from refractal import ActionSpec, BatchReport, RefractalError, Start, did_you_mean
-from refractal_isaac.parts import Floats, Joint, Parts, numbers
+from refractal_isaac.friction import Frictions
+from refractal_isaac.limits import Limit, Place, limit_of
+from refractal_isaac.parts import Floats, Joint, Parts
+from refractal_isaac.pushes import Pushes
 from refractal_isaac.snapshot import Snapshot
 
-# What Isaac Lab reads for a joint that has no limit.
-UNLIMITED = 1e6
 # MuJoCo Warp's flags for a full buffer. The higher ones only say that the solver stopped early.
 _OVERFLOWS = (1 << 9) - 1
 
@@ -35,10 +36,12 @@ class Simulation(ABC):
             for name, sensor in scene.sensors.items()
             if isinstance(sensor, Camera) and "rgb" in sensor.cfg.data_types
         }
-        self._data = getattr(getattr(scene.sim.physics_manager, "_solver", None), "mjw_data", None)
+        self.frictions, self.pushes = Frictions(self.parts), Pushes(self.parts)
+        self._limits: dict[Joint, Limit] = {}
+        self._data = getattr(self.parts.mujoco, "mjw_data", None)
         if self._data:
             # It would print to stdout from inside its kernels.
-            scene.sim.physics_manager._solver.mjw_model.opt.warn_overflow = False
+            self.parts.mujoco.mjw_model.opt.warn_overflow = False
 
     @abstractmethod
     def begin(self, lanes: Sequence[int], starts: Sequence[Start]) -> None:
@@ -51,6 +54,15 @@ class Simulation(ABC):
     def states(self) -> NDArray[Any]:
         """What policies see, with a row for every lane."""
 
+    @abstractmethod
+    def commanded(self, joint: Joint) -> Sequence[Place] | None:
+        """What bounds the effort that actions give the joint directly. None if they give none."""
+
+    def limit(self, joint: Joint) -> Limit:
+        if joint not in self._limits:
+            self._limits[joint] = limit_of(self.parts, joint, self.commanded(joint))
+        return self._limits[joint]
+
     def resting_action(self, lane: int) -> list[float]:
         """A task's actions are its own, and by custom offsets from a default."""
         return [0.0] * self.action_spec.size
@@ -62,6 +74,8 @@ class Simulation(ABC):
     def changed(self, lanes: Sequence[int]) -> None:
         """Have poses and images follow a write."""
         self.scene.sim.forward()
+        if self.cameras:
+            self.scene.sim.render()  # or RTX would give the last frame again until the next step
         for camera in self.cameras.values():
             camera.reset(self.parts.ids(lanes))
 
@@ -70,17 +84,6 @@ class Simulation(ABC):
             hint = did_you_mean(camera, self.cameras)
             raise RefractalError(f"the scene renders no camera {camera}{hint}")
         return np.asarray(self.cameras[camera].data.output["rgb"].torch[..., :3].cpu().numpy())
-
-    def effort_limits(self, joint: Joint) -> Floats:
-        return numbers(joint.asset.data.joint_effort_limits.torch[:, joint.place])
-
-    def why_unlimited(self, joint: Joint) -> str | None:
-        """Why scaling its effort limit would not scale what the joint can do."""
-        if not joint.is_implicit:
-            return "has an explicit actuator, whose effort the joint's limit does not bound"
-        if self.effort_limits(joint)[0] >= UNLIMITED:
-            return "has no effort limit, so scaling it would do nothing"
-        return None
 
     def accelerations(self) -> list[Floats]:
         """Before constraints. When these overflow, the solver leaves the lane at rest."""

@@ -9,7 +9,6 @@ from refractal_isaac.parts import Parts
 
 # What is read, the method that writes it, and that method's keyword.
 _BODY_MODEL = (
-    ("body_com_pos_b", "set_coms_index", "coms"),
     ("body_mass", "set_masses_index", "masses"),
     ("body_inertia", "set_inertias_index", "inertias"),
 )
@@ -52,7 +51,9 @@ class Snapshot:
         self.restore(parts.ids(range(parts.scene.num_envs)), everything=True)
 
     def _save(self, asset: Any) -> Iterator[_Saved]:
-        model, state = [*_BODY_MODEL], []
+        # PhysX keeps the axes of inertia with the centre of mass, and takes only both together.
+        centre = "body_com_pos_b" if self._parts.is_newton else "body_com_pose_b"
+        model, state = [(centre, "set_coms_index", "coms"), *_BODY_MODEL], []
         if getattr(asset, "is_fixed_base", False):
             model.append(_ROOT_POSE)
         else:
@@ -70,6 +71,7 @@ class Snapshot:
         ]
 
     def restore(self, ids: Any, everything: bool = False) -> None:
+        self._parts.undo_writes(ids.tolist())
         for asset, field, writer, keyword, values, lazy in self._saved:
             wanted = values[ids]
             now = getattr(asset.data, field).torch[ids] if lazy and not everything else None

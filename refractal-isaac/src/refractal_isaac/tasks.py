@@ -9,10 +9,12 @@ import numpy as np
 import torch
 import warp
 from isaaclab.envs import ManagerBasedRLEnv
+from isaaclab.envs.mdp.actions.joint_actions import JointEffortAction
 from isaaclab.utils.string import string_to_callable
 from numpy.typing import NDArray
 
 from refractal import ActionSpec, BatchReport, RefractalError, Start
+from refractal_isaac.limits import Place
 from refractal_isaac.parts import Floats, Joint, numbers
 from refractal_isaac.runtime import generator_state, seeded
 from refractal_isaac.simulation import Simulation
@@ -181,12 +183,16 @@ class TaskSimulation(Simulation):
     def hidden(self) -> list[Floats]:
         return [*super().hidden(), *(numbers(term.command.flatten(1)) for term in self._commands)]
 
-    def why_unlimited(self, joint: Joint) -> str | None:
-        if joint[:2] in self._pushed:
-            return "is given its effort by the task, and the joint's limit does not bound that"
-        if not (reason := super().why_unlimited(joint)) and not any(joint.gains()):
-            return "has no stiffness and no damping, so there is no effort for its limit to bound"
-        return reason
+    def commanded(self, joint: Joint) -> Sequence[Place] | None:
+        actions = getattr(self.env, "action_manager", None)
+        name = joint.asset.joint_names[joint.place]
+        # Of two terms on one joint, the later has the last word.
+        for term in map(actions.get_term, reversed(actions.active_terms)) if actions else ():
+            is_own = type(term) is JointEffortAction and term._asset is joint.asset
+            if is_own and term.cfg.clip and name in term._joint_names:
+                # It clips the effort, after its scale and offset.
+                return [Place.within(term._clip, term._joint_names.index(name))]
+        return [] if joint[:2] in self._pushed else None
 
     def close(self) -> None:
         self.env.close()

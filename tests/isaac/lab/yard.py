@@ -42,3 +42,14 @@ class Lagging(Yard):
         self.gantry.actuators["rails"] = DelayedPDActuatorCfg(
             joint_names_expr=[".*"], stiffness=40, damping=2, min_delay=0, max_delay=8
         )
+
+
+def motorised(actuator):
+    """A yard whose rails have this actuator."""
+
+    @configclass
+    class Motorised(Yard):
+        def __post_init__(self):
+            self.gantry.actuators["rails"] = actuator.replace(joint_names_expr=[".*"])
+
+    return Motorised
