@@ -94,6 +94,7 @@ def make_scene(cfg):
     # These mocks do not take the whole arrays that Isaac Lab gives to PhysX.
     for setter in ("set_coms", "set_masses", "set_inertias", "set_dof_max_forces"):
         setattr(arm.root_view, setter, partial(by_rows, getattr(arm.root_view, setter)))
+    puck.root_view.set_transforms = partial(by_rows, puck.root_view.set_transforms)
     for setter in ("set_coms", "set_masses", "set_inertias"):
         setattr(puck.root_view, setter, MagicMock())
     camera = MagicMock(spec=Camera, cfg=cfg.eye)

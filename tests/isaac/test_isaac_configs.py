@@ -175,21 +175,23 @@ def test_a_scene_keeps_its_own_time_after_a_task(open_task, config_of):
         assert worlds.state_batch(lanes)[0, 13] == pytest.approx(-9.81 * 0.04)
 
 
-def test_the_clip_of_an_effort_action_is_scaled(open_task):
+@pytest.mark.parametrize(("name", "clip"), [("Managed", 20), ("Motorised", 20), ("Motorised", 50)])
+def test_an_effort_action_is_bound_by_its_clip_or_its_motor(open_task, name, clip):
     overrides = {
-        "actions.joint_effort.clip": {".*": [-20.0, 20.0]},
+        "actions.joint_effort.clip": {".*": [-1.0 * clip, 1.0 * clip]},
         "scene.robot.actuators.cart_actuator.damping": 0,
     }
-    with closing(open_task("Managed", overrides=overrides)) as worlds:
+    with closing(open_task(name, overrides=overrides)) as worlds:
         lanes, start = np.arange(2), Start(params={"seed": 1, "cart_to_pole.qpos": 0})
-        for factor in (0.25, 1):
+        for factor, push in ((0.25, 0), (2, 0), (1, 10)):
             worlds.reset_batch(lanes, [start] * 2)
             assert worlds.lane(1).get_actuator_limit("slider_to_cart") == 20
             worlds.lane(1).scale_actuator("slider_to_cart", factor)
+            worlds.lane(1).apply_force("cart", [push, 0, 0, 0, 0, 0])
             before = worlds.state_batch(lanes)[:, 2]
             worlds.step_batch(np.ones((2, 1)), lanes >= 0, lanes >= 0)
             # The cart's 1 kg, and 0.2 - 0.1 ** 2 / 0.07 kg of the pole.
-            gained = np.array([20, 20 * factor]) / 1.057 * worlds.lane(0).step_sec
+            gained = np.array([20, 20 * factor + push]) / 1.057 * worlds.lane(0).step_sec
             assert worlds.state_batch(lanes)[:, 2] - before == pytest.approx(gained, rel=0.02)
 
 

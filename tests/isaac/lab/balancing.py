@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import torch
+from isaaclab.actuators import IdealPDActuatorCfg
 from isaaclab.envs import mdp
 from isaaclab.managers import EventTermCfg
 from isaaclab.utils import configclass
@@ -65,6 +66,17 @@ class Loaded(Managed):
     def __post_init__(self):
         super().__post_init__()
         self.events.load = EventTermCfg(func=load_every_lane, mode="startup")
+
+
+@configclass
+class Motorised(Managed):
+    """Newton runs such an actuator itself, and then takes all of a step's substeps in one call."""
+
+    def __post_init__(self):
+        super().__post_init__()
+        self.scene.robot.actuators["cart_actuator"] = IdealPDActuatorCfg(
+            joint_names_expr=["slider_to_cart"], stiffness=0, damping=0, actuator_effort_limit=20
+        )
 
 
 class ThrustingEnv(cartpole_direct_env.CartpoleEnv):
