@@ -194,3 +194,10 @@ def test_the_resting_action_leaves_the_hand_open_and_in_place(adapter):
         adapter.step(np.array(adapter.resting_action()), True)
     after = adapter.observe()["states"]
     assert after[[0, 1, 2, 6, 7]] == pytest.approx(before[[0, 1, 2, 6, 7]], abs=0.002)
+
+
+def test_a_server_is_told_the_fields_that_vla_evals_class_gives_a_task(adapter):
+    adapter.reset(begin := start(adapter, index=3, cameras=()))
+    theirs = refractal_libero.PerturbableBenchmark().get_tasks()[0] | {"episode_idx": 3}
+    del theirs["task_obj"]  # its runner sends no objects
+    assert {"name": begin.instruction, **adapter.task_fields} == theirs
