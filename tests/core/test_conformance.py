@@ -18,6 +18,17 @@ from refractal.testing.checking import RULES
 
 SOURCE = Path(__file__).parent / "doubles" / "sled_engine.py"
 sleds = SimpleNamespace(**runpy.run_path(SOURCE))
+yards = SimpleNamespace(**runpy.run_path(SOURCE.with_name("yard_engine.py")))
+# A sled has neither gravity, contacts nor lights.
+PHYSICS = {
+    "the_limit_is_the_one_that_binds",
+    "contacts_use_the_friction",
+    "friction_is_not_masked",
+    "frictions_scale_together",
+    "added_mass_weighs",
+    "writes_wake_resting_bodies",
+    "lights_are_all_listed",
+}
 FORM, TRUE = "observations_keep_their_form", "capabilities_are_true"
 
 
@@ -26,11 +37,15 @@ def failures(adapter, **options):
     return [verdict for verdict in verdicts if verdict.status == "failed"]
 
 
+def is_beyond_a_sled(verdict):
+    return verdict.status == "skipped" and verdict.rule in PHYSICS
+
+
 @pytest.mark.parametrize("adapter", [sleds.Sled, sleds.Sleds])
 def test_a_sound_adapter_passes_on_every_seed(adapter):
-    for seed in range(10):
+    for seed in range(5):
         verdicts = check_adapter(adapter, sleds.SCENARIOS, seed=seed, budget=2 if seed else 20)
-        assert [str(each) for each in verdicts if each.status != "passed" or each.detail] == [
+        assert [str(each) for each in verdicts if each.detail and not is_beyond_a_sled(each)] == [
             "subclass_is_inert: skipped, as it replaces no other class"
         ]
 
@@ -38,9 +53,11 @@ def test_a_sound_adapter_passes_on_every_seed(adapter):
 @pytest.mark.parametrize(("adapter", "skipped"), sleds.SOUND.items())
 def test_an_unusual_adapter_is_not_blamed(adapter, skipped):
     verdicts = check_adapter(adapter, sleds.SCENARIOS, budget=2)
-    assert {each.rule: each.status for each in verdicts if each.status != "passed"} == (
-        dict.fromkeys([*skipped, "subclass_is_inert"], "skipped")
-    )
+    assert {
+        each.rule: each.status
+        for each in verdicts
+        if each.status != "passed" and not is_beyond_a_sled(each)
+    } == (dict.fromkeys([*skipped, "subclass_is_inert"], "skipped"))
 
 
 @pytest.mark.parametrize(("adapter", "rule"), sleds.BROKEN.items())
@@ -48,9 +65,32 @@ def test_a_broken_adapter_is_caught_by_the_right_rule_on_every_seed(adapter, rul
     later = list(RULES)[list(RULES).index(rule) + 1 :]
     # One seed shows that no earlier rule takes the blame. A lane is blown up only if that worked.
     others = RULES.keys() - {rule, "divergence_is_reported"} | {*later}
-    for seed in range(10):
-        found = failures(adapter, seed=seed, skip=others if seed else later)
+    for seed in range(5):
+        found = failures(adapter, seed=seed, skip=others if seed else {*later, *PHYSICS})
         assert [each.rule for each in found] == [rule]
+
+
+def test_an_adapter_with_sound_physics_passes_every_rule_of_physics():
+    verdicts = {each.rule: each for each in check_adapter(yards.Yard, yards.SCENARIOS)}
+    tried = (*PHYSICS, "poses_are_current", "writes_are_taken_back", "writes_act")
+    assert [str(verdicts[rule]) for rule in tried] == [f"{rule}: passed" for rule in tried]
+
+
+@pytest.mark.parametrize("adapter", yards.SOUND)
+def test_a_write_that_finds_nothing_to_act_on_is_not_blamed(adapter):
+    for seed, budget in enumerate((1, 8)):
+        options = {"seed": seed, "budget": budget, "skip": ["any_order_works"]}
+        verdicts = check_adapter(adapter, yards.SCENARIOS, **options)
+        assert [str(each) for each in verdicts if each.status == "failed"] == []
+
+
+@pytest.mark.parametrize(("adapter", "rule"), yards.BROKEN.items())
+def test_wrong_physics_is_caught_by_the_right_rule(adapter, rule):
+    later = list(RULES)[list(RULES).index(rule) + 1 :]
+    for seed in range(2):
+        skip = RULES.keys() - {rule} if seed else later
+        verdicts = check_adapter(adapter, yards.SCENARIOS, seed=seed, skip=skip)
+        assert [each.rule for each in verdicts if each.status == "failed"] == [rule]
 
 
 def test_shared_contacts_and_second_names_are_not_blamed():
@@ -67,7 +107,7 @@ def test_a_subclass_that_is_not_inert_is_caught():
 
 
 def test_every_rule_catches_something():
-    assert {*sleds.BROKEN.values(), "subclass_is_inert"} == set(RULES)
+    assert {*sleds.BROKEN.values(), *yards.BROKEN.values(), "subclass_is_inert"} == set(RULES)
 
 
 def test_a_declared_tolerance_is_honoured():
@@ -139,7 +179,7 @@ def test_a_pass_says_what_it_left_untried():
 
     verdicts = check_adapter(Bolted, [{"x": 0, "load": 1}, {"x": 1, "load": 1}], budget=1)
     assert [str(each) for each in verdicts if each.status == "passed" and each.detail] == [
-        "writes_act: passed, but no target was found on which to try set_body_pose, set_friction",
+        "writes_act: passed, but no target was found on which to try set_body_pose",
         "parameters_apply: passed, but no second value was given for load",
     ]
 

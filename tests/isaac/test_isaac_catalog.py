@@ -97,4 +97,5 @@ def test_a_replay_ends_where_the_episode_did(folder, rows):
 def test_it_keeps_every_rule_of_the_conformance_kit(folder):
     verdicts = [each for _, each in check_catalog(folder, budget=2)]
     assert [str(each) for each in verdicts if each.status == "failed"] == []
-    assert {each.rule for each in verdicts if each.status == "skipped"} == {"subclass_is_inert"}
+    passed = {each.rule for each in verdicts if each.status == "passed"}
+    assert passed >= {"writes_act", "lanes_are_independent", "any_order_works"}

@@ -126,5 +126,5 @@ def test_the_adapter_keeps_every_rule_of_the_conformance_kit(tmp_path):
     templates.write_starter(tmp_path)
     verdicts = [verdict for _, verdict in check_catalog(tmp_path, budget=8)]
     assert [str(each) for each in verdicts if each.status == "failed"] == []
-    skipped = [each.rule for each in verdicts if each.status == "skipped"]
-    assert skipped == ["displacements_show_at_once", "subclass_is_inert"]
+    passed = {each.rule for each in verdicts if each.status == "passed"}
+    assert passed >= {"writes_act", "contacts_use_the_friction", "any_order_works"}

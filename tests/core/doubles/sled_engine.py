@@ -394,19 +394,6 @@ class KeepsItsWorldOnTheClass(SaysThatItsWorldsWouldMix):
     max_envs = None
 
 
-@breaks("writes_act")
-class EchoesItsSetter(Sled):
-    def reset(self, start):
-        super().reset(start)
-        self.noted = dict(self.sim.drag)
-
-    def get_friction(self, name):
-        return [self.noted[name]]
-
-    def set_friction(self, name, friction):
-        self.put(self.noted, name, friction[0])
-
-
 @breaks("writes_read_back")
 class LetsTheEngineClearItsForces(Sled):
     def step(self, action, observe):

@@ -11,7 +11,18 @@ import numpy as np
 from refractal.episode.adapter import Adapter, BatchAdapter, Placement, Start
 from refractal.episode.lifting import Lifted
 from refractal.errors import FAULTS, RefractalError, did_you_mean
-from refractal.testing import episodes, lanes, primitives, sequences
+from refractal.testing import (
+    acting,
+    bodies,
+    episodes,
+    friction,
+    lanes,
+    limits,
+    primitives,
+    seeing,
+    sequences,
+    undoing,
+)
 from refractal.testing.lab import Inapplicable, Lab, Opener, Subject
 from refractal.testing.rig import Broken, seen_in
 
@@ -29,8 +40,8 @@ RULES: dict[str, Callable[[Lab], str | None]] = {
         episodes.nothing_is_aliased,
         primitives.unknown_names_raise,
         primitives.capabilities_are_true,
-        primitives.writes_act,
-        primitives.writes_act_after_a_reset,
+        acting.writes_act,
+        acting.writes_act_after_a_reset,
         episodes.reset_forgets,
         episodes.nothing_accumulates,
         episodes.first_frame_is_fresh,
@@ -40,6 +51,15 @@ RULES: dict[str, Callable[[Lab], str | None]] = {
         primitives.a_zero_limit_is_a_limit,
         primitives.writes_read_back,
         primitives.writes_touch_only_their_target,
+        limits.the_limit_is_the_one_that_binds,
+        friction.contacts_use_the_friction,
+        friction.friction_is_not_masked,
+        friction.frictions_scale_together,
+        bodies.added_mass_weighs,
+        bodies.writes_wake_resting_bodies,
+        bodies.poses_are_current,
+        undoing.writes_are_taken_back,
+        seeing.lights_are_all_listed,
         primitives.displacements_show_at_once,
         primitives.alternatives_keep_their_type,
         primitives.the_observation_is_finished,
@@ -96,7 +116,7 @@ def _prepare(lab: Lab) -> None:
     try:
         if lab.plain[1].report.diverged:
             raise Broken("its first step is reported as diverged")
-        _ = lab.capabilities, lab.writes
+        _ = lab.capabilities, lab.writes, lab.bounds
     except FAULTS as error:
         where = f" (the last call was {lab.calls[-1]})"
         raise RefractalError(f"no rule can be tried, as {seen_in(error)}{where}") from error

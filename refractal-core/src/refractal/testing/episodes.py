@@ -7,13 +7,15 @@ import attrs
 import numpy as np
 
 from refractal.catalog.interface import Interface
+from refractal.episode.adapter import Start
 from refractal.episode.fields import digest_observation
 from refractal.errors import FAULTS, RefractalError
-from refractal.testing.lab import STEPS, Inapplicable, Lab
+from refractal.testing.lab import STEPS, Inapplicable, Lab, Write
 from refractal.testing.rig import Broken, Frame, distance, fields_of, gap
 from refractal.testing.writes import FORCE, KINDS, agrees, shown
 
 UNKNOWN = "no_such_name"
+_LONG = 200
 
 
 def form_of(frame: Frame) -> dict[str, str]:
@@ -197,7 +199,8 @@ def looking_changes_nothing(lab: Lab) -> None:
 def parameters_apply(lab: Lab) -> str | None:
     """Each scenario parameter changes the episode, and an unknown one raises.
 
-    `reset` reads the parameters that it knows with a default, and ignores the rest.
+    `reset` reads the parameters that it knows with a default, and ignores the rest. Or a size is
+    written, and the engine's collision bounds stay those of the old one.
     """
     first, *others = lab.subject.starts
     # Two plays of an inexact engine differ whatever the parameters are.
@@ -216,6 +219,7 @@ def parameters_apply(lab: Lab) -> str | None:
             or any(lab.departure(frames, lab.plain, seen) for seen in (False, True))
             or any(not agrees(now, before[key]) for key, now in lab.readings().items())
             or _shows_anywhere(lab, name, values[-1])
+            or _shows_later(lab, name, values[-1])
         ):
             raise Broken(f"{name} = {value!r} and {values[-1]!r} give the same episode")
     try:
@@ -244,6 +248,33 @@ def _shows_anywhere(lab: Lab, name: str, value: object) -> bool:
         world = lab.rig.world()
         found.append([k.read(world, t) for k in KINDS for t in lab.targets(k)])
     return any(gap(one, other) > lab.tolerance for one, other in zip(*found, strict=True))
+
+
+def _shows_later(lab: Lab, name: str, value: object) -> bool:
+    """A size, say, acts only once something lands on it or is pushed against it."""
+    first, calls = lab.subject.starts[0], len(lab.calls)
+    other = attrs.evolve(first, params={**first.params, name: value})
+    pushes = [[(FORCE, body)] for body in lab.targets(FORCE)[: 1 + lab.budget // 4]]
+    for writes in ([], *pushes):
+        ours, theirs = (_long_play(lab, start, writes) for start in (first, other))
+        if any(lab.departure(ours, theirs, seen) for seen in (False, True)):
+            return True
+    lab.calls[calls:] = [f"and both for {_LONG} steps, with and without a push"]
+    return False
+
+
+def _long_play(lab: Lab, start: Start, writes: list[Write]) -> list[Frame]:
+    lab.reset(start)
+    for write in writes:
+        lab.write(*write)
+    frames = []
+    for number in range(1, _LONG + 1):
+        lab.step(number // 25, observe=(is_seen := number % 20 == 0))
+        if is_seen or lab.rig.over:
+            frames.append(lab.rig.frame())
+        if lab.rig.over:
+            break
+    return frames
 
 
 def subclass_is_inert(lab: Lab) -> None:

@@ -42,6 +42,9 @@ class Lab:
         self.subject, self.budget, self.seed = subject, budget, seed
         self.calls: list[str] = []
         self.findings: dict[object, Any] = {}
+        # What the setter of the last `write` returned.
+        self.returned: object = None
+        self._targets: dict[Kind, list[str]] = {}
         self._actions: dict[int, Floats] = {}
         self._rig: Rig | None = None
 
@@ -85,8 +88,10 @@ class Lab:
             self._actions[number] = self._draw_action(number)
         return self._actions[number]
 
-    def _draw_action(self, number: int) -> Floats:
-        spec, rng = self.rig.worlds.action_spec, np.random.default_rng([self.seed, number])
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        """The action's, infinite where it has none."""
+        spec = self.rig.worlds.action_spec
         low, high = (
             np.array(ends, float)
             if ends is not None and np.size(ends)
@@ -94,7 +99,14 @@ class Lab:
             for ends in (spec.low, spec.high)
         )
         # Gymnasium writes "no bound" as the largest float, too.
-        has_low, has_high = np.abs(low) < 1e30, np.abs(high) < 1e30
+        return np.where(np.abs(low) < 1e30, low, -np.inf), np.where(
+            np.abs(high) < 1e30, high, np.inf
+        )
+
+    def _draw_action(self, number: int) -> Floats:
+        spec, rng = self.rig.worlds.action_spec, np.random.default_rng([self.seed, number])
+        low, high = self.bounds
+        has_low, has_high = np.isfinite(low), np.isfinite(high)
         low = np.where(has_low, low, np.where(has_high & (high <= -1), high - 2, -1))
         high = np.where(has_high, high, np.where(low >= 1, low + 2, 1))
         side = rng.uniform(0.6, 0.9, spec.size) * np.random.default_rng(self.seed).choice(
@@ -103,7 +115,9 @@ class Lab:
         return np.asarray((high + low) / 2 + (-1) ** number * side * (high - low) / 2)
 
     def step(self, number: int = 0, observe: bool = True, lane: int = 0) -> None:
-        action = self.action(number)
+        self.act(self.action(number), observe, lane)
+
+    def act(self, action: Floats, observe: bool = False, lane: int = 0) -> None:
         hint = "" if observe else ", observe=False"
         self.calls.append(f"step({action.round(2).tolist()}{hint}){_in(lane)}")
         self.rig.step({lane: action}, [lane] * observe)
@@ -112,12 +126,24 @@ class Lab:
         """What should now read back; None if the adapter refuses, as it may past a joint's end."""
         self.calls.append(f"{kind.setter}({target!r}, ...){_in(lane)}")
         try:
-            call, wanted = kind.write(self.rig.world(lane), target)
+            call, wanted, self.returned = kind.write(self.rig.world(lane), target)
         except RefractalError as refusal:
             self.calls[-1] += f", refused: {refusal}"
+            self.returned = None
             return None
         self.calls[-1] = call + _in(lane)
         return wanted
+
+    def call(self, primitive: str, target: object, value: Any) -> object:
+        self.calls.append(f"{primitive}({target!r}, {np.round(value, 4).tolist()})")
+        return getattr(self.rig.world(), primitive)(target, value)
+
+    def undo(self, returned: object) -> bool:
+        """Take a write back, if its setter returned the means."""
+        if callable(returned):
+            self.calls.append("call what that returned")
+            returned()
+        return callable(returned)
 
     def play(self, start: Start | int = 0, writes: Sequence[Write] = ()) -> list[Frame]:
         """The frames of a short episode: after the reset and the writes, and after each step."""
@@ -146,7 +172,9 @@ class Lab:
             (h.scene_capabilities for h in holders if hasattr(h, "scene_capabilities")), None
         )
         found = dict(probe(self.subject.scene)) if probe else {}
-        for section in dict.fromkeys(kind.section for kind in KINDS):
+        for section in dict.fromkeys(
+            name for kind in KINDS for name in (kind.section, *kind.parts)
+        ):
             named = found.get(section, {})
             if not isinstance(named, Mapping) or not all(
                 isinstance(facts, Mapping) for facts in named.values()
@@ -163,6 +191,11 @@ class Lab:
 
     def targets(self, kind: Kind) -> list[str]:
         """All that are declared able, with those first that can also be moved."""
+        if kind not in self._targets:
+            self._targets[kind] = self._find_targets(kind)
+        return self._targets[kind]
+
+    def _find_targets(self, kind: Kind) -> list[str]:
         if kind not in self.offered:
             return []
         if kind.in_images and not self.plain[0].observation.get("images"):
@@ -170,7 +203,9 @@ class Lab:
         found = kind.targets(self.capabilities)
         random.Random(self.seed).shuffle(found)
         facts = self.capabilities.get(kind.section, {})
-        return sorted(found, key=lambda name: not facts[name].get("movable", True))
+        return sorted(
+            found, key=lambda name: name not in facts or not facts[name].get("movable", True)
+        )
 
     @cached_property
     def writes(self) -> list[Write]:

@@ -1,6 +1,6 @@
 """Rules for the primitives. Each docstring is the promise and the usual cause."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from typing import Any
 
@@ -10,8 +10,9 @@ from refractal.episode.adapter import Floats
 from refractal.episode.fields import digest_observation
 from refractal.errors import FAULTS, RefractalError
 from refractal.testing.episodes import UNKNOWN, move_on
-from refractal.testing.lab import STEPS, Inapplicable, Lab, Write
+from refractal.testing.lab import STEPS, Inapplicable, Lab
 from refractal.testing.rig import Broken, gap, unlike
+from refractal.testing.trials import begin
 from refractal.testing.writes import (
     CAMERA,
     FORCE,
@@ -63,6 +64,26 @@ def capabilities_are_true(lab: Lab) -> None:
         # A body on slanted rails rightly refuses every direction that is tried.
         if lab.write(kind, target) is None and kind is not POSE:
             raise Broken(f"{target} is declared fit for {kind.setter}, which refuses it")
+    for kind in (LIMIT, MASS, FRICTION, LIGHT):
+        for target in lab.targets(kind)[: 2 * lab.budget]:
+            _takes_any_factor(lab, kind, target)
+
+
+def _takes_any_factor(lab: Lab, kind: Kind, target: str) -> None:
+    """`plan` lets a level through unless the facts bound it, and a refusal then costs the run."""
+    facts = kind.declared(lab.capabilities)[target]
+    begin(lab)
+    first, now = kind.read(lab.rig.world(), target), 1.0
+    least, most = 1.001 * facts.get("least_factor", 0), 0.999 * facts.get("most_factor", np.inf)
+    for factor in (max(0.1, least), min(4.0, most)):
+        value = factor / now if kind is LIMIT else kind.argument(first * factor)
+        try:
+            now = 1.0 if lab.undo(lab.call(kind.setter, target, value)) else factor
+        except RefractalError as refusal:
+            raise Broken(
+                f"{target} is declared fit for {kind.setter}, which refuses a factor of"
+                f" {factor:.3g}: {refusal}"
+            ) from None
 
 
 def _check_spelling(declared: Collection[str], known: set[str], likeness: float) -> None:
@@ -195,60 +216,6 @@ def _path(lab: Lab, body: str, axis: int | None = None) -> Iterator[Floats]:
         if lab.rig.over:
             return
         yield POSE.read(lab.rig.world(), body)[:3]
-
-
-def _acts(lab: Lab, write: Write, prepare: Callable[[], object]) -> bool:
-    kind, target = write
-    # Mass and friction show only in a body that is driven.
-    push = [(FORCE, target)] if kind in (MASS, FRICTION) and target in lab.targets(FORCE) else []
-    prepare()
-    without = lab.play(writes=push)
-    prepare()
-    frames = lab.play(writes=[*push, write])
-    first = 0 if kind.in_images else 1
-    return lab.departure(frames[first:], without[first:], seen=kind.in_images) is not None
-
-
-def _witnesses(lab: Lab, kind: Kind) -> list[Write]:
-    targets = lab.targets(kind)[: 6 + lab.budget]
-    if kind is FRICTION:  # a link of an arm may touch nothing in so short an episode
-        targets = [each for each in targets if each in POSE.targets(lab.capabilities)]
-    return [(kind, target) for target in targets]
-
-
-def _inert_kinds(lab: Lab) -> dict[Kind, bool]:
-    """The kinds whose writes did nothing to any target, and whether they do in a first episode."""
-    if _inert_kinds not in lab.findings:
-        found = {}
-        for kind in dict.fromkeys(kind for kind, _ in lab.need_writes()):
-            writes = _witnesses(lab, kind)
-            lab.calls.clear()
-            if writes and not any(_acts(lab, write, lab.calls.clear) for write in writes):
-                calls = lab.calls[:]
-                found[kind] = any(_acts(lab, write, lab.fresh) for write in writes[:3]), calls
-        lab.findings[_inert_kinds] = found
-    lab.calls[:] = next((calls for _, calls in lab.findings[_inert_kinds].values()), [])
-    return {kind: at_first for kind, (at_first, _) in lab.findings[_inert_kinds].items()}
-
-
-def writes_act(lab: Lab) -> str | None:
-    """Each kind of write changes what the physics, or a camera, then does.
-
-    The setter stores the value where only the getter looks, or in a model that a reset replaced.
-    """
-    if inert := [kind.setter for kind, at_first in _inert_kinds(lab).items() if not at_first]:
-        raise Broken(f"episodes are the same with and without {' or '.join(inert)}, on any target")
-    untried = [kind.setter for kind in lab.offered if not _witnesses(lab, kind)]
-    return f"no target was found on which to try {', '.join(untried)}" if untried else None
-
-
-def writes_act_after_a_reset(lab: Lab) -> None:
-    """Writes act in every episode, and not only in the first.
-
-    A handle is kept across resets, and addresses a model that has been replaced.
-    """
-    if inert := [kind.setter for kind, at_first in _inert_kinds(lab).items() if at_first]:
-        raise Broken(f"{' and '.join(inert)} acts in an adapter's first episode, and in no other")
 
 
 def displacements_show_at_once(lab: Lab) -> None:

@@ -10,12 +10,16 @@ from refractal.episode.adapter import Floats
 from refractal.errors import RefractalError
 
 # Small, and along each axis in turn, since a body on rails may refuse some directions.
-_SHIFTS = [sign * 0.03 * axis for sign in (1, -1) for axis in np.eye(3)]
+SHIFT = 0.03
+_SHIFTS = [sign * SHIFT * axis for sign in (1, -1) for axis in np.eye(3)]
 
 
 @attrs.frozen
 class Kind:
-    """`changed` gives clearly different values to try in turn. A `lasting` write stays."""
+    """`changed` gives clearly different values to try in turn. A `lasting` write stays.
+
+    `parts` are further sections, whose names the same primitives take.
+    """
 
     getter: str
     setter: str
@@ -24,20 +28,29 @@ class Kind:
     changed: Callable[[Any, str, Floats], list[Floats]]
     lasting: bool = True
     in_images: bool = False
+    parts: tuple[str, ...] = ()
 
     def offered_by(self, world: Any) -> bool:
         return hasattr(world, self.getter) and hasattr(world, self.setter)
 
+    def declared(self, capabilities: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+        """Each name's facts. A name that two sections have is the first one's."""
+        found: dict[str, Mapping[str, Any]] = {}
+        for section in (self.section, *self.parts):
+            for name, facts in capabilities.get(section, {}).items():
+                found.setdefault(name, facts)
+        return found
+
     def targets(self, capabilities: Mapping[str, Any]) -> list[str]:
-        section = capabilities.get(self.section, {})
-        return [n for n, facts in section.items() if all(facts.get(f, True) for f in self.facts)]
+        named = self.declared(capabilities).items()
+        return [name for name, facts in named if all(facts.get(f, True) for f in self.facts)]
 
     def read(self, world: Any, target: str) -> Floats:
         value = getattr(world, self.getter)(target)
         return np.array([] if value is None else value, float).reshape(-1)
 
-    def write(self, world: Any, target: str) -> tuple[str, Floats]:
-        """The call that was made, and what should now read back."""
+    def write(self, world: Any, target: str) -> tuple[str, Floats, object]:
+        """The call that was made, what should now read back, and what the setter returned."""
         now = self.read(world, target)
         *first, last = self.changed(world, target, now)
         for value in first:
@@ -47,14 +60,14 @@ class Kind:
                 continue
         return self._set(world, target, last)
 
-    def _set(self, world: Any, target: str, value: Floats) -> tuple[str, Floats]:
-        argument: Any = value.tolist()
-        if self is LIMIT:
-            argument = _WEAKER
-        elif self in (MASS, LIGHT):
-            (argument,) = argument
-        getattr(world, self.setter)(target, argument)
-        return f"{self.setter}({target!r}, {np.round(argument, 4).tolist()})", value
+    def argument(self, value: Floats) -> Any:
+        """What the setter takes to replace a reading with this one."""
+        return value.item() if self in (MASS, LIGHT) else value.tolist()
+
+    def _set(self, world: Any, target: str, value: Floats) -> tuple[str, Floats, object]:
+        argument = _WEAKER if self is LIMIT else self.argument(value)
+        returned = getattr(world, self.setter)(target, argument)
+        return f"{self.setter}({target!r}, {np.round(argument, 4).tolist()})", value, returned
 
 
 def mass_of(world: Any, body: str) -> float:
@@ -82,7 +95,14 @@ LIMIT = Kind(
 FORCE = Kind("get_applied_wrench", "apply_force", "bodies", ("dynamic",), _pushed)
 POSE = Kind("get_body_pose", "set_body_pose", "bodies", ("movable",), _shifted, lasting=False)
 MASS = Kind("get_body_mass", "set_body_mass", "bodies", ("dynamic", "has_mass"), _scaled(4))
-FRICTION = Kind("get_friction", "set_friction", "bodies", ("friction",), _scaled(0.125, 4))
+FRICTION = Kind(
+    "get_friction",
+    "set_friction",
+    "bodies",
+    ("friction",),
+    _scaled(0.125, 4),
+    parts=("geoms", "pairs"),
+)
 CAMERA = Kind(
     "get_camera_pose",
     "set_camera_pose",

@@ -1,0 +1,165 @@
+"""Rules for how bodies answer to writes. Each docstring is the promise and the usual cause."""
+
+from functools import partial
+
+import numpy as np
+
+from refractal.episode.adapter import Floats
+from refractal.errors import RefractalError
+from refractal.testing.lab import STEPS, Inapplicable, Lab
+from refractal.testing.rig import Broken, gap
+from refractal.testing.trials import (
+    CLEARLY,
+    begin,
+    clearly_differ,
+    idle,
+    loose_bodies,
+    nudge,
+    push,
+    same,
+    trace,
+    wait,
+    write,
+)
+from refractal.testing.writes import FORCE, FRICTION, MASS, POSE, SHIFT, shown
+
+# What single precision leaves of a pose that is read and written.
+_ROUNDING = 1e-4
+
+
+def poses_are_current(lab: Lab) -> None:
+    """After a step a pose is the present one, so a displacement moves a body by its delta.
+
+    The engine computes poses before it integrates, and the getter reads those of the last substep.
+    """
+    for _, body in lab.need_writes(POSE):
+        # One step may be all that an episode has.
+        for steps in (STEPS, 1):
+            begin(lab)
+            if body in lab.targets(FORCE):
+                push(lab, body, 30, 20, 10)()
+            wait(lab, [lab.action(0)] * steps)()
+            if not lab.rig.over:
+                _stays_when_placed(lab, body)
+                break
+
+
+def _stays_when_placed(lab: Lab, body: str) -> None:
+    world = lab.rig.world()
+    pose, before = POSE.read(world, body), lab.rig.state()
+    if (placed := _place(lab, body, pose)) is None:
+        return
+    if gap((now := POSE.read(world, body))[:3], pose[:3]) > _ROUNDING * (1 + np.abs(pose).max()):
+        raise Broken(f"{body} read {shown(pose)}, was put there, and then read {shown(now)}")
+    # A setter may also stop the body. Only the numbers that follow a shift hold its place.
+    for shift in SHIFT * np.eye(len(pose))[:3]:
+        if (shifted := _place(lab, body, pose + shift)) is None:
+            continue
+        holds = np.abs(np.abs(shifted - placed) - SHIFT) < SHIFT / 10
+        jumps = np.abs(placed - before)[holds]
+        if len(jumps) and (jumps > _ROUNDING * (1 + np.abs(before[holds]))).all():
+            raise Broken(f"putting {body} where it was read to be moved it by {jumps.min():.3g}")
+
+
+def _place(lab: Lab, body: str, pose: Floats) -> Floats | None:
+    """The state after it, or None if it is refused, as it may be past a joint's end."""
+    try:
+        lab.call(POSE.setter, body, pose.tolist())
+    except RefractalError:
+        return None
+    return lab.rig.state()
+
+
+def added_mass_weighs(lab: Lab) -> None:
+    """Mass that is added to a body weighs, as it does on the other bodies.
+
+    The engine or a controller compensates the body's weight, and so the added weight too.
+    """
+    lab.need_writes(MASS)
+    bodies = [body for body in loose_bodies(lab) if body in lab.targets(MASS)]
+    bodies = bodies[: 2 + lab.budget // 4] if len(bodies) > 1 else []
+    found = {body: g for body in bodies if (g := _gravity_on(lab, body)) is not None}
+    gravity = max(found.values(), default=0)
+    if len(found) < 2 or gravity < 1:
+        raise Inapplicable("it takes two bodies that can be lifted, and gravity along -z")
+    for body in (body for body, g in found.items() if abs(g) < 0.02 * gravity):
+        _gravity_on(lab, body)
+        raise Broken(
+            f"each kilogram that is added weighs {gravity:.3g} N on"
+            f" {max(found, key=found.__getitem__)}, and nothing on {body}"
+        )
+
+
+def _gravity_on(lab: Lab, body: str) -> float | None:
+    """How much more it takes to hold the body up, for each kilogram that is added."""
+    begin(lab)
+    mass = MASS.read(lab.rig.world(), body).item()
+    if (light := _hovering_force(lab, body, mass)) is None:
+        return None
+    heavy = _hovering_force(lab, body, 4 * mass)
+    return None if heavy is None else (heavy - light) / (3 * mass)
+
+
+def _hovering_force(lab: Lab, body: str, mass: float) -> float | None:
+    """From three lifts, if its acceleration is in line with them. That needs no time step."""
+    lifts, gains = (15.0, 25.0, 35.0), []
+    for lift in lifts:
+        calls = write(lab, MASS.setter, body, mass), push(lab, body, 0, 0, lift)
+        heights = trace(lab, *calls, actions=idle(lab, 3), body=body)[:, 2]
+        gains.append(float(np.diff(heights, 2)[0]))
+    first, second = np.diff(gains)
+    if not (first > max(CLEARLY / 100, 3 * lab.tolerance) and abs(second - first) < 0.005 * first):
+        return None
+    return float(mass * (lifts[0] - gains[0] * (lifts[1] - lifts[0]) / first))
+
+
+def writes_wake_resting_bodies(lab: Lab) -> None:
+    """A write acts on a body that has come to rest as it does on one that was just nudged.
+
+    The engine puts resting bodies to sleep, and a change to its model does not wake them.
+    """
+    lab.need_writes(FORCE)
+    steps, resting = _come_to_rest(lab)
+    if not resting:
+        raise Inapplicable("no body came to a complete rest")
+    rest, wake = wait(lab, idle(lab, steps)), nudge(lab, resting)
+    play = partial(trace, lab, rest, actions=idle(lab, STEPS))
+    untouched, nudged = play(), play(wake)
+    few, surfaces = resting[: 1 + lab.budget // 10], lab.targets(FRICTION)[: lab.budget // 4]
+    tried = [(kind, name) for kind in (MASS, FRICTION) for name in few]
+    for kind, target in dict.fromkeys([*tried, *((FRICTION, name) for name in surfaces)]):
+        change = partial(lab.write, kind, target)
+        if target not in lab.targets(kind) or not same(lab, alone := play(change), untouched):
+            continue
+        woken = play(change, wake)
+        if clearly_differ(lab, woken, alone) and gap(woken, alone) > 20 * gap(nudged, untouched):
+            raise Broken(f"{kind.setter} on {target} acts only once a nudge has woken the bodies")
+    for body in (body for body in few if body in lab.targets(POSE)):
+        lift = partial(_lift, lab, body)
+        alone, woken = play(lift, body=body), play(lift, wake, body=body)
+        if not np.ptp(alone, axis=0).any() and clearly_differ(lab, woken, alone):
+            raise Broken(f"{body} is lifted, and falls only once a nudge has woken it")
+
+
+def _lift(lab: Lab, body: str) -> None:
+    pose = POSE.read(lab.rig.world(), body)
+    pose[2] += SHIFT
+    _place(lab, body, pose)
+
+
+def _come_to_rest(lab: Lab) -> tuple[int, list[str]]:
+    """The fewest steps that leave most bodies quite still, and those bodies."""
+    bodies = lab.targets(FORCE)[: 10 * lab.budget] if POSE in lab.offered else []
+    actions, poses, best = idle(lab, 2 * (STEPS + lab.budget)), [], (0, list[str]())
+    begin(lab)
+    for steps, action in enumerate(actions, 1):
+        lab.act(action)
+        if lab.rig.over:
+            break
+        poses.append({body: POSE.read(lab.rig.world(), body).tolist() for body in bodies})
+        still = [body for body in bodies if steps >= STEPS and poses[-1][body] == poses[-3][body]]
+        if len(still) > len(best[1]):
+            best = steps, still
+        if len(still) == len(bodies):
+            break
+    return best
