@@ -5,15 +5,16 @@ import numpy as np
 import pytest
 from mujoco_episodes import Holder, at, check, play, play_all
 
-from refractal import ActionSpec, Adapter, RefractalError, StepReport
+from refractal import ActionSpec, Adapter, RefractalError, Start, StepReport
 from refractal_mujoco import MujocoAdapter
 
 
 @pytest.fixture
 def scene(tmp_path):
-    def scene(bodies, option='gravity="0 0 -10">', **arguments):
+    def scene(bodies, option='gravity="0 0 -10">', actuators="", **arguments):
         (tmp_path / "scene.xml").write_text(
-            f"<mujoco><option {option}</option><worldbody>{bodies}</worldbody></mujoco>"
+            f"<mujoco><option {option}</option><worldbody>{bodies}</worldbody>"
+            f"<actuator>{actuators}</actuator></mujoco>"
         )
         return MujocoAdapter(tmp_path / "scene.xml", **arguments)
 
@@ -108,10 +109,11 @@ def test_a_shift_that_the_joints_cannot_make_is_refused_by_the_plan(scene, body,
         check(at(5, "displace_body", body, delta=delta), scene(RAILS).scene_capabilities(None))
 
 
-def test_a_body_and_one_that_it_carries_are_each_shifted_once(scene):
+@pytest.mark.parametrize("target", ["?", ("b", "a")])
+def test_a_body_and_one_that_it_carries_are_each_shifted_once(scene, target):
     slide = '<joint type="slide" axis="1 0 0"/><geom size=".1"/>'
     world = scene(f'<body name="a">{slide}<body name="b">{slide}</body></body>')
-    shift = at(0, "displace_body", "?", delta=[0.5, 0, 0])
+    shift = at(0, "displace_body", target, delta=[0.5, 0, 0])
     play(world, shift, steps=1, capabilities=world.scene_capabilities(None))
     assert [world.get_body_pose(name)[0] for name in "ab"] == pytest.approx([0.5, 0.5])
 
@@ -191,3 +193,36 @@ def test_a_push_that_the_scene_wipes_out_is_refused_though_the_episode_terminate
     world = Wiping(scene(FLOATING)._path)
     (outcome,) = play_all([world], [[at(1, "apply_force", "load", wrench=[1, 0, 0])]])
     assert (outcome.ending.cause, "did not last" in outcome.ending.detail) == ("refused", True)
+
+
+HANGING = '<body name="load" {}><joint name="j" type="slide" {}/><geom size=".1" mass="1"/></body>'
+
+
+def test_a_muscle_grows_no_stronger_with_its_load(scene):
+    muscle = '<muscle joint="j" lengthrange="-.3 .3"/>'
+    world, forces = scene(HANGING.format("", ""), actuators=muscle), []
+    for factor in (1, 3):
+        world.reset(Start())
+        world.set_body_mass("load", factor)
+        world.data.act[0] = 0.5
+        mujoco.mj_forward(world.model, world.data)
+        forces.append(world.data.actuator_force[0])
+    assert forces[0] == forces[1] != 0
+
+
+@pytest.mark.skipif(not hasattr(mujoco.mjtEnableBit, "mjENBL_SLEEP"), reason="nothing sleeps")
+def test_a_sleeper_falls_once_its_motor_is_too_weak(scene):
+    option, motor = (
+        'gravity="0 0 -10"><flag sleep="enable"/>',
+        '<motor joint="j" ctrlrange="0 10"/>',
+    )
+    world = scene(HANGING.format('sleep="allowed"', ""), option, motor)
+    policy = Holder(lambda _: world.data.tree_asleep[0], action=[10])
+    play(world, at(5, "scale_actuator", "j", factor=0.2), steps=15, policy=policy)
+    assert (policy.notes[4] >= 0, world.data.qvel[0]) == (True, pytest.approx(-8 * 0.2))
+
+
+def test_a_setter_that_moves_another_body_proves_nothing(scene):
+    world = Lagging(scene(FLOATING + '<body name="post" pos="9 0 0"/>').model)
+    (outcome,) = play_all([world], [[at(5, "displace_body", "post", delta=[0.01, 0, 0])]])
+    assert outcome.ending.cause == "refused"

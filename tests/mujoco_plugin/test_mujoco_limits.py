@@ -45,6 +45,12 @@ LIMITS = {
     "geared forcerange": (SERVO.format('forcerange="-6 8" gear="3"'), "", "", (-18, 24)),
     "ctrlrange": ('<motor name="a" joint="j" ctrlrange="-1 .5" gear="20"/>', "", "", (-20, 10)),
     "gain": ('<general name="a" joint="j" ctrlrange="-1 1" gainprm="7"/>', "", "", (-7, 7)),
+    "no bias to speak of": (
+        '<general name="a" joint="j" biastype="affine" ctrlrange="-1 1" forcerange="-99 99"/>',
+        "",
+        "",
+        (-1, 1),
+    ),
     "joint": (SERVO.format('ctrlrange="-1 1"'), joint_limit(-4, 5), "", (-4, 5)),
     "joint under forcerange": (
         SERVO.format('forcerange="-9 9"'),
@@ -151,3 +157,16 @@ def test_a_limit_that_had_to_be_widened_comes_back(slider):
     windows = at(0, "scale_actuator", "a", 2, factor=7), at(1, "scale_actuator", "j", 3, factor=0.3)
     play(world, *windows, steps=4)
     assert snapshot.edited() == []
+
+
+def test_a_list_of_a_joint_and_one_of_its_actuators_scales_each_once(slider):
+    world = slider(OWN, joint_limit(-8, 8))
+    assert check(at(0, "scale_actuator", ("b", "j"), factor=0.5), world.scene_capabilities(0)) == [
+        "j"
+    ]
+
+
+def test_a_pattern_does_not_match_an_index_by_its_digits(slider):
+    motors = '<motor name="{}" joint="j" ctrlrange="-1 1"/>'
+    capabilities = slider(motors.format("hip_1") + motors.format("knee_4")).scene_capabilities(0)
+    assert check(at(0, "scale_actuator", "*1", factor=0.5), capabilities) == ["hip_1"]

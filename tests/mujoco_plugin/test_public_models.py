@@ -135,6 +135,7 @@ class Reference:
                 joint.stiffness[0] = model.jnt_stiffness[index]
                 joint.damping[0] = model.dof_damping[model.jnt_dofadr[index]]
         edited = spec.compile()
+        edited.actuator_acc0 = model.actuator_acc0
         edited.stat.meaninertia = model.stat.meaninertia
         return self.finish(edited)
 

@@ -103,7 +103,10 @@ def write_mass(
     def put(mass: float, inertia: Floats, gravcomp: float) -> None:
         model.body_mass[body], model.body_inertia[body] = mass, inertia
         model.body_gravcomp[body] = gravcomp
+        # A muscle's strength is derived from this, and would otherwise grow with its load.
+        strengths = model.actuator_acc0.copy()
         refresh_constants(model, scratch)
+        model.actuator_acc0[:] = strengths
         wake(model, data, [body])
 
     old = model.body_mass[body], model.body_inertia[body].copy(), model.body_gravcomp[body]

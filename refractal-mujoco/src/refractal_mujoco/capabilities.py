@@ -95,19 +95,26 @@ def _movable(reason: str | None, rails: list[Facts] | None) -> Facts:
 
 
 class _Frictions:
-    """One pass over the contacts answers for every body and geom."""
+    """The geoms of a body that collide alike are asked about as one, a few at a time."""
 
     def __init__(self, model: Any) -> None:
-        self._model, contacts = model, Contacts(model)
+        self._model = model
+        paired = np.isin(np.arange(model.ngeom), [model.pair_geom1, model.pair_geom2])
+        traits = [model.geom_bodyid, model.geom_contype, model.geom_conaffinity, model.geom_condim]
+        traits += [model.geom_priority, model.geom_friction[:, 0] > 0, paired * paired.cumsum()]
+        _, leaders, kinds = np.unique(np.transpose(traits), True, True, axis=0)
         # For each surface: whether it touches, whether with friction, and its largest friction.
-        self._most = np.zeros((3, model.ngeom + model.nflex))
-        rows = np.ones(len(contacts.first)), contacts.has_friction, contacts.sliding
-        for most, values in zip(self._most, (*rows[:2], rows[1] * rows[2]), strict=True):
-            np.maximum.at(most, contacts.first, values)
-            np.maximum.at(most, contacts.second, values)
+        found = np.zeros((3, model.ngeom + model.nflex))
+        for geoms in np.array_split(leaders, len(leaders) // 64 + 1):
+            contacts = Contacts(model, geoms.tolist())
+            slides = contacts.has_friction.astype(float)
+            for most, values in zip(found, (1.0, slides, slides * contacts.sliding), strict=True):
+                np.maximum.at(most, contacts.first, values)
+                np.maximum.at(most, contacts.second, values)
+        self._most = found[:, leaders[kinds.ravel()]]
 
     def of_geoms(self, geoms: Any) -> Facts:
-        own = self._most[:, : self._model.ngeom][:, geoms].reshape(3, -1)
+        own = self._most[:, geoms].reshape(3, -1)
         return self._facts(*own.max(axis=1, initial=0))
 
     def of_pair(self, pair: int) -> Facts:

@@ -1,5 +1,6 @@
 """The contacts that a model can make, and the sliding friction that each would use."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -103,12 +104,15 @@ def _meetings(model: Any, geoms: Sequence[int] | None) -> tuple[Indices, Indices
         parent = model.body_weldid[model.body_parentid[weld]]
         related = (parent[rows] == weld) | (weld[rows] == parent)
         among_geoms &= ~related | (weld[rows] == 0) | (weld == 0)
+    place = np.full(len(contype), -1)
+    place[rows[:, 0]] = np.arange(len(rows))
+    # Two of `geoms` meet once, and those of a <pair> meet through it.
+    meets &= (place < 0) | (np.arange(len(place)) > rows)
+    for one, other in itertools.permutations((model.pair_geom1, model.pair_geom2)):
+        meets[place[one][place[one] >= 0], other[place[one] >= 0]] = False
     row, other = np.nonzero(meets)
-    first, second = np.sort([rows[row, 0], other], axis=0)
-    count = len(contype)
-    paired = np.sort([model.pair_geom1, model.pair_geom2], axis=0).astype(np.intp)
-    codes = np.setdiff1d(first * count + second, paired[0] * count + paired[1])
-    first, second = np.divmod(codes, count)
+    ends, count = (rows[row, 0], other), len(contype)
+    first, second = np.divmod(np.sort(np.minimum(*ends) * count + np.maximum(*ends)), count)
     if model.nexclude:
         signatures = (bodies[first] << 16) + bodies[np.minimum(second, model.ngeom - 1)]
         kept = (second >= model.ngeom) | ~np.isin(signatures, model.exclude_signature)

@@ -27,6 +27,8 @@ from refractal_mujoco.sleep import wake
 
 Undo = Callable[[], None]
 
+# With more colliding geoms, a table of all contacts costs more than overriding them does.
+_MOST_SOLVED = 300
 _NO_CONTACTS = int(mujoco.mjtDisableBit.mjDSBL_CONTACT) | int(
     mujoco.mjtDisableBit.mjDSBL_CONSTRAINT
 )
@@ -259,7 +261,8 @@ def _solve(
 def _scopes(own: Contacts, geoms: Sequence[int]) -> Iterator[tuple[Contacts, Sequence[int]]]:
     """The geoms whose values may change, with all of their contacts."""
     yield own, geoms
-    yield Contacts(own.model), range(own.model.ngeom)
+    if colliding(own.model).sum() <= _MOST_SOLVED:
+        yield Contacts(own.model), range(own.model.ngeom)
 
 
 def _largest_frictions(

@@ -16,6 +16,8 @@ Range = tuple[float, float]
 _UNLIMITED: Range = (-math.inf, math.inf)
 _ON_JOINT = {int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT)}
 _ON_TENDON = int(mujoco.mjtTrn.mjTRN_TENDON)
+_FIXED, _AFFINE_GAIN = int(mujoco.mjtGain.mjGAIN_FIXED), int(mujoco.mjtGain.mjGAIN_AFFINE)
+_NO_BIAS, _AFFINE_BIAS = int(mujoco.mjtBias.mjBIAS_NONE), int(mujoco.mjtBias.mjBIAS_AFFINE)
 # The force of these never exceeds the gain times the control.
 _FOLLOWING = {int(getattr(mujoco.mjtDyn, f"mjDYN_{n}")) for n in ("NONE", "FILTER", "FILTEREXACT")}
 
@@ -109,6 +111,11 @@ class Drives:
             found |= {each: chain[:place] for place, each in enumerate(chain)}
         return found
 
+    def bodies_of(self, drive: Drive) -> list[int]:
+        """Those that it moves. The world stands for any, where that is not known."""
+        each = [self._model.jnt_bodyid[list(self._joints[a])].tolist() for a in drive.actuators]
+        return [body for bodies in each for body in bodies or [0]]
+
     def on(self, joint: int) -> list[int]:
         model = self._model
         direct = np.isin(model.actuator_trntype, list(_ON_JOINT))
@@ -147,9 +154,19 @@ class Drives:
         if model.actuator_forcelimited[actuator]:
             yield _Place(model.actuator_forcerange[actuator], gear)
         # A servo's control is a goal, so its range limits no force.
+        gains, biases = (
+            int(model.actuator_gaintype[actuator]),
+            int(model.actuator_biastype[actuator]),
+        )
         if (
-            model.actuator_gaintype[actuator] != int(mujoco.mjtGain.mjGAIN_FIXED)
-            or model.actuator_biastype[actuator] != int(mujoco.mjtBias.mjBIAS_NONE)
+            not (
+                gains == _FIXED
+                or (gains == _AFFINE_GAIN and not model.actuator_gainprm[actuator, 1:3].any())
+            )
+            or not (
+                biases == _NO_BIAS
+                or (biases == _AFFINE_BIAS and not model.actuator_biasprm[actuator, :3].any())
+            )
             or model.actuator_plugin[actuator] >= 0
             or not (gain := float(model.actuator_gainprm[actuator, 0]))
         ):

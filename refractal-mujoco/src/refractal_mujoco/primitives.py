@@ -21,7 +21,7 @@ from refractal_mujoco.lights import intensity_of, light_named, lights_of, scale_
 from refractal_mujoco.limits import Drives
 from refractal_mujoco.names import find, index_of, names_of
 from refractal_mujoco.poses import present_pose
-from refractal_mujoco.sleep import none_asleep
+from refractal_mujoco.sleep import none_asleep, wake
 
 Undo = Callable[[], None]
 
@@ -94,8 +94,18 @@ class MujocoPrimitives:
 
     def scale_actuator(self, name: str, factor: float) -> Undo | None:
         """Multiply both ends of the limit that binds now."""
-        drive = Drives(self.model).named(name)
-        return None if drive.limit is None else drive.scale(factor)
+        model, data = self.model, self.data
+        drives = Drives(model)
+        if (drive := drives.named(name)).limit is None:
+            return None
+        unscale, bodies = drive.scale(factor), drives.bodies_of(drive)
+
+        def undo() -> None:
+            unscale()
+            wake(model, data, bodies)
+
+        wake(model, data, bodies)
+        return undo
 
     def get_body_mass(self, name: str) -> float:
         return float(self.model.body_mass[index_of(self.model, "body", name)])

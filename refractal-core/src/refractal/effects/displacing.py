@@ -12,6 +12,8 @@ from refractal.errors import RefractalError
 
 # Unlike each other, so that each axis can be told in the state.
 _PROBE = np.array([1.0, 2.0, 4.0]) / 1024
+# How far a body can have gone, in metres, since a getter that lags last saw it.
+_MOST_LAG = 0.025
 
 
 class DisplaceBody(OnNamed):
@@ -54,7 +56,17 @@ class DisplaceBody(OnNamed):
         # All are read first, since one body may carry another.
         world = contexts[0].world
         poses = [np.array(effect.read(world)) for effect in effects]
-        return [effect._move(world, pose) for effect, pose in zip(effects, poses, strict=True)]
+        wanted = [effect._move(world, pose) for effect, pose in zip(effects, poses, strict=True)]
+        for _ in effects[1:]:
+            each = zip(effects, wanted, strict=True)
+            carried = [
+                (e, pose) for e, pose in each if not np.allclose(e.read(world), pose, 0, 1e-6)
+            ]
+            if not carried:
+                break
+            for effect, pose in carried:
+                world.set_body_pose(effect.name, pose.tolist())
+        return wanted
 
     def _move(self, world: Any, pose: Floats) -> Floats:
         wanted = _shifted(pose, self.delta)
@@ -78,12 +90,16 @@ class DisplaceBody(OnNamed):
 
         probed, written = state_at(_shifted(wanted, _PROBE)), state_at(wanted)
         found = [np.flatnonzero(np.isclose(probed - written, step, 1e-2, 0)) for step in _PROBE]
-        if any(len(each) != 1 for each in found):
+        axes = np.concatenate(found)
+        # Otherwise the setter has moved something else.
+        is_position = all(len(each) == 1 for each in found) and np.allclose(
+            before[axes], wanted[:3] - self.delta, rtol=0, atol=_MOST_LAG
+        )
+        if not is_position:
             raise RefractalError(
                 "it changed nothing that can be read: neither get_body_pose nor the state shows the"
                 " new position; have set_body_pose bring poses up to date, as mj_forward does"
             )
-        axes = np.concatenate(found)
         final = state_at(_shifted(wanted, self.delta - (written - before)[axes]))
         self._unread = (final - before)[axes]
 

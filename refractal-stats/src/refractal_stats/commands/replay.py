@@ -104,5 +104,6 @@ def _sentence(replay: refractal.Replay) -> str:
         return f"{episode} reached its recorded final state in {count(replay.steps, 'step')}."
     return (
         f"{episode} did not repeat: {replay.mismatch}. Either this machine computes differently,"
+        " or another version of Refractal or the simulator played it,"
         " or the adapter depends on something besides the scenario, seed and actions."
     )
