@@ -26,8 +26,8 @@ from vla_eval.model_servers.serve import serve_async
 from vla_eval.protocol.numpy_codec import get_image_format, set_image_format
 
 import refractal
-from refractal.episode.lifting import stack
-from refractal.episode.policy import Episodes, Hosted
+from refractal.api.policy import Episodes, Hosted
+from refractal.loop.lift import stack
 from refractal.serving.address import parse_address
 from refractal.serving.client import connect_policy
 from refractal.serving.dialing import Dialer, Patience

@@ -54,7 +54,7 @@ def planned_rows(plan: "Plan") -> Iterator[tuple["Worker", "pl.DataFrame"]]:
     import polars as pl
 
     from refractal.catalog import identity
-    from refractal.run.trials import scenario_columns
+    from refractal.plan.work import scenario_columns
 
     experiment = plan.experiment
     arms = [(each.checkpoint.id, each.hash) for each in experiment.checkpoints]
@@ -107,7 +107,7 @@ def write_results(folder: Path, episodes: int, seeds: int, part_rows: int) -> No
     import polars as pl
 
     from refractal.results.rows import PART_COLUMNS
-    from refractal.run.share import writer_of
+    from refractal.results.share import writer_of
 
     plan = make_plan(folder, episodes, seeds)
     assert len(plan.workers) == WORKERS

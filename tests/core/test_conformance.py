@@ -11,8 +11,8 @@ import pytest
 from toy_catalog import cli
 
 from refractal import ObservationEffect, Placement, RefractalError, StepReport, generators
-from refractal.effects.signals import NoiseObservation
-from refractal.effects.world import ScaleMass
+from refractal.builtin.effects.signals import NoiseObservation
+from refractal.builtin.effects.world import ScaleMass
 from refractal.testing import AdapterSuite, EffectSuite, GeneratorSuite, PolicySuite, check_adapter
 from refractal.testing.checking import RULES
 

@@ -13,9 +13,8 @@ from toy_catalog import cli, same_rows
 
 import refractal
 from refractal import RefractalError
-from refractal.results.folder import WritableResults, write_manifest
-from refractal.results.locating import open_store
-from refractal.results.stopping import Stopping
+from refractal.results.folder import WritableResults, open_store, write_manifest
+from refractal.results.manifest import Stopping
 
 ROWS = pl.DataFrame(
     {"episode_id": ["1", "2"], "checkpoint_id": ["a", "b"], "success": [True, False]}

@@ -8,7 +8,8 @@ import click
 import pytest
 
 import refractal
-from refractal import hookspecs, testing
+from refractal import testing
+from refractal.api import hooks as hookspecs
 from refractal.results.rows import COLUMNS, RECEIPT
 from refractal.testing.checking import RULES
 

@@ -8,7 +8,7 @@ import pytest
 from toy_bench import Logged, Recorder, at, column, play, play_all, rail
 
 from refractal import Interface
-from refractal.episode.lifting import Lifted
+from refractal.loop.lift import Lifted
 
 HALF = math.sqrt(0.5)
 

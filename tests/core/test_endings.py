@@ -110,7 +110,7 @@ def test_nor_may_it_under_a_lock_that_was_never_checked(toy, monkeypatch):
     assert not list(toy.results.rglob("parts/*"))
 
     with monkeypatch.context() as earlier:
-        earlier.setattr("refractal.run.hosting.refuse_default_budgets", lambda *_: None)
+        earlier.setattr("refractal.worker.process.refuse_default_budgets", lambda *_: None)
         played = toy.rows()
     results = refractal.open_results(toy.results)
     assert refractal.replay_episode(results, played["episode_id"][0], render=False).mismatch is None

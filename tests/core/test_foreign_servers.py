@@ -22,8 +22,8 @@ from toy_servers import (
 from vla_eval.protocol.messages import Message, MessageType, pack_message, unpack_message
 
 from refractal import Interface
-from refractal.episode.images import wanted_images
-from refractal.serving.codec import pack, unpack
+from refractal.loop.observing import wanted_images
+from refractal.serving.wire import pack, unpack
 
 PROVENANCE = ("served_by", "identity_verified", "seed_delivered")
 RAMP = np.linspace(1, 0.3, 8)

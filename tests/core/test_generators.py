@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from refractal import CatalogError, RefractalError, make_plan
 from refractal.generators import latin_hypercube, linspace_grid
-from refractal.plan.expansion import scenarios
+from refractal.plan.work import scenarios
 
 seeds = st.integers(-(2**40), 2**40)
 

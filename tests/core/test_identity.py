@@ -11,7 +11,7 @@ from toy_catalog import POLICY, ToyCatalog
 
 from refractal import Plugins, load_plan, save_plan
 from refractal.catalog import identity
-from refractal.plan.expansion import scenarios
+from refractal.plan.work import scenarios
 
 LOCAL = """
 from toy_engine import Rail

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from toy_catalog import read_rows
 
 from refractal import build_catalog, load_plan, make_plan, open_results, replay_episode, run_plan
-from refractal.catalog.hashing import canonical_row
 from refractal.catalog.identity import stream_key, unit_id
+from refractal.hashing import canonical_row
 
 STORED = Path(__file__).parent / "stored" / "v1"
 

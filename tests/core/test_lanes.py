@@ -8,8 +8,8 @@ from toy_bench import play_all, rails
 from toy_catalog import cli
 
 from refractal import BatchReport, RefractalError
-from refractal.episode.seating import Seating
-from refractal.episode.trial import Trial
+from refractal.loop.loop import Seating
+from refractal.loop.trial import Trial
 
 GPU_ENGINE = """
 from pathlib import Path

@@ -11,8 +11,7 @@ from toy_catalog import SHAPE, cli, task
 
 from refractal import CatalogError, RefractalError, make_plan
 from refractal.catalog.schema import Checkpoint, Device, HardwareProfile, ResourceShape
-from refractal.plan.machine import reserve_servers
-from refractal.plan.placement import place
+from refractal.plan.placement import place, reserve_servers
 from refractal.plan.shares import SceneWork
 
 shapes = st.builds(

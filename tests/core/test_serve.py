@@ -16,7 +16,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import refractal
-from refractal.serving.codec import pack, unpack
+from refractal.serving.wire import pack, unpack
 
 BATCHED = """
 import os

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 import refractal
-from refractal import hookspecs
+from refractal.api import hooks as hookspecs
 from refractal.plugins import KINDS
 from refractal.results.rows import COLUMNS, RECEIPT
 from refractal.run.request import make_request

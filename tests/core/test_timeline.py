@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toy_bench import BatchRecorder, Logged, Recorder, at, column, play, play_all, rail, rails
 
-from refractal.episode.lifting import Lifted
+from refractal.loop.lift import Lifted
 
 
 def limits(world):

@@ -9,10 +9,10 @@ from toy_bench import PLUGINS, Recorder, at, rail, rails
 
 from refractal import WorldEffect
 from refractal.catalog.schema import Phase, Scene, Success, Task, Threshold
-from refractal.episode.lifting import Lifted
-from refractal.episode.loop import run_episodes
-from refractal.episode.opening import load_effects
-from refractal.episode.trial import Block, Trial
+from refractal.loop.lift import Lifted
+from refractal.loop.loop import run_episodes
+from refractal.loop.opening import load_effects
+from refractal.loop.trial import Setup, Trial
 
 NEAR = {"body": "puck", "target": "goal", "within": 0.01}
 
@@ -50,7 +50,7 @@ def play(episodes, predicate, arguments=None, worlds=None, speed=0.25, **task):
     target = predicate if ":" in predicate else f"{__name__}:{predicate}"
     used = [p for _, *own in episodes for p in own if p.type != "teleport"]
     fields = {"id": "t", "scene": "s", "instruction": "", "max_steps": 6, **task}
-    block = Block(
+    setup = Setup(
         scene=Scene(id="s", engine="toy", model="rail.txt"),
         task=Task(predicate=target, predicate_args=arguments or {}, **fields),
         policy=Recorder(speed),
@@ -60,7 +60,7 @@ def play(episodes, predicate, arguments=None, worlds=None, speed=0.25, **task):
         Trial(params=json.dumps({"puck.x": x}), seed=seed, perturbations=(*own,))
         for seed, (x, *own) in enumerate(episodes)
     ]
-    outcomes = run_episodes(worlds or Lifted([rail()]), block, trials)
+    outcomes = run_episodes(worlds or Lifted([rail()]), setup, trials)
     return sorted(outcomes, key=lambda outcome: outcome.trial.seed)
 
 

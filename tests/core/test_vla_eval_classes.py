@@ -16,7 +16,7 @@ from vla_eval.model_servers.predict import PredictModelServer
 from vla_eval.runners.sync_runner import SyncEpisodeRunner
 
 from refractal import CatalogError, Start
-from refractal.episode.benchmarks import wrap_benchmark
+from refractal.builtin.bridges.benchmarks import wrap_benchmark
 
 LIFT = {"task_name": "lift", "test_num": 3, "skip_expert_check": True, "fast_init": False}
 # The class, its arguments, a task's name, and the length of an action.

@@ -9,10 +9,10 @@ from doubles import toy_engine
 
 from refractal import Interface, Placement, Plugins
 from refractal.catalog.schema import Perturbation, Scene, Task
-from refractal.episode.lifting import Lifted
-from refractal.episode.loop import run_episodes
-from refractal.episode.opening import load_effects
-from refractal.episode.trial import Block, Trial
+from refractal.loop.lift import Lifted
+from refractal.loop.loop import run_episodes
+from refractal.loop.opening import load_effects
+from refractal.loop.trial import Setup, Trial
 
 PLUGINS = Plugins()
 # The toy engine asks only that its model be a text file.
@@ -85,7 +85,7 @@ def rails(width):
 def play_all(worlds, lists, policy=None, steps=6, params=None, interface=None, effects=None):
     """One episode for each list of perturbations, with its position as the seed."""
     known = [p for each in lists for p in each if p.type not in (effects or {})]
-    block = Block(
+    setup = Setup(
         scene=Scene(id="rail", engine="toy", model="rail.txt", resource_shape=()),
         task=Task(
             id="push",
@@ -102,7 +102,7 @@ def play_all(worlds, lists, policy=None, steps=6, params=None, interface=None, e
         Trial(params=json.dumps(params(seed) if params else {}), seed=seed, perturbations=(*each,))
         for seed, each in enumerate(lists)
     ]
-    return sorted(run_episodes(worlds, block, trials), key=lambda outcome: outcome.trial.seed)
+    return sorted(run_episodes(worlds, setup, trials), key=lambda outcome: outcome.trial.seed)
 
 
 def play(*perturbations, world=None, **options):

@@ -7,7 +7,7 @@ from yard_code import Write
 
 from refractal import Interface, Start
 from refractal.catalog.schema import Metric
-from refractal.episode.capabilities import probe_capabilities
+from refractal.loop.opening import probe_capabilities
 from refractal_mujoco.snapshot import Snapshot
 
 PARAMETERS = [

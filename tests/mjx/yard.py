@@ -8,9 +8,9 @@ import numpy as np
 
 from refractal import Interface, Placement, Plugins
 from refractal.catalog.schema import Perturbation, Scene, Task
-from refractal.episode.loop import run_episodes
-from refractal.episode.opening import load_effects, open_scene
-from refractal.episode.trial import Block, Trial
+from refractal.loop.loop import run_episodes
+from refractal.loop.opening import load_effects, open_scene
+from refractal.loop.trial import Setup, Trial
 
 HERE = Path(__file__).parent
 PLUGINS = Plugins()
@@ -52,7 +52,7 @@ def play(scene, episodes, width=WIDTH, policy=None, steps=8, interface=None, eff
     """The outcomes, in order, of episodes given as `(params, *perturbations)`."""
     known = [p for _, *own in episodes for p in own if p.type not in (effects or {})]
     task = {"predicate": "refractal.predicates:never", **task}
-    block = Block(
+    setup = Setup(
         scene=scene,
         task=Task(id="drive", scene="yard", instruction="Drive.", max_steps=steps, **task),
         policy=policy or Drive(),
@@ -64,7 +64,7 @@ def play(scene, episodes, width=WIDTH, policy=None, steps=8, interface=None, eff
         for place, (params, *own) in enumerate(episodes)
     ]
     with opened(scene, width) as worlds:
-        return sorted(run_episodes(worlds, block, trials), key=lambda each: each.trial.place)
+        return sorted(run_episodes(worlds, setup, trials), key=lambda each: each.trial.place)
 
 
 def on_both(episodes, scene=None, **options):

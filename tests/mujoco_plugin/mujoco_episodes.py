@@ -4,11 +4,11 @@ import numpy as np
 
 from refractal import Plugins
 from refractal.catalog.schema import Perturbation, Scene, Task
-from refractal.episode.lifting import Lifted
-from refractal.episode.loop import run_episodes
-from refractal.episode.opening import load_effects
-from refractal.episode.targets import targets_of
-from refractal.episode.trial import Block, Trial
+from refractal.loop.lift import Lifted
+from refractal.loop.loop import run_episodes
+from refractal.loop.opening import load_effects
+from refractal.loop.perturbing import targets_of
+from refractal.loop.trial import Setup, Trial
 
 PLUGINS = Plugins()
 
@@ -30,7 +30,7 @@ class Holder:
 
 def play_all(worlds, lists, steps=10, policy=None, params="{}", capabilities=None):
     never = "refractal.predicates:never"
-    block = Block(
+    setup = Setup(
         scene=Scene(id="s", engine="mujoco", model="world.xml", resource_shape=()),
         task=Task(id="t", scene="s", instruction="Hold.", predicate=never, max_steps=steps),
         policy=policy or Holder(action=np.zeros(worlds[0].action_spec.size)),
@@ -38,7 +38,7 @@ def play_all(worlds, lists, steps=10, policy=None, params="{}", capabilities=Non
         capabilities=capabilities or {},
     )
     trials = [Trial(params=params, perturbations=(*each,), tag=i) for i, each in enumerate(lists)]
-    return sorted(run_episodes(Lifted(worlds), block, trials), key=lambda o: o.trial.tag)
+    return sorted(run_episodes(Lifted(worlds), setup, trials), key=lambda o: o.trial.tag)
 
 
 def play(world, *perturbations, **options):

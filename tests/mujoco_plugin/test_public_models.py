@@ -13,7 +13,7 @@ import pytest
 from mujoco_episodes import PLUGINS, Holder, at, check, play_all
 
 from refractal import RefractalError
-from refractal.episode.opening import load_effects
+from refractal.loop.opening import load_effects
 from refractal_mujoco import MujocoAdapter
 
 pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore:compiler attribute")]

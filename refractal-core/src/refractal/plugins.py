@@ -9,8 +9,8 @@ from typing import Any
 import attrs
 import pluggy
 
-from refractal import hookspecs
-from refractal.declarations import Declaration
+from refractal.api import hooks as hookspecs
+from refractal.api.hooks import Declaration
 from refractal.errors import FAULTS, RefractalError, describe, did_you_mean
 
 # The hooks that return declarations, less their prefix, and one of what each declares.

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from refractal.episode.adapter import BatchReport, Indices, Mask
+from refractal.api.observation import Indices, Mask
+from refractal.api.simulator import BatchReport
 from refractal.errors import RefractalError
 
 __all__ = ["body_above", "body_near", "from_benchmark", "never"]

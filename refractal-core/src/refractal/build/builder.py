@@ -1,6 +1,8 @@
 """`refractal build`: probe every scene, pin the weights, and write the lock."""
 
+import json
 import logging
+import re
 from collections.abc import Collection, Mapping
 from contextlib import closing
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 import attrs
 
 from refractal import formats
+from refractal.api.simulator import Placement
 from refractal.build.fingerprints import (
     file_problems,
     filter_inputs,
@@ -15,24 +18,28 @@ from refractal.build.fingerprints import (
     model_file,
     model_hash,
     nearest_file,
+    pin_weights,
 )
 from refractal.build.lock import LOCK_NAME, FilterFacts, Lock, SceneFacts, read_lock, write_lock
 from refractal.build.measuring import measure_scene
-from refractal.build.probing import apply_filter, idle_block, record_capabilities, rehearse_scene
-from refractal.build.stamping import stamp
-from refractal.build.tasks import identify_tasks
+from refractal.build.probing import (
+    apply_filter,
+    identify_tasks,
+    idle_setup,
+    record_capabilities,
+    rehearse_scene,
+)
 from refractal.build.trust import catalog_origin, code_key, remember, words_of
-from refractal.build.weights import pin_weights
-from refractal.catalog.hashing import digest
+from refractal.catalog.document import Block, Document, parse_document
 from refractal.catalog.loading import Catalog, load_catalog
 from refractal.catalog.modules import importing_from
 from refractal.catalog.resolution import check_names
 from refractal.catalog.scenarios import generate, without
 from refractal.catalog.schema import ResourceShape, Scene, Task
-from refractal.episode.adapter import Placement
-from refractal.episode.opening import catalog_path, check_subclasses, open_scene
 from refractal.errors import CatalogError, RefractalError, refusing_faults
+from refractal.hashing import digest
 from refractal.isolation.tracing import Trace, Tracer
+from refractal.loop.opening import catalog_path, check_subclasses, open_scene
 from refractal.plugins import Plugins
 
 log = logging.getLogger(__name__)
@@ -133,7 +140,7 @@ def _probe(
                 if facts.starts_belong_to_task and len(tasks) > 1:
                     message = "each task here has its own start states, so give each its own set"
                     raise CatalogError([catalog.about(each, "filter", message)])
-                block = idle_block(worlds, scene, tasks[0])
+                block = idle_setup(worlds, scene, tasks[0])
                 dropped = apply_filter(catalog, each, worlds, block, rows[each.id])
                 inputs = filter_inputs(catalog, each, facts, rows[each.id])
                 lock.filters[each.id] = FilterFacts(inputs=inputs, dropped=dropped)
@@ -199,3 +206,54 @@ def _write(catalog: Catalog, lock: Lock) -> None:
     }
     formats.write_file(catalog.root / document.name, stamp(document, values))
     write_lock(catalog.root, lock)
+
+
+_LINE_END = re.compile(r"[\r\n]|\Z")
+
+
+def stamp(document: Document, values: Mapping[str, Mapping[str, str | None]]) -> bytes:
+    """The file with each scene's keys, by scene id, set to these values."""
+    edits = [
+        _edit(document.text, scene, key, json.dumps(value))
+        for scene in document.data["scenes"]
+        for key, value in values[scene["id"]].items()
+        # A value that comes through `<<` would change with the scene that it comes from.
+        if scene.get(key) != value or (value and key not in scene.written)
+    ]
+    text = document.text
+    # From the end, so that positions hold and keys added at one place keep their order.
+    for start, end, new in sorted(edits, key=lambda edit: edit[0])[::-1]:
+        text = text[:start] + new + text[end:]
+    expected = [{**scene, **values[scene["id"]]} for scene in document.data["scenes"]]
+    try:
+        written = parse_document(document.name, text).data["scenes"]
+    except CatalogError:
+        written = []
+    if [_set_keys(scene) for scene in written] != [_set_keys(scene) for scene in expected]:
+        wanted = json.dumps(values)
+        message = f"laid out in a way that build cannot edit safely; write these yourself: {wanted}"
+        raise CatalogError([document.at(("scenes",), message)])
+    return text.encode("utf-8")
+
+
+def _set_keys(scene: Mapping[str, object]) -> dict[str, object]:
+    return {key: value for key, value in scene.items() if value is not None}
+
+
+def _edit(text: str, scene: Block, key: str, value: str) -> tuple[int, int, str]:
+    if key in scene.written:
+        key_event, old = scene.written[key]
+        if getattr(old, "value", None) == "" and not old.style:
+            after_colon = text.index(":", key_event.end_mark.index) + 1
+            return after_colon, after_colon, f" {value}"
+        return old.start_mark.index, old.end_mark.index, value
+    key_event, neighbour = next(
+        scene.written[name] for name in ("engine", "id", *scene.written) if name in scene.written
+    )
+    if scene.flow:
+        end = neighbour.end_mark.index
+        return end, end, f", {json.dumps(key) if key_event.style else key}: {value}"
+    line_end = next(_LINE_END.finditer(text, neighbour.end_mark.index))
+    newline = "\r\n" if "\r\n" in text else "\n"
+    indent = " " * key_event.start_mark.column
+    return line_end.start(), line_end.start(), f"{newline}{indent}{key}: {value}"

@@ -4,24 +4,67 @@ import datetime
 import itertools
 import logging
 import math
+import os
+import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 
 import attrs
 
-from refractal.build.vram import find_gauge
-from refractal.catalog.interface import Interface
+from refractal.api.observation import Interface
+from refractal.api.simulator import BatchAdapter, Placement
 from refractal.catalog.loading import Catalog
-from refractal.catalog.schema import ResourceShape, Scene, Task
-from refractal.episode.adapter import BatchAdapter, Placement
-from refractal.episode.loop import run_episodes
-from refractal.episode.opening import load_policy, open_scene
-from refractal.episode.rehearsal import Idle, rehearse
-from refractal.episode.trial import Block, Trial
+from refractal.catalog.schema import Device, ResourceShape, Scene, Task
 from refractal.errors import RefractalError
+from refractal.loop.loop import run_episodes
+from refractal.loop.opening import load_policy, open_scene
+from refractal.loop.rehearsal import Idle, rehearse
+from refractal.loop.trial import Setup, Trial
 from refractal.plugins import Plugins
+
+
+class Gauge:
+    def __init__(self, device: str, selector: str, idle_mb: int) -> None:
+        self.device, self._selector, self._idle_mb = device, selector, idle_mb
+
+    def read_mb(self) -> int:
+        for process, used in _ask(self._selector, "--query-compute-apps=pid,used_memory"):
+            if process == os.getpid():
+                return used
+        # A container's process ids are not the driver's.
+        return max((_used_mb(self._selector) or 0) - self._idle_mb, 0)
+
+
+def find_gauge(devices: Iterable[Device]) -> Gauge | None:
+    """For the first of these that this machine has."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    for device in devices:
+        kind, _, number = device.id.partition(":")
+        if kind != "cuda" or not number.isdecimal():
+            continue
+        selector = number if visible is None else "".join(visible.split(",")[int(number) :][:1])
+        if selector and (idle := _used_mb(selector)) is not None:
+            return Gauge(device.id, selector, idle)
+    return None
+
+
+def _used_mb(selector: str) -> int | None:
+    return next((row[0] for row in _ask(selector, "--query-gpu=memory.used")), None)
+
+
+def _ask(selector: str, query: str) -> list[list[int]]:
+    command = ["nvidia-smi", f"--id={selector}", query, "--format=csv,noheader,nounits"]
+    try:
+        text = subprocess.run(
+            command, capture_output=True, text=True, check=True, timeout=60
+        ).stdout
+    except (OSError, subprocess.SubprocessError):
+        return []
+    rows = ([cell.strip() for cell in line.split(",")] for line in text.splitlines())
+    return [[int(cell) for cell in row] for row in rows if all(map(str.isdecimal, row))]
+
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +107,7 @@ def measure_scene(
     # The narrow one first, since engines keep the memory that they have once taken.
     if gauge and width > 1:
         with opened(1) as worlds:
-            rehearse(worlds, Block(scene=scene, task=task, policy=Idle(worlds)), rows)
+            rehearse(worlds, Setup(scene=scene, task=task, policy=Idle(worlds)), rows)
             alone_mb = gauge.read_mb()
     began = time.perf_counter()
     with opened(width) as worlds:
@@ -72,7 +115,7 @@ def measure_scene(
         hosted = [c for c in catalog.run.checkpoints if not c.vram_mb]
         arms = [(load_policy(c, catalog.root), c.interface) for c in hosted]
         slowest = max(
-            _seconds_per_step(worlds, Block(scene=scene, task=task, policy=p, interface=i), rows)
+            _seconds_per_step(worlds, Setup(scene=scene, task=task, policy=p, interface=i), rows)
             for p, i in arms or [(Idle(worlds), Interface())]
         )
         if gauge:
@@ -106,14 +149,14 @@ def _with_vram(shape: ResourceShape, alone_mb: int, full_mb: int) -> ResourceSha
     return attrs.evolve(shape, vram_per_env_mb=each, vram_base_mb=total - each * width)
 
 
-def _seconds_per_step(worlds: BatchAdapter, block: Block, rows: Sequence[str]) -> float:
+def _seconds_per_step(worlds: BatchAdapter, setup: Setup, rows: Sequence[str]) -> float:
     began, steps = time.perf_counter(), 0
     trials = (Trial(params=row, seed=seed) for seed, row in enumerate(itertools.cycle(rows)))
     timely = itertools.takewhile(
         lambda trial: not trial.seed or time.perf_counter() < began + _SECONDS_EACH, trials
     )
-    for outcome in run_episodes(worlds, block, timely):
+    for outcome in run_episodes(worlds, setup, timely):
         if outcome.ending.detail:
-            raise RefractalError(f"scene {block.scene.id} cannot be timed: {outcome.ending.detail}")
+            raise RefractalError(f"scene {setup.scene.id} cannot be timed: {outcome.ending.detail}")
         steps += outcome.ending.steps
     return (time.perf_counter() - began) * worlds.width / steps

@@ -1,41 +1,118 @@
-"""What `build` asks of an open scene: filters, and a rehearsal of every task and set."""
+"""What `build` asks of an open scene: its tasks, its filters, and a rehearsal of each task."""
 
+import json
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from refractal.build.tasks import cut_short
+from refractal.api.observation import Interface
+from refractal.api.provider import ProvidedTask, TaskNotFoundError, select_task
+from refractal.api.simulator import BatchAdapter
+from refractal.build.lock import TaskFacts
 from refractal.catalog.identity import scenario_digest
-from refractal.catalog.interface import Interface
 from refractal.catalog.loading import Catalog
 from refractal.catalog.schema import ScenarioSet, Scene, Task
-from refractal.episode.adapter import BatchAdapter
-from refractal.episode.capabilities import probe_capabilities
-from refractal.episode.lifting import reset_first_lane
-from refractal.episode.loop import start_of
-from refractal.episode.rehearsal import Idle, rehearse
-from refractal.episode.trial import Block, Trial
-from refractal.episode.watching import as_bool
 from refractal.errors import FAULTS, CatalogError, RefractalError, describe
+from refractal.hashing import canonical
+from refractal.loop.judging import as_bool
+from refractal.loop.lift import reset_first_lane
+from refractal.loop.loop import start_of
+from refractal.loop.opening import probe_capabilities, provided_tasks
+from refractal.loop.rehearsal import Idle, rehearse
+from refractal.loop.trial import Setup, Trial
 from refractal.plugins import import_target
 
 log = logging.getLogger(__name__)
 
+
+def identify_tasks(
+    catalog: Catalog, scene: Scene, worlds: BatchAdapter, rows: Mapping[str, Sequence[str]]
+) -> dict[str, TaskFacts]:
+    """By task id, and still without capabilities."""
+    offered = provided_tasks(worlds, scene)
+    facts, problems = {}, []
+    for task in (task for task in catalog.tasks if task.scene == scene.id):
+        try:
+            found = (
+                None
+                if offered is None
+                else select_task(offered, task.instruction, task.provider_ref)
+            )
+        except TaskNotFoundError as error:
+            problems.append(catalog.about(task, error.key, str(error)))
+            continue
+        facts[task.id] = TaskFacts(
+            instruction=task.instruction,
+            provider_ref=task.provider_ref,
+            provided=json.loads(canonical(found.identity)) if found else None,
+        )
+        if found and found.start_states is not None:
+            problems += _start_problems(catalog, task, found, rows)
+        own = found.max_steps if found else None
+        if own is None or own == task.max_steps:
+            continue
+        # Nothing but `max_steps` holds an episode to a benchmark's budget, long or short.
+        if _budget_is_left_out(catalog, task):
+            problems.append(_unlike_default(catalog, task, own))
+        else:
+            message = (
+                f"the benchmark allows {own} steps, not {task.max_steps}, so rates"
+                " will not be comparable with published ones"
+            )
+            log.warning("%s", catalog.about(task, "max_steps", message))
+    if problems:
+        raise CatalogError(problems)
+    return facts
+
+
+def cut_short(catalog: Catalog, task: Task, limit: int | None) -> Iterator[str]:
+    """The default budget is hashed, so it cannot follow a scene whose own `limit` is longer."""
+    if limit is not None and limit > task.max_steps and _budget_is_left_out(catalog, task):
+        yield _unlike_default(catalog, task, limit)
+
+
+def _budget_is_left_out(catalog: Catalog, task: Task) -> bool:
+    return catalog.documents["tasks"].data["tasks"][catalog.where(task)[1]].get("max_steps") is None
+
+
+def _unlike_default(catalog: Catalog, task: Task, limit: int) -> str:
+    return catalog.about(task, "max_steps", default_misses(task, limit))
+
+
+def default_misses(task: Task, limit: int) -> str:
+    """Why `max_steps` must be written."""
+    return (
+        f"left out, it would give episodes {task.max_steps} steps, but scene {task.scene} allows"
+        f" {limit:,}; write `max_steps: {limit}`, or the other budget that you mean"
+    )
+
+
+def _start_problems(
+    catalog: Catalog, task: Task, found: ProvidedTask, rows: Mapping[str, Sequence[str]]
+) -> Iterator[str]:
+    for scenario_set in catalog.scenario_sets:
+        try:
+            for row in rows[scenario_set.id] if task in catalog.tasks_of(scenario_set) else ():
+                found.start_index(json.loads(row))
+        except RefractalError as error:
+            yield catalog.about(scenario_set, "params", str(error))
+
+
 _NEVER = "refractal.predicates:never"
 
 
-def idle_block(worlds: BatchAdapter, scene: Scene, task: Task) -> Block:
+def idle_setup(worlds: BatchAdapter, scene: Scene, task: Task) -> Setup:
     # With no cameras, a scene can be built on a machine that cannot render.
-    return Block(scene=scene, task=task, policy=Idle(worlds), interface=Interface(cameras=()))
+    return Setup(scene=scene, task=task, policy=Idle(worlds), interface=Interface(cameras=()))
 
 
 def apply_filter(
     catalog: Catalog,
     scenario_set: ScenarioSet,
     worlds: BatchAdapter,
-    block: Block,
+    setup: Setup,
     rows: Sequence[str],
 ) -> tuple[int, ...]:
     """The indexes of the rows that the filter drops."""
@@ -44,7 +121,7 @@ def apply_filter(
         keep = import_target(str(scenario_set.filter))
         for index, row in enumerate(rows):
             start = start_of(
-                block, Trial(params=row, base_scenario_hash=scenario_digest(row).hex())
+                setup, Trial(params=row, base_scenario_hash=scenario_digest(row).hex())
             )
             reset_first_lane(worlds, start)
             if not as_bool(keep(world, start.params)):
@@ -74,7 +151,7 @@ def record_capabilities(
                 continue
             try:
                 trial = Trial(params=rows[scenario_set.id][0])
-                reset_first_lane(worlds, start_of(idle_block(worlds, scene, task), trial))
+                reset_first_lane(worlds, start_of(idle_setup(worlds, scene, task), trial))
             except FAULTS:  # the rehearsal reports this, at its own place
                 continue
             try:
@@ -105,7 +182,7 @@ def rehearse_scene(
         tasks = catalog.tasks_of(scenario_set) if scenario_set.scene == scene.id else []
         try:
             for task in tasks[:1]:
-                rehearse(worlds, idle_block(worlds, bare_scene, _bare(task)), rows[scenario_set.id])
+                rehearse(worlds, idle_setup(worlds, bare_scene, _bare(task)), rows[scenario_set.id])
         except RefractalError as error:
             yield catalog.about(scenario_set, "params", str(error))
         else:
@@ -117,7 +194,7 @@ def rehearse_scene(
         phases = tuple(phase for phase in task.phases if phase.predicate not in absent)
         present = attrs.evolve(_bare(task) if task.predicate in absent else task, phases=phases)
         try:
-            outcome = rehearse(worlds, idle_block(worlds, bare_scene, present), sound[task.id])
+            outcome = rehearse(worlds, idle_setup(worlds, bare_scene, present), sound[task.id])
         except RefractalError as error:
             yield catalog.about(
                 task, "phases" if str(error).startswith("phase") else "predicate", str(error)
@@ -133,9 +210,9 @@ def rehearse_scene(
         if not tasks or metric.extractor in absent:
             continue
         where = (*catalog.where(scene), "metrics", index)
-        block = idle_block(worlds, attrs.evolve(scene, metrics=(metric,)), _bare(tasks[0]))
+        setup = idle_setup(worlds, attrs.evolve(scene, metrics=(metric,)), _bare(tasks[0]))
         try:
-            outcome = rehearse(worlds, block, sound[tasks[0].id])
+            outcome = rehearse(worlds, setup, sound[tasks[0].id])
         except RefractalError as error:
             yield catalog.at(where, str(error))
             continue

@@ -18,10 +18,10 @@ import platformdirs
 
 from refractal import formats
 from refractal.build.lock import SceneFacts
-from refractal.catalog.hashing import canonical, digest, digest_text
 from refractal.catalog.modules import local_sources
 from refractal.catalog.schema import Scene, Task
 from refractal.errors import RefractalError
+from refractal.hashing import canonical, digest, digest_text
 
 DATA_FOLDER = "REFRACTAL_DATA_DIR"
 _OPENED_WITH = ("engine", "model", "assets", "adapter", "adapter_args", "external")

@@ -11,9 +11,9 @@ from typing import Any
 
 import attrs
 
-from refractal.catalog.hashing import canonical, digest, digest_text
 from refractal.catalog.modules import local_sources
 from refractal.catalog.schema import Checkpoint, Metric, Perturbation, Scene, Task
+from refractal.hashing import canonical, digest, digest_text
 
 Identity = dict[str, Any]
 Digests = Mapping[str, str]

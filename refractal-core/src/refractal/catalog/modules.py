@@ -9,8 +9,8 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType
 
-from refractal.catalog.hashing import digest_file
 from refractal.errors import RefractalError
+from refractal.hashing import digest_file
 
 _IMPORTERS = ("import_module", "__import__")
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import attrs
 
+from refractal.api.hooks import Declaration
 from refractal.catalog.document import Where
 from refractal.catalog.loading import Catalog
 from refractal.catalog.modules import is_local, local_file, parse_module
 from refractal.catalog.schema import Phase, Task
-from refractal.declarations import Declaration
 from refractal.errors import RefractalError, did_you_mean
 from refractal.plugins import Plugins
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import attrs
 
-from refractal.catalog.hashing import canonical_row
 from refractal.catalog.identity import perturbations_text, scenario_digest
 from refractal.catalog.loading import Catalog
 from refractal.catalog.schema import Perturbation, ScenarioSet, Tier
 from refractal.errors import FAULTS, CatalogError, RefractalError, describe
+from refractal.hashing import canonical_row
 from refractal.plugins import import_target
 
 log = logging.getLogger(__name__)

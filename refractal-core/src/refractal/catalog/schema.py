@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 import attrs
 
-from refractal.catalog.fields import (
+from refractal.api.observation import Interface
+from refractal.api.values import (
     ABOVE_ZERO,
     NOT_EMPTY,
     PAIR,
@@ -20,7 +21,6 @@ from refractal.catalog.fields import (
     Seconds,
     entries,
 )
-from refractal.catalog.interface import Interface
 
 API_VERSION = "refractal.dev/v1alpha1"
 

@@ -1,12 +1,28 @@
-"""The options that `run`, `eval` and `demo` share. Their names are `run_plan`'s keywords."""
+"""The options and the printing that commands share. An option's name is its function's keyword."""
 
 import functools
+import json
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, redirect_stdout
 from typing import Any, TypeVar
 
 import click
 
-from refractal.cli.output import json_option
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on stdout."
+)
+
+
+def echo_json(data: Any) -> None:
+    """Print a command's `--json` answer."""
+    click.echo(json.dumps(data, indent=2, allow_nan=False))
+
+
+def chatter_to_stderr() -> AbstractContextManager[Any]:
+    """Keep what simulators and users' modules print out of a command's answer."""
+    return redirect_stdout(sys.stderr)
+
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -1,5 +1,6 @@
 """What `run`, `eval` and `demo` share: the progress bar, and the way on."""
 
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,10 +15,31 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from refractal.cli.output import chatter_to_stderr
-from refractal.cli.signals import stop_on_signals
+from refractal.cli.options import chatter_to_stderr
 from refractal.cli.views import console, counted, percent, say
 from refractal.results.status import Status, Tally
+
+
+@contextmanager
+def stop_on_signals() -> Iterator[threading.Event]:
+    """An event that either of them sets. A second Ctrl-C interrupts."""
+    stop = threading.Event()
+
+    def ask_to_stop(number: int, _frame: object) -> None:
+        if stop.is_set() and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        # Not here: this thread may be inside `stop.wait`, holding the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    earlier = {
+        number: signal.signal(number, ask_to_stop) for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield stop
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
 
 _LOG_EVERY_SEC = 30
 

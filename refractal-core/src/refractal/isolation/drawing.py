@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from refractal.episode.randomness import turn
+from refractal.api.provider import turn
 
 # 624 words and the place in them.
 _TWISTER_BYTES = 625 * 4

@@ -10,16 +10,16 @@ from typing import Any
 import attrs
 import numpy as np
 
-from refractal.episode.acting import copy_of
-from refractal.episode.adapter import Observation
-from refractal.episode.lifting import take, unstack
-from refractal.episode.policy import Episode, Episodes, Kept
+from refractal.api.observation import Observation
+from refractal.api.policy import Episode, Episodes, Kept
 from refractal.errors import FAULTS, RefractalError, describe
 from refractal.isolation.drawing import Draws, states
 from refractal.isolation.holders import Holder, Stuck, changes, restore
 from refractal.isolation.listening import here, telling
 from refractal.isolation.snapshot import Snapshot
 from refractal.isolation.tracing import Trace
+from refractal.loop.acting import copy_of
+from refractal.loop.lift import take, unstack
 
 log = logging.getLogger(__name__)
 

@@ -5,17 +5,18 @@ import importlib
 import os
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
+from pathlib import Path, PurePath
+from types import FrameType
 from typing import Any, Protocol
 
 from refractal.errors import OUR_PACKAGES
-from refractal.isolation.files import absolute, is_own, own_file
-from refractal.isolation.importing import is_followed, packages
+from refractal.isolation.files import absolute, is_followed, is_own, own_file, packages
 
 WORKING_FOLDER = "the working folder"
 _WRITING = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_TRUNC
@@ -193,3 +194,44 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "_thread.start_new_thread": _starts_thread,
     "_thread.start_joinable_thread": _starts_thread,
 }
+
+
+_LONGEST_NAME = 1024
+
+
+@contextmanager
+def noticing_names() -> Iterator[None]:
+    """Each file whose name the user's code passes to a Python function, or keeps in a variable."""
+    listener, began = here.listener, time.time()
+    if listener is None or sys.getprofile():  # a profiler is in use
+        yield
+        return
+    names: list[str | PurePath] = []
+    is_users = cache(lambda module: bool(own_file(sys.modules.get(module))))
+
+    def notice(frame: FrameType, event: str, _: object) -> None:
+        user = frame.f_back if event == "call" else frame if event == "return" else None
+        if user and is_users(user.f_globals.get("__name__")) and frame.f_code.co_name != "<module>":
+            values = frame.f_locals.values()
+            names.extend(each for each in values if issubclass(type(each), str | PurePath))
+
+    here.is_profiled = True
+    sys.setprofile(notice)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+        here.is_profiled = False
+    with telling(None):
+        for name in {str(name) for name in names}:
+            for path in own_path(name) if len(name) < _LONGEST_NAME else ():
+                with suppress(OSError):
+                    if _counts(path, name, began):
+                        listener.reads(path)
+
+
+def _counts(path: Path, name: str, began: float) -> bool:
+    if path.exists():  # one that is newer, the code has just written
+        return path.is_file() and path.stat().st_mtime < began
+    # The code may have asked whether it is there.
+    return os.sep in name and bool(path.suffix) and path.parent.is_dir()

@@ -3,23 +3,28 @@ one that plays other episodes in between."""
 
 import gc
 import math
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import attrs
 import numpy as np
 
-from refractal.catalog.hashing import digest_text
-from refractal.episode.acting import as_array
-from refractal.episode.adapter import Floats, Observation
-from refractal.episode.fields import digest_observation
-from refractal.episode.lifting import stack
-from refractal.episode.policy import Episode, Episodes
+from refractal.api.observation import Floats, Observation, digest_observation
+from refractal.api.policy import Episode, Episodes
 from refractal.errors import FAULTS, RefractalError
+from refractal.hashing import digest_text
 from refractal.isolation.keeping import Handling, Keeper, leak
-from refractal.isolation.reading import uses
+from refractal.isolation.snapshot import uses
+from refractal.loop.acting import as_array
+from refractal.loop.lift import stack
 
 _STEPS = 4
 # The episode that uses an instance goes on this long, since a count of steps may act late.
@@ -217,3 +222,34 @@ def choose_handling(
     harmless = handling.harmless | keeper.advanced()
     keeper.adopt(attrs.evolve(handling, harmless=harmless))
     keeper.explain(probe.changing - harmless)
+
+
+def environment(search_path: list[str]) -> dict[str, str]:
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(folder or "." for folder in search_path)}
+
+
+def in_new_process(search_path: list[str], function: Callable[..., Any], *arguments: Any) -> Any:
+    """multiprocessing would run the user's own script again, as `__main__`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        letter = Path(scratch, "call")
+        letter.write_bytes(pickle.dumps((function, arguments)))
+        ended = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, letter],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=environment(search_path),
+            check=False,
+        )
+        if ended.returncode:
+            cause = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise RefractalError(
+                "its answers to one observation vary, and a new process, which would tell noise"
+                f" from a leak, failed ({cause}); draw its randomness from episode.rng"
+            )
+        return pickle.loads(letter.read_bytes())
+
+
+if __name__ == "__main__":
+    _letter = Path(sys.argv[1])
+    _function, _arguments = pickle.loads(_letter.read_bytes())
+    _letter.write_bytes(pickle.dumps(_function(*_arguments)))

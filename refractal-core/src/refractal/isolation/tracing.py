@@ -17,13 +17,16 @@ from refractal.isolation.files import (
     ABSENT,
     absolute,
     digest_of,
+    given_search_path,
     is_own,
     listing_of,
     name_of,
     named_paths,
     own_file,
+    own_place,
+    packages,
+    place_of,
 )
-from refractal.isolation.importing import given_search_path, own_place, packages, place_of
 from refractal.isolation.listening import WORKING_FOLDER, here, listen, telling
 from refractal.isolation.loaded import IMPORT, Loaded
 

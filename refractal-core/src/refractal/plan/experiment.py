@@ -14,7 +14,6 @@ from refractal.catalog.modules import importing_from, local_sources
 from refractal.catalog.scenarios import generate, in_tier, without
 from refractal.catalog.schema import ScenarioSet, Scene
 from refractal.errors import CatalogError, did_you_mean
-from refractal.plan.expansion import scenarios
 from refractal.plan.model import (
     Experiment,
     PlannedCheckpoint,
@@ -22,8 +21,8 @@ from refractal.plan.model import (
     PlannedSet,
     PlannedTask,
 )
-from refractal.plan.perturbations import check_perturbations, neutral_level
-from refractal.plan.sight import unseen_parameters
+from refractal.plan.perturbations import check_perturbations, neutral_level, unseen_parameters
+from refractal.plan.work import scenarios
 from refractal.plugins import Plugins
 
 log = logging.getLogger(__name__)

@@ -5,11 +5,10 @@ from typing import Any
 
 import attrs
 
-from refractal.catalog.changes import Change, changes
-from refractal.catalog.hashing import digest_text
-from refractal.formats import to_data
-from refractal.plan.expansion import scenarios
+from refractal.formats import Change, changes, to_data
+from refractal.hashing import digest_text
 from refractal.plan.model import Experiment, Plan, PlannedSet
+from refractal.plan.work import scenarios
 
 
 @attrs.frozen(kw_only=True)

@@ -7,8 +7,8 @@ import attrs
 
 from refractal.build.lock import SceneFacts
 from refractal.catalog import identity
-from refractal.catalog.hashing import digest
 from refractal.catalog.schema import Checkpoint, ExecutionMode, ScenarioSet, Scene, Task, Tier
+from refractal.hashing import digest
 
 
 @attrs.frozen(kw_only=True)

@@ -8,12 +8,11 @@ from refractal.catalog.loading import Catalog, load_catalog
 from refractal.catalog.resolution import check_names
 from refractal.catalog.schema import HardwareProfile
 from refractal.errors import CatalogError, RefractalError, did_you_mean
-from refractal.plan.expansion import identify
 from refractal.plan.experiment import make_experiment
-from refractal.plan.machine import Machine, reserve_servers
 from refractal.plan.model import Experiment, Plan
-from refractal.plan.placement import place
+from refractal.plan.placement import Machine, place, reserve_servers
 from refractal.plan.shares import SceneWork
+from refractal.plan.work import identify
 from refractal.plugins import Plugins
 
 MAX_EPISODES = 100_000_000

@@ -10,18 +10,40 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.request import url2pathname
 
 import polars as pl
 
-from refractal.errors import RefractalError, StorageError
+from refractal.errors import RefractalError, StorageError, did_you_mean
 from refractal.plan.model import Plan
 from refractal.plan.planfile import decode_plan
 from refractal.results import seals
-from refractal.results.locating import open_store
-from refractal.results.manifest import MANIFEST, PLAN, Manifest
+from refractal.results.bucket import CREDENTIALS, Bucket
+from refractal.results.manifest import MANIFEST, PLAN, STOPPING, Manifest, Stopping
 from refractal.results.rows import COLUMNS, PART_COLUMNS, counted, in_batches, in_order
-from refractal.results.stopping import STOPPING, Stopping
-from refractal.results.store import Store
+from refractal.results.store import Directory, Store
+
+
+def open_store(location: str | Path, base: Path = Path()) -> Store:
+    """A relative path is taken from `base`."""
+    # `Path` drops one of a URI's two slashes.
+    if not (found := re.fullmatch(r"([A-Za-z][\w+]+):/(/?)(.*)", str(location), re.DOTALL)):
+        return Directory((base / Path(location).expanduser()).resolve())
+    scheme, rest = found[1].lower(), found[3]
+    if scheme == "file":
+        return Directory((base / url2pathname(rest if found[2] else f"/{rest}")).resolve())
+    if scheme not in CREDENTIALS:
+        hint = did_you_mean(scheme, [*CREDENTIALS, "file"])
+        raise RefractalError(f"results cannot be kept at {scheme}://{hint}")
+    bucket, *folders = rest.split("/")
+    # The location is not shown, as it may hold a secret.
+    if not re.fullmatch(r"[\w.-]+", bucket) or "?" in rest or {".", ".."} & set(folders):
+        raise RefractalError(
+            f"write a bucket as {scheme}://BUCKET/FOLDER, with no login, port, query or dots;"
+            " credentials and the endpoint come from the environment"
+        )
+    return Bucket(f"{scheme}://{bucket}", tuple(filter(None, folders)))
+
 
 EPISODES = "episodes.parquet"
 # Parquet metadata of `episodes.parquet`: the parts that it already holds.

@@ -8,16 +8,16 @@ from typing import Any
 
 import polars as pl
 
-from refractal.catalog.hashing import digest
 from refractal.errors import RefractalError, did_you_mean
+from refractal.hashing import digest
 from refractal.results.folder import (
     EPISODES,
     Results,
     WritableResults,
     open_results,
+    open_store,
     write_manifest,
 )
-from refractal.results.locating import open_store
 from refractal.results.manifest import MANIFEST, Manifest
 from refractal.results.rows import COLUMNS
 

@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from refractal.api.observation import Floats
+
 RECEIPT = pl.Struct(
     {
         "effect": pl.String,
@@ -162,3 +164,14 @@ def in_order(rows: pl.LazyFrame, most: int, scratch: Path) -> pl.LazyFrame:
                 path.unlink()
 
     return register_io_source(read, schema=rows.collect_schema()) if piles else rows
+
+
+def pack_actions(actions: Floats) -> bytes:
+    """Like bytes side by side: Parquet then stores constants and 32-bit values in little room."""
+    return np.ascontiguousarray(actions.T, "<f8").reshape(-1, 1).view(np.uint8).T.tobytes()
+
+
+def unpack_actions(content: bytes, size: int) -> Floats:
+    planes = np.frombuffer(content, np.uint8).reshape(8, len(content) // 8)
+    values = np.frombuffer(planes.T.tobytes(), "<f8")
+    return values.reshape(size, len(values) // size).T.astype(np.float64)

@@ -1,13 +1,17 @@
 """What a run has done, what is left, and what errored."""
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import attrs
 import polars as pl
 
-from refractal.results.folder import Results, open_results
+from refractal.errors import RefractalError
+from refractal.results.folder import Results, WritableResults, open_results
+from refractal.results.rows import counted
 
 STATUS_COLUMNS = ("checkpoint_id", "success", "error", "error_kind")
 _ERRORS_SHOWN = 5
@@ -104,3 +108,42 @@ def status_of(results: Results) -> Status:
 def read_status(location: str | Path, plan_id: str | None = None) -> Status:
     """The status of the results that `open_results` would open."""
     return status_of(open_results(location, plan_id))
+
+
+# What `counted` and `summarise` need, in a quarter of the memory.
+_COMPACT = (
+    pl.col("episode_id").hash(),
+    pl.col("checkpoint_id", "error", "error_kind").cast(pl.Categorical),
+    pl.col("attempt").cast(pl.Int32),
+    pl.col("success", "started_at"),
+)
+
+
+@contextmanager
+def reporting(results: WritableResults, report: Callable[[Status], None]) -> Iterator[None]:
+    """Call `report` from another thread whenever there is news."""
+    finished = threading.Event()
+
+    def follow() -> None:
+        known = None
+        for news in results.follow(_COMPACT):
+            if known is None or len(news):
+                known = counted(
+                    pl.concat([news] if known is None else [known, news]).lazy()
+                ).collect(engine="streaming")
+                report(summarise(results, known.iter_slices(100_000) if len(known) else [known]))
+            # However large the run grows, watching it takes a small share of one core.
+            if finished.wait(max(0.25, len(known) / 100_000)):
+                return
+
+    def follow_while_readable() -> None:
+        with suppress(RefractalError):  # the run itself reports that, when it reads at its end
+            follow()
+
+    thread = threading.Thread(target=follow_while_readable, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join(5)  # it may be waiting for a store that is down

@@ -9,8 +9,8 @@ from typing import ClassVar
 
 import attrs
 
-from refractal.catalog.hashing import digest_text
 from refractal.errors import RefractalError, did_you_mean
+from refractal.hashing import digest_text
 from refractal.plan.model import Plan, Server, Worker
 from refractal.serving.address import key_variable
 

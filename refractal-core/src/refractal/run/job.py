@@ -9,14 +9,13 @@ from typing import Any
 
 import attrs
 
-from refractal.episode.policy import Halted
+from refractal.api.policy import Halted
 from refractal.errors import RefractalError, refusing_faults
 from refractal.plan.model import Plan, Worker
 from refractal.results.store import Store
-from refractal.run.crew import Crew, Deaths, Group, groups_of
-from refractal.run.hosting import Host
-from refractal.run.processes import Child, stop_all
-from refractal.run.worker import run_worker
+from refractal.run.processes import Child, Crew, Deaths, Group, groups_of, stop_all
+from refractal.worker.process import Host
+from refractal.worker.worker import run_worker
 
 log = logging.getLogger(__name__)
 

@@ -17,16 +17,15 @@ from refractal.isolation.loaded import Loaded
 from refractal.plan.model import Worker
 from refractal.plan.planfile import save_plan
 from refractal.plugins import Plugins
+from refractal.results.ledger import changed_on_disk, listed
 from refractal.results.store import Store
-from refractal.run.crew import groups_of
 from refractal.run.deployment import Deployment, RemoteBackend
-from refractal.run.hosting import Host
 from refractal.run.job import Job
-from refractal.run.ledger import changed_on_disk, listed
-from refractal.run.preflight import preflight
-from refractal.run.processes import Child, no_quiet_exit, stop_all, usable_cores
+from refractal.run.processes import Child, groups_of, no_quiet_exit, stop_all, usable_cores
 from refractal.run.servers import own_servers
-from refractal.run.settings import Findings, Settings
+from refractal.worker.preflight import preflight
+from refractal.worker.process import Host
+from refractal.worker.settings import Findings, Settings
 
 log = logging.getLogger(__name__)
 

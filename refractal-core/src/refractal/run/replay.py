@@ -11,23 +11,22 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from refractal.api.effect import WorldEffect
+from refractal.api.observation import Floats
+from refractal.api.policy import Episode
 from refractal.catalog.modules import importing_from
 from refractal.catalog.schema import Perturbation
-from refractal.episode.adapter import Floats
-from refractal.episode.effect import WorldEffect
-from refractal.episode.loop import run_episodes
-from refractal.episode.policy import Episode
-from refractal.episode.trial import Block, Outcome, Trial
 from refractal.errors import FAULTS, RefractalError, describe
+from refractal.loop.loop import run_episodes
+from refractal.loop.trial import Outcome, Setup, Trial
 from refractal.plugins import Plugins
-from refractal.results.actions import unpack_actions
-from refractal.results.folder import Results, WritableResults
-from refractal.results.locating import open_store
-from refractal.run.conditions import recorded_providers
-from refractal.run.hosting import Host
-from refractal.run.recording import Row, state_digest
-from refractal.run.settings import Settings
+from refractal.results.conditions import recorded_providers
+from refractal.results.folder import Results, WritableResults, open_store
+from refractal.results.rows import unpack_actions
 from refractal.run.trusting import plan_to_replay
+from refractal.worker.process import Host
+from refractal.worker.recording import Row, state_digest
+from refractal.worker.settings import Settings
 
 _FPS = 20.0
 _MOST_FILM_BYTES = 2**31
@@ -102,8 +101,8 @@ def replay_episode(
         actions = unpack_actions(row["actions"], worlds.action_spec.size)
         if row["failure_reason"] == "invalid_action":
             actions = np.concatenate([actions, np.full((1, actions.shape[1]), np.nan)])
-        block = _block(host, row, _Player(actions, every, film), len(actions))
-        (outcome,) = run_episodes(worlds, block, [_trial(row, block)])
+        setup = _setup(host, row, _Player(actions, every, film), len(actions))
+        (outcome,) = run_episodes(worlds, setup, [_trial(row, setup)])
         if outcome.errored:
             raise RefractalError(f"the replay failed: {outcome.ending.detail}")
         film.shoot(outcome.ending.steps)
@@ -178,22 +177,22 @@ class _Player:
         return self.actions[episode.step : episode.step + self.every]
 
 
-def _block(host: Host, row: Row, player: _Player, steps: int) -> Block:
+def _setup(host: Host, row: Row, player: _Player, steps: int) -> Setup:
     experiment = host.plan.experiment
     (planned,) = (c for c in experiment.checkpoints if c.checkpoint.id == row["checkpoint_id"])
-    block = host.block_for(row["task_id"], planned, player)
+    setup = host.setup_for(row["task_id"], planned, player)
     never = "refractal.predicates:never"
     return attrs.evolve(
-        block,
-        scene=attrs.evolve(block.scene, metrics=()),
+        setup,
+        scene=attrs.evolve(setup.scene, metrics=()),
         task=attrs.evolve(
-            block.task, max_steps=steps, predicate=never, predicate_args={}, phases=()
+            setup.task, max_steps=steps, predicate=never, predicate_args={}, phases=()
         ),
-        interface=attrs.evolve(block.interface, cameras=(), chunk_steps=player.every),
+        interface=attrs.evolve(setup.interface, cameras=(), chunk_steps=player.every),
     )
 
 
-def _trial(row: Row, block: Block) -> Trial:
+def _trial(row: Row, setup: Setup) -> Trial:
     # The recorded actions already show what the other effects did.
     written = (Perturbation(**fields) for fields in json.loads(row["perturbations"]))
     return Trial(
@@ -202,7 +201,7 @@ def _trial(row: Row, block: Block) -> Trial:
         base_scenario_hash=row["base_scenario_hash"],
         seed=row["seed"],
         place=row["lane"],
-        perturbations=tuple(p for p in written if issubclass(block.effects[p.type], WorldEffect)),
+        perturbations=tuple(p for p in written if issubclass(setup.effects[p.type], WorldEffect)),
     )
 
 

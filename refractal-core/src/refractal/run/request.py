@@ -7,23 +7,21 @@ from pathlib import Path
 
 import attrs
 
-from refractal.build.weights import verify_weights
-from refractal.episode.opening import check_subclasses
+from refractal.build.fingerprints import verify_weights
 from refractal.errors import RefractalError
+from refractal.loop.opening import check_subclasses
 from refractal.plan.model import Plan, Worker
+from refractal.plan.planfile import refuse_changed_files
 from refractal.plugins import Plugins
-from refractal.results.folder import WritableResults, read_manifest
-from refractal.results.locating import open_store
+from refractal.results.archive import grouping_of, open_plan, refuse_files_left_behind
+from refractal.results.folder import WritableResults, open_store, read_manifest
 from refractal.results.store import Directory, Store
-from refractal.run.archive import open_plan, refuse_files_left_behind
-from refractal.run.changed import refuse_changed_files
 from refractal.run.deployment import Deployment
-from refractal.run.hosting import choose_workers
-from refractal.run.manifest import grouping_of
 from refractal.run.servers import named_servers
-from refractal.run.settings import Settings
 from refractal.serving.address import KEY_VARIABLE
 from refractal.serving.dialing import Patience
+from refractal.worker.process import choose_workers
+from refractal.worker.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -7,24 +7,29 @@ from contextlib import closing
 
 import attrs
 
-from refractal.episode.opening import catalog_path
-from refractal.episode.policy import Halted
+from refractal.api.policy import Halted
 from refractal.errors import RefractalError
 from refractal.isolation.files import ABSENT
 from refractal.isolation.loaded import ANSWERS, Loaded
+from refractal.loop.opening import catalog_path
 from refractal.plugins import Plugins
+from refractal.results.archive import manifest_of
+from refractal.results.conditions import CONDITIONS, SERVERS, read_likenesses, record_likenesses
 from refractal.results.folder import EPISODES, WritableResults, parts_in
-from refractal.results.manifest import MANIFEST, PLAN
-from refractal.results.stopping import STOPPING
-from refractal.run.conditions import CONDITIONS
-from refractal.run.hosting import Host, choose_checkpoint
-from refractal.run.ledger import FOLDER, Ledger, changed_on_disk, changed_since, listed, played_by
-from refractal.run.likenesses import SERVERS, read_likenesses, record_likenesses
-from refractal.run.manifest import manifest_of
+from refractal.results.ledger import (
+    FOLDER,
+    Ledger,
+    changed_on_disk,
+    changed_since,
+    listed,
+    played_by,
+)
+from refractal.results.manifest import MANIFEST, PLAN, STOPPING
 from refractal.run.request import Request
 from refractal.run.reuse import Reused
-from refractal.run.settings import Findings
 from refractal.serving.dialing import Unreachable
+from refractal.worker.process import Host, choose_checkpoint
+from refractal.worker.settings import Findings
 
 log = logging.getLogger(__name__)
 

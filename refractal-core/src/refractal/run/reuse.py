@@ -8,15 +8,13 @@ import polars as pl
 
 from refractal.errors import RefractalError
 from refractal.isolation.loaded import Loaded
-from refractal.results.folder import WritableResults, find_results
-from refractal.results.locating import open_store
+from refractal.plan.work import scenario_columns
+from refractal.results.conditions import Conditions, differences, read_conditions, read_likenesses
+from refractal.results.folder import WritableResults, find_results, open_store
+from refractal.results.ledger import OWNERS, Ledger, changed_on_disk, played_by
 from refractal.results.rows import COLUMNS, PART_COLUMNS
 from refractal.results.store import Store
-from refractal.run.conditions import Conditions, differences, read_conditions
-from refractal.run.ledger import OWNERS, Ledger, changed_on_disk, played_by
-from refractal.run.likenesses import read_likenesses
 from refractal.run.request import Request
-from refractal.run.trials import scenario_columns
 from refractal.serving.likeness import Likeness
 
 _SAME = ["scene_hash", "task_hash", "scenario_hash"]

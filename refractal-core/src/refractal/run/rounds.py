@@ -10,11 +10,11 @@ import polars as pl
 
 from refractal.errors import RefractalError
 from refractal.plan.model import Plan
+from refractal.plan.work import scenario_columns
 from refractal.plugins import Plugins
 from refractal.results.folder import WritableResults
+from refractal.results.manifest import Stopping
 from refractal.results.rows import SETTLED
-from refractal.results.stopping import Stopping
-from refractal.run.trials import scenario_columns
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from refractal.errors import RefractalError
 from refractal.plan.model import Plan, Server
 from refractal.plugins import Plugins
-from refractal.run.hosting import choose_checkpoint
 from refractal.run.processes import Child, stop_all
-from refractal.run.settings import Served, Settings
 from refractal.serving.address import api_key, parse_address
+from refractal.worker.process import choose_checkpoint
+from refractal.worker.settings import Served, Settings
 
 log = logging.getLogger(__name__)
 

@@ -16,10 +16,10 @@ from refractal.catalog.modules import FreshLoader, local_sources
 from refractal.errors import RefractalError
 from refractal.isolation.files import digest_of
 from refractal.plan.model import Plan
+from refractal.plan.planfile import refuse_changed_files
+from refractal.results.archive import copied_plan
+from refractal.results.ledger import Ledger, changed_inside, listed
 from refractal.results.store import Store
-from refractal.run.archive import copied_plan
-from refractal.run.changed import refuse_changed_files
-from refractal.run.ledger import Ledger, changed_inside, listed
 
 _REMEDY = "if you trust their code, add --trust"
 

@@ -12,14 +12,13 @@ import anyio
 from anyio.from_thread import start_blocking_portal
 from vla_eval.model_servers.base import SessionContext
 
-from refractal.episode.adapter import Observation
-from refractal.episode.lifting import unstack
-from refractal.episode.policy import Episode, Episodes, Hosted
+from refractal.api.observation import Observation
+from refractal.api.policy import Episode, Episodes, Hosted
 from refractal.errors import RefractalError, describe
+from refractal.loop.lift import unstack
 from refractal.serving.client import provenance_of
-from refractal.serving.frames import task_of
-from refractal.serving.naming import actions_in, for_vla_eval
-from refractal.serving.requests import requests_in
+from refractal.serving.requests import actions_in, for_vla_eval, requests_in
+from refractal.serving.wire import task_of
 
 log = logging.getLogger(__name__)
 

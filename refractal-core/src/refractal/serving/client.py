@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from refractal import formats
-from refractal.episode.acting import as_array
-from refractal.episode.adapter import Observation
-from refractal.episode.lifting import unstack
-from refractal.episode.policy import Episode, Episodes, Hosted
+from refractal.api.observation import Observation
+from refractal.api.policy import Episode, Episodes, Hosted
 from refractal.errors import RefractalError
 from refractal.isolation.loaded import Loaded
-from refractal.serving.codec import WireError
+from refractal.loop.acting import as_array
+from refractal.loop.lift import unstack
 from refractal.serving.dialing import Dialer
-from refractal.serving.frames import start_of
 from refractal.serving.session import Session
 from refractal.serving.vla_eval import VlaEvalSession
+from refractal.serving.wire import WireError, start_of
 
 
 def connect_policy(dialer: Dialer, action_size: int) -> Hosted:

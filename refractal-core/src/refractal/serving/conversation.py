@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from refractal import formats
-from refractal.episode.acting import as_array
-from refractal.episode.adapter import Observation
-from refractal.episode.lifting import stack, take
+from refractal.api.observation import Observation
 from refractal.errors import describe
 from refractal.isolation.loaded import Loaded
-from refractal.serving.codec import WireError
-from refractal.serving.frames import NEWS, OURS, WAITING, Frame, episode_from
+from refractal.loop.acting import as_array
+from refractal.loop.lift import stack, take
 from refractal.serving.gathering import Request, Seat
+from refractal.serving.wire import NEWS, OURS, WAITING, Frame, WireError, episode_from
 
 _LOST = {"error": "the server no longer has this episode"}
 # The slot of a client that plays one episode at a time.

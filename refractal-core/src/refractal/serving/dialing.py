@@ -10,17 +10,16 @@ import attrs
 import numpy as np
 from websockets.exceptions import InvalidStatus, WebSocketException
 
-from refractal.episode.adapter import Floats, Observation
-from refractal.episode.policy import Episode, Halted
+from refractal.api.observation import Floats, Observation
+from refractal.api.policy import Episode, Halted
 from refractal.errors import RefractalError, describe
 from refractal.isolation.loaded import Loaded
 from refractal.isolation.probing import varied
 from refractal.plan.model import PlannedCheckpoint
 from refractal.serving.address import KEY_VARIABLE, Address
-from refractal.serving.codec import WireError, pack, unpack
-from refractal.serving.frames import NEWS, OURS
 from refractal.serving.likeness import Likeness, answers_alike, digests_of, joined, sample
 from refractal.serving.session import ServerFacts, Session, Wire
+from refractal.serving.wire import NEWS, OURS, WireError, pack, unpack
 
 # Fewer failing episodes than this may be at fault themselves, and their own tries are bounded.
 _WITNESSES = 3

@@ -14,12 +14,12 @@ from typing import Any
 import attrs
 import numpy as np
 
-from refractal.episode.acting import as_array, copy_of
-from refractal.episode.adapter import Observation
-from refractal.episode.lifting import take, unstack
-from refractal.episode.policy import Episode, Episodes, Hosted, Kept
+from refractal.api.observation import Observation
+from refractal.api.policy import Episode, Episodes, Hosted, Kept
 from refractal.errors import FAULTS, RefractalError, describe
 from refractal.isolation.keeping import StartAgain
+from refractal.loop.acting import as_array, copy_of
+from refractal.loop.lift import take, unstack
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from refractal.catalog.hashing import digest_text
-from refractal.episode.adapter import Floats
+from refractal.api.observation import Floats
+from refractal.hashing import digest_text
 
 # Answers that agree so far are taken to be steady; noisy ones are sampled further.
 _STEADY_SAMPLES, _SAMPLES = 2, 16

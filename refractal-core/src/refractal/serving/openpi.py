@@ -4,10 +4,10 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from refractal.episode.adapter import Observation
-from refractal.serving.codec import WireError, pack, unpack
-from refractal.serving.naming import actions_in, for_openpi
+from refractal.api.observation import Observation
+from refractal.serving.requests import actions_in, for_openpi
 from refractal.serving.session import MAX_REPLY, ServerFacts, Session, Wire
+from refractal.serving.wire import WireError, pack, unpack
 
 _EXTRA = "the server answered one observation twice"
 

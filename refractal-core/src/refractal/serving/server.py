@@ -16,17 +16,16 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 from websockets.sync.server import ServerConnection, serve
 
-from refractal.catalog.interface import with_preset
-from refractal.episode.policy import Hosted
+from refractal.api.observation import with_preset
+from refractal.api.policy import Hosted
 from refractal.errors import RefractalError, describe
 from refractal.isolation.loaded import Loaded
 from refractal.plan.model import PlannedCheckpoint
 from refractal.serving.address import KEY_VARIABLE, Address, is_loopback
-from refractal.serving.codec import MEGABYTE
 from refractal.serving.conversation import Conversation
-from refractal.serving.frames import HELLO, OURS, Frame, read_frame
 from refractal.serving.gathering import Gatherer
 from refractal.serving.session import quiet
+from refractal.serving.wire import HELLO, MEGABYTE, OURS, Frame, read_frame
 
 
 @attrs.frozen(kw_only=True)

@@ -14,10 +14,10 @@ import attrs
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from refractal.episode.adapter import Observation
-from refractal.episode.policy import Episode
+from refractal.api.observation import Observation
+from refractal.api.policy import Episode
 from refractal.serving.address import Address
-from refractal.serving.codec import MEGABYTE, WireError
+from refractal.serving.wire import MEGABYTE, WireError
 
 MAX_REPLY = 64 * MEGABYTE
 _LOOK_UP_SEC = 0.2

@@ -4,22 +4,21 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from refractal.episode.adapter import Observation
-from refractal.episode.policy import Episode
-from refractal.serving.codec import WireError
-from refractal.serving.frames import (
+from refractal.api.observation import Observation
+from refractal.api.policy import Episode
+from refractal.serving.requests import actions_in, for_vla_eval, requests_in
+from refractal.serving.session import MAX_REPLY, ServerFacts, Session, Wire
+from refractal.serving.wire import (
     HELLO,
     NEWS,
     OURS,
     WAITING,
     Frame,
+    WireError,
     read_frame,
     start_of,
     task_of,
 )
-from refractal.serving.naming import actions_in, for_vla_eval
-from refractal.serving.requests import requests_in
-from refractal.serving.session import MAX_REPLY, ServerFacts, Session, Wire
 
 
 class VlaEvalSession(Session):

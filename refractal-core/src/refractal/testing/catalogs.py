@@ -5,15 +5,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from refractal.api.simulator import Start
 from refractal.catalog.loading import Catalog, load_catalog
 from refractal.catalog.modules import importing_from
 from refractal.catalog.scenarios import generate
 from refractal.catalog.schema import Scene
-from refractal.episode.adapter import Start
-from refractal.episode.loop import start_of
-from refractal.episode.opening import check_subclasses, open_scene
-from refractal.episode.trial import Block, Trial
 from refractal.errors import RefractalError, did_you_mean
+from refractal.loop.loop import start_of
+from refractal.loop.opening import check_subclasses, open_scene
+from refractal.loop.trial import Setup, Trial
 from refractal.plugins import Plugins
 from refractal.testing.checking import BUDGET, Verdict, check_subject, starts_of
 from refractal.testing.lab import Subject
@@ -54,11 +54,11 @@ def _starts(catalog: Catalog, scene: Scene) -> list[Start]:
     """Scenarios of its first set, in that set's first task."""
     for each in catalog.scenario_sets:
         if each.scene == scene.id and (tasks := catalog.tasks_of(each)):
-            rows, block = (
+            rows, setup = (
                 generate(catalog, [each])[each.id],
-                Block(scene=scene, task=tasks[0], policy=None),
+                Setup(scene=scene, task=tasks[0], policy=None),
             )
-            return [start_of(block, Trial(params=row)) for row in _spread(rows)]
+            return [start_of(setup, Trial(params=row)) for row in _spread(rows)]
     raise RefractalError(
         f"scene {scene.id} has no scenario set with a task, so nothing to start from"
     )

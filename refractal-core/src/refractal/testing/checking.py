@@ -8,9 +8,9 @@ from typing import Any, Literal
 import attrs
 import numpy as np
 
-from refractal.episode.adapter import Adapter, BatchAdapter, Placement, Start
-from refractal.episode.lifting import Lifted
+from refractal.api.simulator import Adapter, BatchAdapter, Placement, Start
 from refractal.errors import FAULTS, RefractalError, did_you_mean
+from refractal.loop.lift import Lifted
 from refractal.testing import (
     acting,
     bodies,

@@ -6,9 +6,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from refractal.catalog.interface import Interface
-from refractal.episode.adapter import Start
-from refractal.episode.fields import digest_observation
+from refractal.api.observation import Interface, digest_observation
+from refractal.api.simulator import Start
 from refractal.errors import FAULTS, RefractalError
 from refractal.testing.lab import STEPS, Inapplicable, Lab, Write
 from refractal.testing.rig import Broken, Frame, distance, fields_of, gap

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
-from refractal.episode.adapter import Floats
+from refractal.api.observation import Floats
 from refractal.testing.lab import STEPS, Inapplicable, Lab
 from refractal.testing.rig import Broken, gap
 from refractal.testing.trials import (

@@ -8,7 +8,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from refractal.episode.adapter import BatchAdapter, Floats, Placement, Start
+from refractal.api.observation import Floats
+from refractal.api.simulator import BatchAdapter, Placement, Start
 from refractal.errors import RefractalError
 from refractal.testing.rig import Broken, Frame, Rig, gap, global_seed, unlike
 from refractal.testing.writes import FRICTION, KINDS, LIMIT, Kind

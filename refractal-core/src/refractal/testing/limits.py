@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refractal.episode.adapter import Floats
+from refractal.api.observation import Floats
 from refractal.errors import FAULTS
 from refractal.testing.lab import STEPS, Inapplicable, Lab
 from refractal.testing.rig import Broken, gap

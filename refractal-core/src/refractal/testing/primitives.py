@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refractal.episode.adapter import Floats
-from refractal.episode.fields import digest_observation
+from refractal.api.observation import Floats, digest_observation
 from refractal.errors import FAULTS, RefractalError
 from refractal.testing.episodes import UNKNOWN, move_on
 from refractal.testing.lab import STEPS, Inapplicable, Lab

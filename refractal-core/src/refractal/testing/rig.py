@@ -9,17 +9,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from refractal.episode.adapter import (
-    BatchAdapter,
-    BatchReport,
-    Floats,
-    Observation,
-    Start,
-    StepReport,
-)
-from refractal.episode.fields import digest_observation
-from refractal.episode.lifting import Lifted, unstack
+from refractal.api.observation import Floats, Observation, digest_observation
+from refractal.api.simulator import BatchAdapter, BatchReport, Start, StepReport
 from refractal.errors import RefractalError, describe
+from refractal.loop.lift import Lifted, unstack
 
 
 class Broken(Exception):

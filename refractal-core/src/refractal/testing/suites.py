@@ -11,14 +11,14 @@ from unittest import SkipTest
 
 import numpy as np
 
+from refractal.api.effect import Effect, EffectContext, SignalEffect, WorldEffect
+from refractal.api.observation import Observation, digest_observation
+from refractal.api.policy import Episode, Episodes
+from refractal.api.simulator import Placement, Start
 from refractal.build.builder import build_catalog
-from refractal.catalog.hashing import canonical_row
-from refractal.episode.adapter import Observation, Placement, Start
-from refractal.episode.effect import Effect, EffectContext, SignalEffect, WorldEffect
-from refractal.episode.fields import digest_observation
-from refractal.episode.lifting import stack
-from refractal.episode.policy import Episode, Episodes
 from refractal.errors import RefractalError
+from refractal.hashing import canonical_row
+from refractal.loop.lift import stack
 from refractal.plan.planner import make_plan
 from refractal.results.folder import open_results
 from refractal.run.runner import run_plan

@@ -6,8 +6,7 @@ from functools import partial
 import attrs
 import numpy as np
 
-from refractal.catalog.interface import Interface
-from refractal.episode.adapter import Floats
+from refractal.api.observation import Floats, Interface
 from refractal.errors import RefractalError
 from refractal.testing.lab import STEPS, Lab
 from refractal.testing.rig import gap

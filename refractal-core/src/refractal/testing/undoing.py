@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from refractal.episode.adapter import Floats
+from refractal.api.observation import Floats
 from refractal.testing import friction
 from refractal.testing.lab import Lab
 from refractal.testing.rig import Broken, gap

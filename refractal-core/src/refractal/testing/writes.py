@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from refractal.episode.adapter import Floats
+from refractal.api.observation import Floats
 from refractal.errors import RefractalError
 
 # Small, and along each axis in turn, since a body on rails may refuse some directions.

@@ -1,0 +1,147 @@
+"""Every hook. A plugin is a module named in the `refractal` entry-point group.
+
+Hooks that return declarations are called once, when plugins load, and the lists of all plugins
+are joined. Two plugins that claim one name are an error. These hooks import no simulator.
+"""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Protocol
+
+import attrs
+import pluggy
+
+
+@attrs.frozen
+class Declaration:
+    """One thing that a plugin provides.
+
+    `target` is the `module:name` import string of the thing itself. `arguments` lists the keys
+    that a catalog may pass to it (None leaves them unchecked), and `required` those that it must.
+    An analysis that lists "margin" there gets `eval`'s margin, if it has one, as that keyword.
+    `needs` names the distributions without which it cannot run; an engine's version is that of
+    the first. `how_to_install` ends the message that one of them is missing.
+    """
+
+    name: str
+    target: str
+    summary: str = ""
+    arguments: tuple[str, ...] | None = attrs.field(default=None, kw_only=True)
+    required: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    needs: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    how_to_install: str = attrs.field(default="install it", kw_only=True)
+
+
+class Finding(Protocol):
+    """What an analysis returns."""
+
+    @property
+    def exit_code(self) -> int:
+        """0 when all is well, 1 for a finding such as a regression, 2 when it cannot tell."""
+
+    def to_json(self) -> dict[str, Any]:
+        """The finding as JSON data."""
+
+    def __rich__(self) -> Any:
+        """The finding as something that `rich` can print."""
+
+
+if TYPE_CHECKING:
+    import polars as pl
+
+hookspec = pluggy.HookspecMarker("refractal")
+hookimpl = pluggy.HookimplMarker("refractal")
+
+
+# What a catalog can name
+
+
+@hookspec
+def refractal_engines() -> Iterable[Declaration]:
+    """Values of `scenes[].engine`. The target is the default `Adapter` or `BatchAdapter` class."""
+
+
+@hookspec
+def refractal_providers() -> Iterable[Declaration]:
+    """Kinds of `external.provider` that are no adapter. The target is `f(provider, ref, params)`.
+
+    It gets the imported object, and returns an `Adapter` around it, or None for another kind.
+    """
+
+
+@hookspec
+def refractal_prepare_provider(provider: str) -> None:
+    """Called with a provider's import string before it is imported, each time a scene opens.
+
+    Every plugin is called. A `RefractalError` refuses the scene.
+    """
+
+
+@hookspec
+def refractal_generators() -> Iterable[Declaration]:
+    """Scenario generators, `f(params, seed) -> rows`. A catalog names one by its target."""
+
+
+@hookspec
+def refractal_predicates() -> Iterable[Declaration]:
+    """Predicates for tasks and phases. A catalog names one by its target."""
+
+
+@hookspec
+def refractal_extractors() -> Iterable[Declaration]:
+    """Metric extractors. A catalog names one by its target."""
+
+
+@hookspec
+def refractal_effects() -> Iterable[Declaration]:
+    """Values of `perturbations[].type`. The target is an `Effect` class, which `plan` imports."""
+
+
+# Running
+
+
+@hookspec
+def refractal_backends() -> Iterable[Declaration]:
+    """Values of `run --backend`. The target is a `RemoteBackend`, or `f(job)` for this machine."""
+
+
+@hookspec
+def refractal_protocols() -> Iterable[Declaration]:
+    """Wire protocols, named in `--server ID=NAME+ws://…`. The target is a `Session` class."""
+
+
+@hookspec
+def refractal_stopping_rules() -> Iterable[Declaration]:
+    """Rules for `run --until-decided`. The target is a class, made as `Cls(margin=…)`.
+
+    After each round, `decide(results, units)` gets the ids of the complete units in the plan's
+    order. It returns None to go on, or JSON data with a sentence under "summary" to stop.
+    """
+
+
+@hookspec
+def refractal_episodes_finished(plan_id: str, episodes: "pl.DataFrame") -> None:
+    """Observe attempts just after they are published, in the process that ran them.
+
+    Every plugin is called. An exception is reported and does not stop the run.
+    """
+
+
+@hookspec
+def refractal_analyses() -> Iterable[Declaration]:
+    """What `eval` and `demo` do with a run. The target is `f(results) -> Finding`."""
+
+
+# The command line
+
+
+@hookspec
+def refractal_templates() -> Iterable[Declaration]:
+    """Values of `init --template`. The target is `f(folder, **options)`, which writes a catalog.
+
+    `options` has the text given with `--set`, for the names in the declaration's `arguments`.
+    """
+
+
+@hookspec
+def refractal_commands() -> Iterable[Declaration]:
+    """Subcommands. The target is a `click.Command`, and the summary is its line in `--help`."""

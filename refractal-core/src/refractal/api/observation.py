@@ -1,0 +1,120 @@
+"""What a policy is sent: its fields, its digest, and how one checkpoint wants it."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from refractal.api.values import PAIR, Count, FieldError, Name
+from refractal.errors import did_you_mean
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+# {"states": array, "images": {camera: uint8 HxWx3}}. The loop adds "task_description".
+Observation = dict[str, Any]
+
+
+# A checkpoint's hash holds only its preset's name, so what a preset means can never change.
+_PRESETS: dict[str, dict[str, Any]] = {
+    "vla-eval": {},
+    "openpi": {"image_size": (224, 224), "resize": "pad", "chunk_steps": 5},
+}
+_KEYS = ("states", "task_description", "actions")
+
+
+@attrs.frozen(kw_only=True)
+class Interface:
+    """How one checkpoint wants the scene. None leaves the choice to the preset or the scene."""
+
+    preset: Annotated[
+        Literal["vla-eval", "openpi"] | None, "The conventions of the ecosystem that it is from."
+    ] = None
+    cameras: Annotated[tuple[Name, ...] | None, "Send only these of the scene's cameras."] = None
+    image_size: Annotated[
+        Annotated[tuple[Count, ...], PAIR] | None, "[height, width] of images."
+    ] = None
+    resize: Annotated[
+        Literal["render", "pad", "stretch"] | None, "How images come to have image_size."
+    ] = None
+    state: Annotated[Name | None, "Which of the scene's conventions states follows."] = None
+    gripper: Annotated[Name | None, "How the scene reads the gripper's action."] = None
+    chunk_steps: Annotated[Count | None, "Play only this many actions of each chunk."] = None
+    keys: Annotated[dict[str, Name] | None, "A server's names for the fields."] = None
+    ignore: Annotated[tuple[str, ...] | None, "Its server's requests that it is right without."] = (
+        None
+    )
+
+    def __attrs_post_init__(self) -> None:
+        if self.resize and not (self.image_size or self.preset == "openpi"):
+            raise FieldError("there is no image_size to resize to", "resize")
+        for key in self.keys or ():
+            if key not in _KEYS and not key.startswith("images."):
+                hint = did_you_mean(key, [*_KEYS, "images.CAMERA"])
+                raise FieldError(f"{key} is no field{hint}", "keys")
+
+
+def with_preset(interface: Interface) -> Interface:
+    """The interface, with its preset's values where it gives none."""
+    preset = _PRESETS[interface.preset or "vla-eval"]
+    return attrs.evolve(
+        interface,
+        **{key: value for key, value in preset.items() if getattr(interface, key) is None},
+    )
+
+
+ARRAYS = ("states", "images")
+FIELDS = (*ARRAYS, "task_description")
+
+Path = tuple[str, ...]
+
+
+def parse_target(target: str) -> tuple[str, str | None]:
+    """A field, and within `images` one camera. A name that is no field is a camera's."""
+    if target in FIELDS:
+        return target, None
+    return "images", target.removeprefix("images.")
+
+
+def paths_of(target: str, observation: Observation) -> list[Path]:
+    """The values that a target names, of those that this observation has."""
+    field, camera = parse_target(target)
+    if field != "images":
+        return [(field,)] if field in observation else []
+    return [(field, name) for name in observation.get(field, ()) if camera in (None, name)]
+
+
+def value_at(observation: Observation, path: Path) -> Any:
+    """A copy, which the caller may edit or keep."""
+    value = observation[path[0]] if len(path) == 1 else observation[path[0]][path[1]]
+    return value if isinstance(value, str) else np.array(value)
+
+
+def with_value(observation: Observation, path: Path, value: Any) -> Observation:
+    key, *rest = path
+    return {**observation, key: with_value(observation[key], tuple(rest), value) if rest else value}
+
+
+def _leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key in sorted(value):
+            yield from _leaves(value[key], f"{name}.{key}" if name else key)
+    else:
+        yield name, value
+
+
+def digest_observation(observation: Observation) -> str:
+    """SHA-256 over the fields by name: for each, a line of name, type and size, then its bytes."""
+    hasher = hashlib.sha256()
+    for name, value in _leaves(observation, ""):
+        if isinstance(value, str):
+            content = value.encode()
+            hasher.update(f"{name} text {len(content)}\n".encode() + content)
+        else:
+            array = np.asarray(value)
+            hasher.update(f"{name} {array.dtype.name} {list(array.shape)}\n".encode())
+            hasher.update(array.tobytes())
+    return hasher.hexdigest()

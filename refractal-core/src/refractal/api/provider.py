@@ -1,0 +1,118 @@
+"""For an adapter around somebody else's benchmark: its tasks, and its global randomness."""
+
+import difflib
+import random
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from refractal.errors import RefractalError, did_you_mean
+from refractal.hashing import canonical
+
+START_PARAMETER = "init_state_index"
+
+
+@attrs.frozen(kw_only=True)
+class ProvidedTask:
+    """What a provider says of one task. `ref` and `definition` are JSON data, and are hashed.
+
+    `ref` has the keys that `provider_ref` may use. `definition` has all else that makes the task
+    what it is, such as digests of its goal and start states. `max_steps` is the benchmark's own
+    budget, and `start_states` the number of values of `init_state_index`.
+    """
+
+    instruction: str
+    ref: Mapping[str, Any] = attrs.Factory(dict)
+    definition: Mapping[str, Any] = attrs.Factory(dict)
+    max_steps: int | None = None
+    start_states: int | None = None
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"ref": dict(self.ref), "definition": dict(self.definition)}
+
+    def start_index(self, params: Mapping[str, Any]) -> int:
+        """The scenario's `init_state_index`, which must be one that this task has."""
+        if START_PARAMETER not in params:
+            hint = "".join(f", not {name}" for name in params if len(params) == 1)
+            raise RefractalError(f"a scenario here needs the parameter {START_PARAMETER}{hint}")
+        index, count = params[START_PARAMETER], self.start_states
+        whole = type(index) is int or (type(index) is float and index.is_integer())
+        if not whole or index < 0 or (count is not None and index >= count):
+            span = "of 0 or more" if count is None else f"from 0 to {count - 1}"
+            raise RefractalError(f"{START_PARAMETER} must be a whole number {span}, not {index!r}")
+        return int(index)
+
+
+class TaskNotFoundError(RefractalError):
+    """`key` is the field of the catalog's task that is at fault."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def select_task(
+    tasks: Sequence[ProvidedTask], instruction: str, provider_ref: Mapping[str, Any]
+) -> ProvidedTask:
+    """The one task with exactly this instruction that agrees with every key of `provider_ref`."""
+    keys = {key for task in tasks for key in task.ref}
+    named = [task for task in tasks if task.instruction == instruction]
+    if not named:
+        raise TaskNotFoundError("instruction", _no_such_instruction(tasks, instruction))
+    for key in sorted(provider_ref.keys() - keys):
+        hint = did_you_mean(key, keys)
+        raise TaskNotFoundError("provider_ref", f"the provider's tasks have no {key}{hint}")
+    wanted = canonical(dict(provider_ref))
+    found = [t for t in named if canonical({k: t.ref.get(k) for k in provider_ref}) == wanted]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        message = f"{len(found)} tasks have this instruction; choose one: {_refs(found)}"
+    else:
+        message = f"{wanted} is not a task with this instruction, which belongs to {_refs(named)}"
+    raise TaskNotFoundError("provider_ref", message)
+
+
+def _no_such_instruction(tasks: Sequence[ProvidedTask], instruction: str) -> str:
+    known = sorted({task.instruction for task in tasks})
+    if not known:
+        return "the provider has no tasks in this scene"
+    (nearest,) = difflib.get_close_matches(instruction, known, n=1, cutoff=0)
+    return f'the provider has no task with exactly this instruction; the nearest is "{nearest}"'
+
+
+def _refs(tasks: Sequence[ProvidedTask]) -> str:
+    listed = ", ".join(canonical(dict(task.ref)) for task in tasks[:12])
+    return listed + (", ..." if len(tasks) > 12 else "")
+
+
+turn = threading.RLock()
+
+
+class GlobalRandom:
+    """A private copy of the global generators of `random` and NumPy, in force inside `with`.
+
+    Each block goes on where this object's last one ended, and puts back what was there. Threads
+    take turns, so only code that draws outside any such block can disturb it.
+    """
+
+    def __init__(self, seed: int) -> None:
+        legacy = np.random.RandomState(seed % 2**32)
+        self._aside: tuple[Any, Any] = random.Random(seed).getstate(), legacy.get_state()
+
+    def __enter__(self) -> None:
+        turn.acquire()
+        self._swap()
+
+    def __exit__(self, *_: object) -> None:
+        self._swap()
+        turn.release()
+
+    def _swap(self) -> None:
+        (python, numpy), self._aside = self._aside, (random.getstate(), np.random.get_state())
+        random.setstate(python)
+        np.random.set_state(numpy)

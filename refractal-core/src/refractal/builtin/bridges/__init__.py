@@ -1,0 +1,1 @@
+"""Other projects' benchmarks and policy servers, as adapters, policies and protocols."""

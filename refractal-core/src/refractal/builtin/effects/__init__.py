@@ -1,0 +1,1 @@
+"""The built-in effects. A catalog names them by `type`."""

@@ -1,0 +1,203 @@
+"""Effects on what the policy sees, and on what it does."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from refractal.api.effect import (
+    ActionEffect,
+    Capabilities,
+    EffectContext,
+    ObservationEffect,
+    SignalEffect,
+)
+from refractal.api.observation import ARRAYS, parse_target
+from refractal.builtin.effects.arguments import count, number, vector
+from refractal.errors import RefractalError, did_you_mean
+
+
+def _like(values: Any, original: Any) -> Any:
+    """Numbers in the type of `original`, saturating as a sensor would where that is an integer."""
+    if original.dtype.kind in "iu":
+        limits = np.iinfo(original.dtype)
+        values = np.clip(np.rint(values), limits.min, limits.max)
+    return np.broadcast_to(values, original.shape).astype(original.dtype)
+
+
+def _fill(target: str | None, fill: Any) -> float:
+    is_image = target is not None and parse_target(target)[0] == "images"
+    return number("fill", fill, 0, 255) if is_image else number("fill", fill)
+
+
+class DropObservation(ObservationEffect):
+    def __init__(self, target: str | None, fill: float | str | None = None) -> None:
+        super().__init__(target)
+        self.fill: float | str
+        if target == "task_description":
+            self.fill = "" if fill is None else str(fill)
+        else:
+            self.fill = _fill(target, 0 if fill is None else fill)
+
+    def transform(self, value: Any, context: EffectContext) -> Any:
+        return self.fill if isinstance(value, str) else _like(self.fill, value)
+
+
+class SubstituteObservation(ObservationEffect):
+    primitives = ("transform_observation", "alternative")
+
+    def __init__(self, target: str | None, kind: str, name: str) -> None:
+        super().__init__(target or ("states" if kind == "state" else None))
+        self.kind, self.name = str(kind), str(name)
+
+    def check(self, capabilities: Capabilities) -> None:
+        if (tried := capabilities.get("tried_alternatives")) is not None:
+            call = f"alternative({self.kind!r}, {self.name!r})"
+            if self.name not in tried.get(self.kind, {}):
+                raise RefractalError(
+                    f"the scene lists no alternatives, and {call} was never tried; run"
+                    " `refractal build` again"
+                )
+            if fault := tried[self.kind][self.name]:
+                raise RefractalError(f"the scene's {call} fails: {fault}")
+        kinds = capabilities.get("alternatives", {self.kind: [self.name]})
+        if self.kind not in kinds:
+            hint = did_you_mean(self.kind, kinds)
+            raise RefractalError(f"the scene builds no alternative of kind {self.kind}{hint}")
+        if self.name not in kinds[self.kind]:
+            hint = did_you_mean(self.name, kinds[self.kind])
+            raise RefractalError(f"the scene has no {self.kind} alternative {self.name}{hint}")
+
+    def transform(self, value: Any, context: EffectContext) -> Any:
+        other = context.world.alternative(self.kind, self.name)
+        if other is None:
+            raise RefractalError(f"alternative({self.kind}, {self.name}) returned None")
+        return context.fit_image(other) if parse_target(str(self.target))[0] == "images" else other
+
+
+class _Noise(SignalEffect):
+    neutral: ClassVar = {"std": 0.0}
+
+    def __init__(self, target: str | None, std: float) -> None:
+        super().__init__(target)
+        self.std = number("std", std, low=0)
+
+    def transform(self, value: Any, context: EffectContext) -> Any:
+        # By step, since how many frames pass depends on chunks and on the other effects.
+        noise = context.step_rng().standard_normal(value.shape)
+        return _like(value + self.std * noise, value) if self.std else value
+
+
+class NoiseObservation(_Noise, ObservationEffect):
+    fields = ARRAYS
+
+
+class NoiseAction(_Noise, ActionEffect):
+    pass
+
+
+class _Delay(SignalEffect):
+    neutral: ClassVar = {"steps": 0.0}
+    every_frame = True
+
+    def __init__(self, target: str | None, steps: int) -> None:
+        super().__init__(target)
+        self.steps = count("steps", steps)
+        self.recent: deque[Any] = deque(maxlen=self.steps + 1)
+
+    def see(self, value: Any, open_window: bool) -> None:
+        self.recent.append(value)
+
+
+class DelayObservation(_Delay, ObservationEffect):
+    """Until the episode is `steps` old, the policy keeps seeing its first frame."""
+
+    fields = ARRAYS
+
+    def transform(self, value: Any, context: EffectContext) -> Any:
+        is_first_frame = len(self.recent) == 1 != self.recent.maxlen
+        return None if is_first_frame else self.recent[0]
+
+
+class DelayAction(_Delay, ActionEffect):
+    """Until the episode is `steps` old, the action is the one that leaves the robot at rest."""
+
+    def transform(self, value: Any, context: EffectContext) -> Any:
+        if len(self.recent) == self.recent.maxlen:
+            return self.recent[0]
+        if context.entry is None or not hasattr(context.world, "resting_action"):
+            return np.zeros_like(value)
+        # Read once, or a joint that sags would take its target with it.
+        if DelayAction not in context.shared:
+            context.shared[DelayAction] = context.world.resting_action()
+        if math.isnan(rest := context.shared[DelayAction][context.entry]):
+            raise RefractalError(
+                f"nothing is known to leave entry {context.entry} of the action at rest until the"
+                f" first one arrives; give at_step: {self.steps} or more"
+            )
+        return np.full_like(value, rest)
+
+
+class FreezeObservation(ObservationEffect):
+    """Repeats the last frame from before the window, or the episode's first."""
+
+    fields = ARRAYS
+    every_frame = True
+
+    def __init__(self, target: str | None) -> None:
+        super().__init__(target)
+        self.frame: Any = None
+        self.is_stale = False
+
+    def see(self, value: Any, open_window: bool) -> None:
+        self.is_stale = open_window and self.frame is not None
+        if not self.is_stale:
+            self.frame = value
+
+    def transform(self, value: Any, context: EffectContext) -> Any:
+        return self.frame if self.is_stale else None
+
+
+class OccludeImage(ObservationEffect):
+    """A rectangle of `fraction` of the area, which stays at one place for the whole episode."""
+
+    fields = ("images",)
+    neutral: ClassVar = {"fraction": 0.0}
+
+    def __init__(
+        self,
+        target: str | None,
+        fraction: float,
+        center: Sequence[float] | None = None,
+        fill: float = 0,
+    ) -> None:
+        super().__init__(target or "images")
+        self.side = math.sqrt(number("fraction", fraction, 0, 1))
+        self.center = center and [number("center", c, 0, 1) for c in vector("center", center, 2)]
+        self.fill = _fill("images", fill)
+
+    def transform(self, value: Any, context: EffectContext) -> Any:
+        # Drawn apart from the size, so that in a sweep each rectangle covers the smaller ones.
+        x, y = self.center = self.center or context.rng.random(2).tolist()
+        covered = []
+        for middle, pixels in zip((y, x), value.shape, strict=False):
+            size = round(self.side * pixels)
+            start = min(max(round(middle * pixels - size / 2), 0), pixels - size)
+            covered.append(slice(start, start + size))
+        value[tuple(covered)] = self.fill
+        return value
+
+
+class RewordInstruction(ObservationEffect):
+    fields = ("task_description",)
+
+    def __init__(self, target: str | None, text: str) -> None:
+        super().__init__(target or "task_description")
+        if not isinstance(text, str):
+            raise RefractalError(f"text must be text, not {text!r}; put it in quotes")
+        self.text = text
+
+    def transform(self, value: Any, context: EffectContext) -> Any:
+        return self.text.replace("{instruction}", value)

@@ -1,0 +1,140 @@
+"""Core's own plugin: the built-ins use the same hooks as any other."""
+
+from refractal.api.hooks import Declaration, hookimpl
+
+_COMMANDS = {
+    "init": "Write a catalog that runs.",
+    "build": "Probe a catalog's scenes and write its lock.",
+    "check": "Test that a catalog's adapters keep their promises.",
+    "plan": "Expand a catalog into episodes and workers.",
+    "run": "Run a plan, or resume it.",
+    "eval": "Build, plan, run and compare a catalog.",
+    "demo": "Write the starter catalog and evaluate it.",
+    "render": "Write the Compose or Kubernetes file that runs a plan.",
+    "serve": "Host a checkpoint for workers elsewhere.",
+    "status": "Show what a run has done, and what is left.",
+    "explain": "Show which fields make two plans differ.",
+    "plugins": "List the installed plugins and what they provide.",
+    "schema": "Write the JSON Schemas that editors use.",
+}
+
+
+@hookimpl
+def refractal_engines() -> list[Declaration]:
+    summary = "Whatever simulator an external scene's provider brings."
+    return [Declaration("external", "refractal:Adapter", summary)]
+
+
+@hookimpl
+def refractal_providers() -> list[Declaration]:
+    summary = "A class with vla-eval's benchmark interface."
+    return [Declaration("vla-eval", "refractal.builtin.bridges.benchmarks:wrap_benchmark", summary)]
+
+
+@hookimpl
+def refractal_generators() -> list[Declaration]:
+    return [
+        Declaration(name, f"refractal.generators:{name}", summary)
+        for name, summary in (
+            ("linspace_grid", "Every combination of the parameters' values."),
+            ("latin_hypercube", "Joint random rows that cover every parameter evenly."),
+        )
+    ]
+
+
+@hookimpl
+def refractal_predicates() -> list[Declaration]:
+    return [
+        Declaration(
+            name,
+            f"refractal.predicates:{name}",
+            summary,
+            arguments=(*required, *optional, "for_steps"),
+            required=required,
+        )
+        for name, summary, required, optional in (
+            ("from_benchmark", "The scene's provider reports success.", (), ()),
+            ("never", "Never holds, so the episode uses its whole budget.", (), ()),
+            (
+                "body_near",
+                "A body is within a distance of another, or of a point.",
+                ("body", "within"),
+                ("target", "position"),
+            ),
+            ("body_above", "A body is above a height.", ("body", "height"), ()),
+        )
+    ]
+
+
+# Each effect's class, summary, required arguments and optional ones.
+_EFFECTS = {
+    "scale_actuator": ("world:ScaleActuator", "Scale an actuator's force limit.", "factor", ""),
+    "displace_body": ("displacing:DisplaceBody", "Move a body at once.", "delta", ""),
+    "apply_force": ("world:ApplyForce", "Push or twist a body.", "wrench", ""),
+    "scale_mass": ("world:ScaleMass", "Scale a body's mass.", "factor", ""),
+    "scale_friction": ("world:ScaleFriction", "Scale a body's friction.", "factor", ""),
+    "move_camera": ("world:MoveCamera", "Shift or turn a camera.", "", "delta rotate"),
+    "scale_light": ("world:ScaleLight", "Scale a light's intensity.", "factor", ""),
+    "drop_observation": ("signals:DropObservation", "Blank a field.", "", "fill"),
+    "substitute_observation": (
+        "signals:SubstituteObservation",
+        "Build it otherwise.",
+        "kind name",
+        "",
+    ),
+    "noise_observation": ("signals:NoiseObservation", "Add Gaussian noise to a field.", "std", ""),
+    "delay_observation": ("signals:DelayObservation", "Show an earlier frame.", "steps", ""),
+    "freeze_observation": ("signals:FreezeObservation", "Repeat one frame.", "", ""),
+    "occlude_image": ("signals:OccludeImage", "Cover part of an image.", "fraction", "center fill"),
+    "reword_instruction": ("signals:RewordInstruction", "Replace the instruction.", "text", ""),
+    "noise_action": ("signals:NoiseAction", "Add Gaussian noise to the action.", "std", ""),
+    "delay_action": ("signals:DelayAction", "Apply an earlier action.", "steps", ""),
+}
+
+
+@hookimpl
+def refractal_effects() -> list[Declaration]:
+    return [
+        Declaration(
+            name,
+            f"refractal.builtin.effects.{target}",
+            summary,
+            arguments=(*required.split(), *optional.split()),
+            required=tuple(required.split()),
+        )
+        for name, (target, summary, required, optional) in _EFFECTS.items()
+    ]
+
+
+@hookimpl
+def refractal_backends() -> list[Declaration]:
+    return [
+        Declaration(
+            "local", "refractal.builtin.backends.local:run_local", "Processes on this machine."
+        ),
+        Declaration(
+            "compose", "refractal.builtin.backends.compose:Compose", "Containers on one machine."
+        ),
+        Declaration(
+            "k8s", "refractal.builtin.backends.k8s:Kubernetes", "Indexed Jobs on Kubernetes."
+        ),
+        Declaration(
+            "ray", "refractal.builtin.backends.ray:Ray", "Tasks on a Ray cluster.", needs=("ray",)
+        ),
+    ]
+
+
+@hookimpl
+def refractal_protocols() -> list[Declaration]:
+    return [
+        Declaration("vla-eval", "refractal.serving.vla_eval:VlaEvalSession", "Plain ws://."),
+        Declaration("openpi", "refractal.serving.openpi:OpenpiSession", "openpi's own server."),
+    ]
+
+
+@hookimpl
+def refractal_commands() -> list[Declaration]:
+    return [
+        Declaration(name, f"refractal.cli.commands.{name}:command", summary)
+        for name, summary in _COMMANDS.items()
+    ]

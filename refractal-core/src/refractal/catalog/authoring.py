@@ -1,0 +1,94 @@
+"""Help with writing a catalog: a starter to begin from, and JSON Schemas for editors."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import attrs
+
+from refractal.api.values import Rule
+from refractal.catalog.schema import API_VERSION, FILES
+from refractal.errors import RefractalError, did_you_mean
+from refractal.plugins import Plugins
+
+SCHEMA_FOLDER = ".schemas"
+_SIMPLE = {str: "string", int: "integer", float: "number", type(None): "null"}
+
+
+def write_schemas(folder: Path) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = []
+    for stem, (key, kind) in FILES.items():
+        properties = {"apiVersion": {"const": API_VERSION}, key: _schema(kind)}
+        schema = {
+            "$schema": "http://json-schema.org/draft-07/schema#",
+            "title": f"Refractal {stem}.yaml",
+            **_object(properties, list(properties)),
+        }
+        paths.append(folder / f"{stem}.json")
+        paths[-1].write_text(json.dumps(schema, indent=2) + "\n", encoding="utf-8")
+    return paths
+
+
+def _object(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
+    closed = {"type": "object", "additionalProperties": False}
+    return {**closed, "required": required, "properties": properties}
+
+
+def _field(field: "attrs.Attribute[Any]") -> dict[str, Any]:
+    has_default = isinstance(field.default, str | int)
+    return _schema(field.type) | ({"default": field.default} if has_default else {})
+
+
+def _schema(kind: Any) -> dict[str, Any]:
+    origin, args = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        schema = _schema(args[0])
+        for note in args[1:]:
+            schema.update(note.schema if isinstance(note, Rule) else {"description": note})
+        return schema
+    if origin in (Union, UnionType):
+        return {"anyOf": [_schema(option) for option in args]}
+    if origin is Literal:
+        return {"enum": list(args)}
+    if origin is tuple:
+        return {"type": "array", "items": _schema(args[0])}
+    if origin is dict:
+        return {"type": "object", "additionalProperties": _schema(args[1])}
+    if attrs.has(kind):
+        fields = attrs.fields(kind)
+        required = [field.name for field in fields if field.default is attrs.NOTHING]
+        return _object({field.name: _field(field) for field in fields}, required)
+    return {} if kind is Any else {"type": _SIMPLE[kind]}
+
+
+def init_catalog(
+    folder: str | Path,
+    template: str = "starter",
+    *,
+    options: Mapping[str, str] | None = None,
+    plugins: Plugins | None = None,
+) -> Path:
+    """Write a template's catalog into `folder`, unless that would overwrite a file."""
+    root = Path(folder).expanduser()
+    plugins, options = plugins or Plugins(), options or {}
+    known = plugins.require("templates", template).arguments or ()
+    for option in sorted(options.keys() - set(known)):
+        hint = did_you_mean(option, known)
+        raise RefractalError(f"the template {template} has no option {option}{hint}")
+    write = plugins.load("templates", template)
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch)
+        write(draft, **options)
+        write_schemas(draft / SCHEMA_FOLDER)
+        names = sorted(path.relative_to(draft) for path in draft.rglob("*") if path.is_file())
+        if taken := [str(name) for name in names if (root / name).exists()]:
+            raise RefractalError(f"{root} already has {', '.join(taken)}; choose another folder")
+        for name in names:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(draft / name, root / name)
+    return root

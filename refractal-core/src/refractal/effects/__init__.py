@@ -1,1 +1,0 @@
-"""The built-in effects. A catalog names them by `type`; `refractal.builtin` declares them."""

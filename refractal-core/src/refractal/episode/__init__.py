@@ -1,1 +1,0 @@
-"""The adapter and policy protocols, and the one loop that runs episodes."""

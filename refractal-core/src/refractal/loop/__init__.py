@@ -1,0 +1,1 @@
+"""Playing episodes: one loop, over arrays of lanes, for every engine, policy and effect."""

@@ -1,0 +1,298 @@
+"""The one episode loop, for every engine and batch width."""
+
+import json
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+
+import attrs
+import numpy as np
+
+from refractal.api.observation import Indices
+from refractal.api.policy import Episode, Hosted
+from refractal.api.simulator import BatchAdapter, BatchReport, Start
+from refractal.errors import FAULTS, describe
+from refractal.loop.acting import Actor
+from refractal.loop.judging import Goal, Meter
+from refractal.loop.lanes import Ending, Lanes, Tape
+from refractal.loop.lift import Lifted
+from refractal.loop.observing import Observer, asked_of_scene
+from refractal.loop.perturbing import Perturber
+from refractal.loop.trial import Outcome, Setup, Trial
+from refractal.loop.unearned import Referee
+
+# How many trials, for each lane, may be read ahead to find one for a lane that is free.
+_READ_AHEAD = 16
+
+
+def lane_of(place: int, width: int) -> int:
+    """Each round of places shifts by one, so no lane gets every episode of one sweep level."""
+    return (place + place // width) % width
+
+
+class Seating:
+    """Any free lane will do, unless `pinned`: then a trial with a `place` waits for its own.
+
+    Where lanes round differently, that gives all arms of a pair, and every retry, the same one.
+    """
+
+    def __init__(self, trials: Iterable[Trial], width: int, at_once: int, pinned: bool) -> None:
+        self._trials, self._width, self._pinned = iter(trials), width, pinned
+        self._free = dict.fromkeys(range(width))
+        self._at_once = at_once
+        self._waiting: dict[int, deque[Trial]] = defaultdict(deque)
+        self._room = _READ_AHEAD * width
+
+    def release(self, lanes: Iterable[int]) -> None:
+        self._free.update(dict.fromkeys(lanes))
+
+    def take(self, limit: int | None = None) -> dict[int, Trial]:
+        """The trials to begin now, by lane, so that at most `limit` are under way."""
+        kept_free = self._width - min(self._at_once, limit or self._width)
+        free, waiting, taken = self._free, self._waiting, {}
+        for lane in sorted(free.keys() & waiting.keys())[: max(len(free) - kept_free, 0)]:
+            taken[lane] = waiting[lane].popleft()
+            self._room += 1
+            del free[lane]
+            if not waiting[lane]:
+                del waiting[lane]
+        while len(free) > kept_free and self._room and (trial := next(self._trials, None)):
+            if self._pinned and trial.place is not None:
+                lane = lane_of(trial.place, self._width)
+            else:
+                lane = next(iter(free))
+            if lane in free:
+                taken[lane] = trial
+                del free[lane]
+            else:
+                waiting[lane].append(trial)
+                self._room -= 1
+        return taken
+
+
+_WORTH_MEASURING = ("predicate", "terminated", "truncated", "timeout")
+
+
+def run_episodes(
+    worlds: BatchAdapter,
+    setup: Setup,
+    trials: Iterable[Trial],
+    stopped: Callable[[], bool] = bool,
+    at_once: int | None = None,
+    announce: Callable[[Trial], object] = bool,
+) -> Iterator[Outcome]:
+    """Yield each trial's outcome as it ends; a free lane takes its next trial at once.
+
+    `announce` hears of each just before it begins. Once `stopped()` is true, the episodes under
+    way are dropped.
+    """
+    seating = Seating(trials, worlds.width, at_once or worlds.width, pinned=worlds.tolerance > 0)
+    with setup.importing():
+        loop = _Loop(worlds, setup, seating)
+    return loop.run(stopped, announce)
+
+
+def start_of(setup: Setup, trial: Trial) -> Start:
+    return Start(
+        params=json.loads(trial.params),
+        seed=trial.seed,
+        rng=trial.stream("world"),
+        instruction=setup.task.instruction,
+        interface=asked_of_scene(setup.interface),
+        ref=setup.scene.external.ref if setup.scene.external else {},
+        provider_ref=setup.task.provider_ref,
+        max_steps=setup.task.max_steps,
+    )
+
+
+class _Loop:
+    def __init__(self, worlds: BatchAdapter, setup: Setup, seating: Seating) -> None:
+        self._worlds, self._setup, task = worlds, setup, setup.task
+        self._lanes = lanes = Lanes(worlds.width)
+        if isinstance(worlds, Lifted):
+            worlds.lanes = lanes
+        self._perturber = Perturber(setup, worlds, lanes)
+        observer = Observer(setup, worlds, lanes, self._perturber.observations)
+        self._actor = Actor(setup, worlds.action_spec.size, lanes, observer)
+        self._tape = Tape(lanes, worlds.action_spec.size)
+        self._goal = Goal("predicate", task.predicate, task.predicate_args, worlds, lanes)
+        self._phases = {
+            p.name: Goal(f"phase {p.name}, predicate", p.predicate, p.predicate_args, worlds, lanes)
+            for p in task.phases
+            if p.predicate
+        }
+        # A predicate that holds on the step of a fall must not hide the fall.
+        self._termination_comes_first = bool(task.success or task.on_termination)
+        self._referee = Referee(setup, worlds, lanes, self._phases)
+        self._meters = [Meter(metric, worlds, lanes) for metric in setup.scene.metrics]
+        self._followers = [meter for meter in self._meters if meter.follows_steps]
+        self._seating, self._lanes_came_free = seating, True
+        self._running: dict[int, Outcome] = {}
+        # No lane reaches its budget before this tick, so most steps need not look.
+        self._next_timeout = 0
+
+    def run(
+        self, stopped: Callable[[], bool], announce: Callable[[Trial], object]
+    ) -> Iterator[Outcome]:
+        lanes, actor, worlds, perturber = self._lanes, self._actor, self._worlds, self._perturber
+        while not stopped():
+            if self._lanes_came_free:
+                self._lanes_came_free = False
+                if taken := self._seating.take(actor.at_once()):
+                    self._begin(taken, announce)
+            if not self._running:
+                return
+            if lanes.tick in perturber.due:
+                with self._referee.watching_writes(perturber.due[lanes.tick]):
+                    perturber.fire()
+            actor.decide()
+            if perturber.actions:
+                perturber.transform_actions(actor.actions)
+            if lanes.ended:  # now, as the step might move the worlds that they ended in
+                yield from self._finish()
+                if not self._running:
+                    continue
+            self._tape.record(actor.actions)
+            try:
+                report = worlds.step_batch(actor.actions, lanes.live, actor.observe)
+            except FAULTS as error:
+                report = None
+                lanes.fail_all("step", error)
+            lanes.tick += 1
+            self._judge(report)
+            if lanes.ended:
+                yield from self._finish()
+
+    def _begin(self, taken: dict[int, Trial], announce: Callable[[Trial], object]) -> None:
+        fresh, lanes, now = np.array(list(taken), np.intp), self._lanes, time.time()
+        for lane, trial in taken.items():
+            announce(trial)
+            self._running[lane] = Outcome(trial=trial, lane=lane, started_at=now)
+        lanes.begin(fresh)
+        self._reset(fresh)
+        for lane, trial in taken.items():
+            if trial.perturbations:
+                self._perturber.begin(lane, trial)
+        instruction = self._setup.task.instruction
+        episodes = [
+            Episode(rng=t.stream("policy"), seed=t.seed, instruction=instruction)
+            for t in taken.values()
+        ]
+        if isinstance(self._worlds, Lifted):
+            for lane, episode in zip(taken, episodes, strict=True):
+                episode.task = dict(self._worlds.lane(lane).task_fields)
+        self._actor.begin(fresh, episodes)
+        for watcher in (self._goal, *self._phases.values(), *self._meters):
+            watcher.begin(fresh[lanes.live[fresh]])
+        self._referee.begin(taken)
+
+    def _reset(self, fresh: Indices) -> None:
+        """A scenario that cannot start is no error of those that were reset with it."""
+        starts = [start_of(self._setup, self._running[lane].trial) for lane in fresh.tolist()]
+        self._referee.streams.update(zip(fresh.tolist(), (s.rng for s in starts), strict=True))
+        try:
+            self._worlds.reset_batch(fresh, starts)
+            self._keep_states(fresh[self._lanes.live[fresh]], "start_state")
+        except FAULTS as error:
+            if len(fresh) == 1:
+                self._lanes.fail_all("reset", error, fresh)
+                return
+            for half in np.array_split(fresh, 2):
+                self._reset(half)
+
+    def _keep_states(self, lanes: Indices, field: str) -> None:
+        if len(lanes):
+            states = np.array(self._worlds.state_batch(lanes), np.float64)
+            for lane, state in zip(lanes.tolist(), states, strict=True):
+                setattr(self._running[lane], field, state)
+
+    def _judge(self, report: BatchReport | None) -> None:
+        lanes = self._lanes
+        if report:
+            lanes.end_each(report.diverged, "diverged")
+        for lane, fault in report.errors.items() if report else ():
+            lanes.fail(lane, "step", fault)
+        for meter in self._followers:
+            meter.update()
+        for phase in self._phases.values():
+            phase.update(report)
+        reached = self._goal.update(report)
+        if report and self._termination_comes_first:
+            lanes.end_each(report.terminated, "terminated")
+        for lane in reached:
+            lanes.end(lane, "predicate")
+        if report:
+            lanes.end_each(report.terminated, "terminated")
+            lanes.end_each(report.truncated, "truncated")
+        self._referee.follow(report)
+        if lanes.tick >= self._next_timeout:
+            budget = self._setup.task.max_steps
+            for lane in np.flatnonzero(lanes.live & (lanes.began + budget <= lanes.tick)).tolist():
+                lanes.end(lane, "timeout")
+            self._next_timeout = int(lanes.began[lanes.live].min(initial=lanes.tick)) + budget
+
+    def _finish(self) -> list[Outcome]:
+        ended, self._lanes.ended = self._lanes.ended, {}
+        outcomes = [self._running[lane] for lane in ended]
+        for outcome in outcomes:
+            outcome.ending = ended[outcome.lane]
+            self._perturber.finish(outcome)
+        self._read_final_states([outcome for outcome in outcomes if not outcome.errored])
+        for meter in self._meters:
+            _measure(meter, [o for o in outcomes if o.ending.cause in _WORTH_MEASURING])
+        now = time.time()
+        for lane, fault in self._actor.end(ended).items():
+            if not self._running[lane].errored:
+                _spoil(self._running[lane], f"policy: {describe(fault)}")
+        for outcome in outcomes:
+            if isinstance(self._setup.policy, Hosted):
+                self._tell_host(self._setup.policy, outcome)
+            if not outcome.errored:
+                outcome.actions = self._tape.of(outcome.lane, outcome.ending.steps)
+            outcome.duration_sec = now - outcome.started_at
+            for phase in () if outcome.errored else self._setup.task.phases:
+                is_void = phase.name in self._referee.void[outcome.lane]
+                goal = None if is_void else self._phases.get(phase.name)
+                outcome.phases[phase.name] = goal.reached.item(outcome.lane) if goal else None
+            del self._running[outcome.lane]
+        self._seating.release(ended)
+        self._lanes_came_free = True
+        return outcomes
+
+    def _tell_host(self, policy: Hosted, outcome: Outcome) -> None:
+        task = self._setup.task
+        success, _ = outcome.verdict(task.success, task.on_termination)
+        try:
+            policy.end_episode(outcome.lane, success, outcome.ending.steps)
+        except FAULTS as error:
+            if not outcome.errored:
+                _spoil(outcome, f"policy: {describe(error)}")
+
+    def _read_final_states(self, outcomes: list[Outcome]) -> None:
+        try:
+            self._keep_states(_lanes_of(outcomes), "final_state")
+        except FAULTS as error:
+            for outcome in outcomes:
+                _spoil(outcome, f"state: {describe(error)}")
+        for outcome in outcomes:
+            # Not every adapter notices.
+            if outcome.final_state is not None and np.isnan(outcome.final_state).any():
+                outcome.ending = attrs.evolve(outcome.ending, cause="diverged")
+
+
+def _lanes_of(outcomes: list[Outcome]) -> Indices:
+    return np.array([outcome.lane for outcome in outcomes], np.intp)
+
+
+def _spoil(outcome: Outcome, message: str) -> None:
+    outcome.ending = Ending("exception", outcome.ending.steps, message)
+    outcome.metrics.clear()
+
+
+def _measure(meter: Meter, outcomes: list[Outcome]) -> None:
+    results = meter.results(_lanes_of(outcomes)) if outcomes else []
+    for outcome, result in zip(outcomes, results, strict=True):
+        if isinstance(result, str):
+            _spoil(outcome, result)
+        else:
+            outcome.metrics.update(result)

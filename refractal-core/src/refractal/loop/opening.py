@@ -1,0 +1,207 @@
+"""From a catalog's scene or checkpoint to a live simulator or policy."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from refractal.api.effect import ActionEffect, Effect, ObservationEffect, WorldEffect
+from refractal.api.provider import ProvidedTask
+from refractal.api.simulator import Adapter, BatchAdapter, Placement
+from refractal.builtin.bridges.benchmarks import BenchmarkAdapter
+from refractal.catalog.scenarios import variants
+from refractal.catalog.schema import Checkpoint, External, Perturbation, Scene
+from refractal.errors import FAULTS, RefractalError, describe, did_you_mean
+from refractal.loop.lift import Lifted
+from refractal.plugins import Plugins, import_target
+
+
+def catalog_path(root: Path, text: str) -> Path:
+    """A path as a catalog gives it, whichever system it was typed on."""
+    return root / Path(text.replace("\\", "/")).expanduser()
+
+
+def open_scene(
+    scene: Scene, root: Path, plugins: Plugins, placement: Placement, subclass: str | None = None
+) -> BatchAdapter:
+    """`subclass` is the import string of a class to use in place of the scene's provider."""
+    engine = plugins.require("engines", scene.engine)
+    target = scene.external.provider if scene.external else scene.adapter or engine.target
+    if scene.external:
+        plugins.hook.refractal_prepare_provider(provider=target)
+    cls = import_target(target)
+    if subclass:
+        original, cls = cls, import_target(subclass)
+        if original not in getattr(cls, "__mro__", ()):
+            raise RefractalError(
+                f"--provider {scene.id}: {subclass} is not a subclass of {target}, so its episodes"
+                " would not be that scene's; name it in scenes.yaml instead"
+            )
+    if target != engine.target and BatchAdapter not in getattr(cls, "__mro__", ()):
+        # Otherwise another simulator could run under a batched engine's name.
+        cls = getattr(import_target(engine.target), "batch_of", lambda same: same)(cls)
+    bases = set(getattr(cls, "__mro__", ()))
+    if scene.external:
+        ours = {Adapter, BatchAdapter} & bases
+        make = partial(cls, **scene.external.params) if ours else None
+        make = make or partial(_wrap, cls, scene.external, plugins)
+    elif {Adapter, BatchAdapter} & bases:
+        make = partial(cls, catalog_path(root, scene.model or ""), **scene.adapter_args)
+    else:
+        raise RefractalError(f"{target} is not a subclass of refractal.Adapter or BatchAdapter")
+    try:
+        worlds = _construct(make, BatchAdapter in bases, placement)
+        if worlds.engine_version is None and engine.needs:
+            worlds.engine_version = metadata.version(engine.needs[0])
+    except FAULTS as error:
+        raise RefractalError(f"scene {scene.id} cannot be opened: {describe(error)}") from error
+    return worlds
+
+
+def _wrap(provider: Any, external: External, plugins: Plugins) -> Adapter:
+    kinds = plugins.declared("providers")
+    for name, kind in kinds.items():
+        if all(any(metadata.distributions(name=needed)) for needed in kind.needs):
+            wrap = plugins.load("providers", name)
+            adapter: Adapter | None = wrap(provider, external.ref, external.params)
+            if adapter is not None:
+                return adapter
+    raise RefractalError(
+        f"{external.provider} is not a subclass of refractal.Adapter or BatchAdapter, nor a kind of"
+        f" provider that an installed plugin knows ({', '.join(kinds)})"
+    )
+
+
+def provided_tasks(worlds: BatchAdapter, scene: Scene) -> Sequence[ProvidedTask] | None:
+    try:
+        return worlds.provided_tasks(scene.external.ref) if scene.external else None
+    except FAULTS as error:
+        raise RefractalError(f"its tasks cannot be listed: {describe(error)}") from error
+
+
+def check_subclasses(scenes: Iterable[Scene], subclasses: Mapping[str, str]) -> None:
+    """The values of `--provider`, by scene id."""
+    external = [scene.id for scene in scenes if scene.external]
+    for name, target in subclasses.items():
+        if name not in external:
+            hint = did_you_mean(name, external)
+            raise RefractalError(f"--provider {name}: there is no such external scene{hint}")
+        if not re.fullmatch(r"[\w.]+:[\w.]+", target):
+            raise RefractalError(f"--provider {name}: write the class as module:name, not {target}")
+
+
+def _construct(make: Any, batched: bool, placement: Placement) -> BatchAdapter:
+    with ExitStack() as opened:
+        if batched:
+            worlds: BatchAdapter = make(placement=placement)
+            opened.callback(worlds.close)
+        else:
+            adapters: list[Adapter] = []
+            for _ in range(placement.width):
+                adapters.append(make())
+                opened.callback(adapters[-1].close)
+                if (most := adapters[0].max_envs) and placement.width > most:
+                    raise RefractalError(f"its envs_per_process can be {most} at most")
+            worlds = Lifted(adapters)
+        if worlds.width != placement.width:
+            raise RefractalError(f"it has {worlds.width} lanes, not {placement.width}")
+        opened.pop_all()
+    return worlds
+
+
+def load_policy(
+    checkpoint: Checkpoint, root: Path, make: Callable[[Any, str], Any] | None = None
+) -> Any:
+    """The policy gets an absolute path where there is such a file, and else the text as written."""
+    path = catalog_path(root, checkpoint.path)
+    try:
+        cls, text = (
+            import_target(checkpoint.server),
+            str(path) if path.exists() else checkpoint.path,
+        )
+        policy = make(cls, text) if make else cls(text, **checkpoint.server_args)
+    except FAULTS as error:
+        message = f"checkpoint {checkpoint.id} cannot be loaded: {describe(error)}"
+        if any(isinstance(each, ModuleNotFoundError) for each in (error, error.__cause__)):
+            message += (
+                "; install it here, or run `refractal serve` in the policy's own environment and"
+                f" add --server {checkpoint.id}=URL"
+            )
+        raise RefractalError(message) from error
+    if not (hasattr(policy, "act") or hasattr(policy, "act_batch")):
+        raise RefractalError(
+            f"checkpoint {checkpoint.id}: {checkpoint.server} needs a method"
+            " act(observation, episode) or act_batch(observations, episodes)"
+        )
+    return policy
+
+
+def load_effects(
+    perturbations: Iterable[Perturbation], plugins: Plugins
+) -> dict[str, type[Effect]]:
+    classes = {
+        name: plugins.load("effects", name) for name in {each.type for each in perturbations}
+    }
+    for name, cls in classes.items():
+        if not {WorldEffect, ObservationEffect, ActionEffect} & set(getattr(cls, "__mro__", ())):
+            raise RefractalError(
+                f"effect {name} is no WorldEffect, ObservationEffect or ActionEffect"
+            )
+    return classes
+
+
+def probe_capabilities(
+    worlds: BatchAdapter, scene: Scene, perturbations: Iterable[Perturbation] = ()
+) -> dict[str, Any]:
+    """Ask a world that has been reset. `reported` says whether it has `scene_capabilities`."""
+    world = worlds.lane(0)
+    probe = getattr(world, "scene_capabilities", None) or getattr(
+        worlds, "scene_capabilities", None
+    )
+    # Looked up statically, so that no property runs. A wrapper lends those of its benchmark.
+    inner = getattr(world, "benchmark", None)
+    members = {
+        name: inspect.getattr_static(world, name, inspect.getattr_static(inner, name, None))
+        for name in dir(world)
+    }
+    found: dict[str, Any] = {
+        **(probe(scene) if probe else {}),
+        "reported": probe is not None,
+        # Locks without this lack the unnamed things, geoms and limits that targets can now be.
+        "complete": True,
+        "action_names": list(worlds.action_spec.names),
+        "primitives": sorted(
+            name
+            for name, member in members.items()
+            if not name.startswith("_") and (callable(member) or member is True)
+        ),
+    }
+    if isinstance(world, BenchmarkAdapter) and "cameras" not in found:
+        found["cameras"] = {name: {"rendered": True} for name in world.observe()["images"]}
+    if "alternative" in found["primitives"] and "alternatives" not in found:
+        found["tried_alternatives"] = _try_alternatives(world, perturbations)
+    return dict(
+        json.loads(json.dumps(found, allow_nan=False, default=lambda value: value.tolist()))
+    )
+
+
+def _try_alternatives(
+    world: Any, perturbations: Iterable[Perturbation]
+) -> dict[str, dict[str, str | None]]:
+    """For an adapter that lists none: each that the catalog asks for, and why it fails if so."""
+    tried: dict[str, dict[str, str | None]] = {}
+    for each in perturbations:
+        for (one,) in (v.perturbations for v in variants((each,)) if v.perturbations):
+            if {"kind", "name"} <= one.args.keys():
+                kind, name = str(one.args["kind"]), str(one.args["name"])
+                try:
+                    fault = "it returned None" if world.alternative(kind, name) is None else None
+                except FAULTS as error:
+                    fault = describe(error)
+                tried.setdefault(kind, {})[name] = fault
+    return tried

@@ -1,0 +1,298 @@
+"""One episode's perturbations: what starts and ends on which step, and the receipts of it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
+
+import attrs
+import numpy as np
+
+from refractal.api.effect import (
+    ActionEffect,
+    Capabilities,
+    Effect,
+    EffectContext,
+    SignalEffect,
+    WorldEffect,
+)
+from refractal.api.observation import Floats, Observation, Path, paths_of
+from refractal.api.simulator import ActionSpec, BatchAdapter
+from refractal.catalog.schema import Perturbation
+from refractal.errors import FAULTS, RefractalError, describe, did_you_mean
+from refractal.hashing import canonical
+from refractal.loop.lanes import Ending, Lanes
+from refractal.loop.observing import wanted_images
+from refractal.loop.receipts import Receipt, Refused, agree, misread, receipts_of, shown
+from refractal.loop.signals import Signal, Window
+from refractal.loop.trial import Outcome, Setup, Trial
+
+
+def targets_of(
+    perturbation: Perturbation, effect: type[Effect], capabilities: Capabilities
+) -> list[str | None]:
+    """In the order written, and within a pattern in the scene's order. None is no target."""
+    if (written := perturbation.target) is None:
+        return [None]
+    names: list[str] = []
+    for each in [written] if isinstance(written, str) else written:
+        is_plain = not (each.isdecimal() or {"*", "?", "["} & set(each))
+        names += [each] if is_plain else _matches(each, effect, capabilities)
+    within = effect.candidates(capabilities) if len(names) > 1 else {}
+    return [name for name in dict.fromkeys(names) if set(names).isdisjoint(within.get(name, ()))]
+
+
+def _matches(pattern: str, effect: type[Effect], capabilities: Capabilities) -> list[str]:
+    known = effect.candidates(capabilities)
+    if pattern in known:
+        return [pattern]
+    if pattern.isdecimal():
+        return [f"#{int(pattern)}" if f"#{int(pattern)}" in known else pattern]
+    # Names such as `ctrl[0]` have brackets of their own.
+    forms = pattern, pattern.replace("[", "[[]")
+    # `*1` is meant for `hip_1`, and not for whatever has the index 1.
+    named = [name for name in known if name[:1] != "#" or pattern == "*" or pattern[0] == "#"]
+    if found := [name for name in named if any(fnmatchcase(name, form) for form in forms)]:
+        return found
+    if {"*", "?"}.isdisjoint(pattern):
+        return [pattern]
+    hint = did_you_mean(pattern.strip("*?"), known) or "; scene_capabilities lists no such thing"
+    raise RefractalError(f"{pattern} matches nothing that this effect can act on{hint}")
+
+
+# The receipts of one perturbation's start or end, one for each target, and what fires them.
+_Event = tuple[Sequence[Receipt], Callable[[Sequence[Receipt]], None]]
+
+
+class Timeline:
+    """On one step, ends come before starts. Starts go in the order written, and ends in reverse."""
+
+    def __init__(
+        self,
+        trial: Trial,
+        setup: Setup,
+        world: Any,
+        spec: ActionSpec,
+        clock: Callable[[], int],
+    ) -> None:
+        self._trial, self._world, self._spec, self._clock = trial, world, spec, clock
+        self._interface = setup.interface
+        self.receipts: list[Receipt] = []
+        self._shared: dict[Any, Any] = {}
+        self._events: dict[int, list[_Event]] = defaultdict(list)
+        self._writes: list[tuple[WorldEffect, EffectContext, list[Receipt]]] = []
+        self._windows: dict[str, list[Window]] = {"observation": [], "action": []}
+        self._repeats: Counter[tuple[str, str | None]] = Counter()
+        for perturbation in trial.perturbations:
+            cls = setup.effects[perturbation.type]
+            self._schedule(perturbation, cls, targets_of(perturbation, cls, setup.capabilities))
+        self.observations, self.actions = (
+            Signal(windows) if windows else None for windows in self._windows.values()
+        )
+
+    @property
+    def steps(self) -> Sequence[int]:
+        """Each step with an event, and the step after a write, on which that is confirmed."""
+        return list({*self._events, *(receipts[0].at_step + 1 for *_, receipts in self._writes)})
+
+    def _context(self, key: list[Any], entry: int | None = None) -> EffectContext:
+        name, stream = f"effect {canonical(key)}", self._trial.stream
+        return EffectContext(
+            world=self._world,
+            rng=stream(name),
+            step_rng=lambda: stream(f"{name} {self._clock()}"),
+            shared=self._shared,
+            fit_image=self._fit_image,
+            entry=entry,
+        )
+
+    def _fit_image(self, image: Any) -> Any:
+        return wanted_images({"it": image}, attrs.evolve(self._interface, cameras=None))["it"]
+
+    def _schedule(
+        self, perturbation: Perturbation, cls: type[Effect], targets: Sequence[str | None]
+    ) -> None:
+        each = [receipts_of(perturbation, target) for target in targets]
+        made = [
+            self._prepare(partial(cls, target, **perturbation.args), receipts)
+            for target, receipts in zip(targets, each, strict=True)
+        ]
+        fire = partial(_write if issubclass(cls, WorldEffect) else _switch, made)
+        for receipts in zip(*each, strict=True):
+            events = self._events[receipts[0].at_step]
+            events.insert(len(events) if receipts[0].event == "start" else 0, (receipts, fire))
+
+    def _prepare(self, make: Callable[[], Any], receipts: list[Receipt]) -> Any:
+        """A world effect with its context, or a signal effect's window."""
+        self.receipts += receipts
+        # Not by position, so that adding another effect leaves this one's draws alone.
+        name = receipts[0].effect, receipts[0].target
+        self._repeats[name] += 1
+        effect, key = make(), [*name, self._repeats[name]]
+        if isinstance(effect, WorldEffect):
+            self._writes.append((effect, context := self._context(key), receipts))
+            return effect, context
+        acts = isinstance(effect, ActionEffect)
+        window = Window(
+            receipts=receipts,
+            paths=self._paths(effect),
+            make=lambda path: (
+                make(),
+                self._context([*key, *path], int(path[0]) if acts else None),
+            ),
+            every_frame=effect.every_frame,
+        )
+        self._windows["action" if acts else "observation"].append(window)
+        return window
+
+    def _paths(self, effect: SignalEffect) -> Callable[[Any], list[Path]]:
+        if not isinstance(effect, ActionEffect):
+            return partial(paths_of, str(effect.target))
+        if effect.target is not None and effect.target not in self._spec.names:
+            raise RefractalError(f"the action has no part named {effect.target}")
+        indexes = (
+            [self._spec.names.index(effect.target)] if effect.target else range(self._spec.size)
+        )
+        return lambda _: [(str(index),) for index in indexes]
+
+    def fire(self) -> None:
+        step = self._clock()
+        # At once, as a world that ends by itself may have reset before it can be asked.
+        for effect, context, (start, *_) in self._writes:
+            if start.fired_step == step - 1:
+                _confirm(effect, context, start)
+        for receipts, action in self._events.get(step, ()):
+            action(receipts)
+            for receipt in receipts:
+                receipt.status, receipt.fired_step = "fired", step
+
+    def close(self, world_is_intact: bool) -> None:
+        """Complete every receipt, and then raise the first refusal."""
+        checks = [partial(w.settle, noun) for noun, each in self._windows.items() for w in each]
+        for effect, context, receipts in self._writes if world_is_intact else ():
+            if [receipt.event for receipt in receipts if receipt.status == "fired"] == ["start"]:
+                checks.append(partial(_confirm, effect, context, receipts[0]))
+        refusals = []
+        for check in checks:
+            try:
+                check()
+            except Refused as refusal:
+                refusals.append(refusal)
+        if refusals:
+            raise refusals[0]
+
+
+def _switch(windows: Sequence[Window], receipts: Sequence[Receipt]) -> None:
+    for window in windows:
+        window.is_open = receipts[0].event == "start"
+
+
+def _write(made: Sequence[tuple[WorldEffect, EffectContext]], receipts: Sequence[Receipt]) -> None:
+    effects, contexts = zip(*made, strict=True)
+    starting, world = receipts[0].event == "start", contexts[0].world
+    for effect, receipt in zip(effects, receipts, strict=True):
+        with _answering(receipt, receipts):
+            receipt.before = [float(value) for value in effect.read(world)]
+    with _answering(receipts[0], receipts):
+        answers = (effects[0].start_all if starting else effects[0].end_all)(effects, contexts)
+    for effect, receipt, expected in zip(effects, receipts, answers, strict=True):
+        with _answering(receipt, receipts):
+            after = receipt.after = [float(value) for value in effect.read(world)]
+            # An end may rightly change nothing, as under another effect's factor of 0.
+            if after == receipt.before and (starting or expected is None):
+                raise RefractalError(f"it changed nothing: {shown(after)} before and after")
+            if expected is not None and not agree(after, expected):
+                raise misread(after, expected)
+
+
+@contextmanager
+def _answering(receipt: Receipt, together: Sequence[Receipt]) -> Iterator[None]:
+    """The targets of one perturbation are refused together."""
+    try:
+        with receipt.answering():
+            yield
+    except Refused as refusal:
+        for other in together:
+            if other is not receipt:
+                other.refuse(str(refusal))
+        raise
+
+
+def _confirm(effect: WorldEffect, context: EffectContext, receipt: Receipt) -> None:
+    with receipt.answering():
+        effect.confirm(context)
+
+
+class Perturber:
+    """`due` is by tick, and the others by lane; each is empty while there is nothing to do."""
+
+    def __init__(self, setup: Setup, worlds: BatchAdapter, lanes: Lanes) -> None:
+        self._setup, self._worlds, self._lanes = setup, worlds, lanes
+        self._timelines: dict[int, Timeline] = {}
+        self.due: dict[int, dict[int, Timeline]] = defaultdict(dict)
+        self.observations: dict[int, Signal] = {}
+        self.actions: dict[int, Signal] = {}
+
+    def begin(self, lane: int, trial: Trial) -> None:
+        lanes, worlds, began = self._lanes, self._worlds, self._lanes.tick
+        try:
+            timeline = Timeline(
+                trial,
+                self._setup,
+                worlds.lane(lane),
+                worlds.action_spec,
+                lambda: lanes.tick - began,
+            )
+        except FAULTS as error:
+            lanes.fail(lane, "perturbation", error)
+            return
+        self._timelines[lane] = timeline
+        for step in timeline.steps:
+            self.due[began + step][lane] = timeline
+        if timeline.observations:
+            self.observations[lane] = timeline.observations
+        if timeline.actions:
+            self.actions[lane] = timeline.actions
+
+    def fire(self) -> None:
+        lanes = self._lanes
+        for lane, timeline in self.due.pop(lanes.tick).items():
+            try:
+                if lanes.live[lane]:
+                    timeline.fire()
+            except FAULTS as error:
+                lanes.fail(lane, "perturbation", error)
+
+    def transform_actions(self, actions: Floats) -> None:
+        for lane, signal in self.actions.items():
+            try:
+                if self._lanes.live[lane]:
+                    parts: Observation = {str(i): value for i, value in enumerate(actions[lane])}
+                    actions[lane] = np.array(list(signal.send(parts).values()))
+            except FAULTS as error:
+                self._lanes.fail(lane, "perturbation", error)
+
+    def finish(self, outcome: Outcome) -> None:
+        lane = outcome.lane
+        if (timeline := self._timelines.pop(lane, None)) is None:
+            return
+        self.observations.pop(lane, None)
+        self.actions.pop(lane, None)
+        for tick in (self._lanes.began.item(lane) + step for step in timeline.steps):
+            waiting: dict[int, Any] = self.due[tick]
+            waiting.pop(lane, None)
+            if not waiting:
+                del self.due[tick]
+        ending = outcome.ending
+        try:
+            # A world that diverged or terminated may have reset itself.
+            timeline.close(world_is_intact=ending.cause in ("predicate", "timeout"))
+        except Refused as error:
+            outcome.ending = (
+                ending if outcome.errored else Ending("refused", ending.steps, str(error))
+            )
+        except FAULTS as error:
+            outcome.ending = Ending("exception", ending.steps, f"perturbation: {describe(error)}")
+        outcome.receipts = [receipt.to_row(ending.steps) for receipt in timeline.receipts]

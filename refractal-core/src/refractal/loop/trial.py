@@ -1,0 +1,91 @@
+"""What goes into the loop, and what comes out: one attempt at an episode, and its outcome."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import attrs
+import numpy as np
+
+from refractal.api.effect import Capabilities, Effect
+from refractal.api.observation import Floats, Interface, with_preset
+from refractal.catalog.identity import stream_key
+from refractal.catalog.schema import Perturbation, Scene, Success, Task
+from refractal.loop.lanes import Ending
+
+
+@attrs.frozen(kw_only=True)
+class Setup:
+    """What the episodes of one batch share. The task's code is imported inside `importing()`."""
+
+    scene: Scene
+    task: Task
+    policy: Any
+    interface: Interface = attrs.field(factory=Interface, converter=with_preset)
+    effects: Mapping[str, type[Effect]] = attrs.Factory(dict)
+    # As the plan recorded them, so that a pattern stands for the names that were checked.
+    capabilities: Capabilities = attrs.Factory(dict)
+    importing: Callable[[], AbstractContextManager[None]] = nullcontext
+
+
+@attrs.frozen(kw_only=True)
+class Trial:
+    """`params` is JSON text. `tag` is the caller's, and comes back with the outcome.
+
+    `place` is its number among a worker's episodes of the task, the same for every checkpoint.
+    """
+
+    params: str
+    task_hash: str = ""
+    base_scenario_hash: str = ""
+    seed: int = 0
+    perturbations: tuple[Perturbation, ...] = ()
+    place: int | None = None
+    tag: Any = None
+
+    def stream(self, name: str) -> np.random.Generator:
+        """A random stream that no checkpoint, perturbation, worker, order or lane can move."""
+        key = stream_key(self.task_hash, self.base_scenario_hash, self.seed, name)
+        return np.random.Generator(np.random.PCG64(key))
+
+
+@attrs.define(kw_only=True)
+class Outcome:
+    trial: Trial
+    lane: int
+    started_at: float
+    duration_sec: float = 0.0
+    ending: Ending = attrs.field(init=False)
+    start_state: Floats | None = None
+    final_state: Floats | None = None
+    actions: Floats | None = None
+    phases: dict[str, bool | None] = attrs.Factory(dict)
+    metrics: dict[str, float] = attrs.Factory(dict)
+    receipts: list[dict[str, Any]] = attrs.Factory(list)
+
+    @property
+    def errored(self) -> bool:
+        """An error is no verdict on the policy, either way."""
+        return self.ending.cause in ("exception", "refused", "unearned")
+
+    def verdict(
+        self, rule: Success | None, on_termination: str | None = None
+    ) -> tuple[bool | None, str | None]:
+        """Whether it succeeded, and the reason if it failed."""
+        cause = self.ending.cause
+        if self.errored:
+            return None, None
+        fell = cause == "terminated" and on_termination == "fail"
+        if rule is None or fell or cause in ("diverged", "invalid_action"):
+            reason = "timeout" if cause == "truncated" else cause
+            return (True, None) if cause == "predicate" else (False, reason)
+        return (True, None) if _passes(rule, self.metrics) else (False, "metrics")
+
+
+def _passes(rule: Success, metrics: Mapping[str, float]) -> bool:
+    # A missing metric reads as NaN, which fails every comparison.
+    return all(
+        (t.at_least is None or metrics.get(t.metric, np.nan) >= t.at_least)
+        and (t.at_most is None or metrics.get(t.metric, np.nan) <= t.at_most)
+        for t in rule.all_of
+    )

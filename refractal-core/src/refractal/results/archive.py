@@ -1,0 +1,231 @@
+"""The plan and its catalog beside the results: a record, and all that a worker elsewhere needs."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import attrs
+
+from refractal.build.fingerprints import model_folder
+from refractal.build.trust import catalog_origin, code_key, origins, remember, words_of
+from refractal.catalog.scenarios import variants
+from refractal.errors import RefractalError
+from refractal.hashing import canonical, digest, digest_text, files_under
+from refractal.loop.opening import catalog_path
+from refractal.plan.model import Plan, PlannedSet
+from refractal.plan.planfile import decode_plan, encode_plan, load_plan, refuse_changed_files
+from refractal.results.conditions import recorded_providers
+from refractal.results.folder import open_store, write_manifest
+from refractal.results.ledger import Ledger, changed_inside
+from refractal.results.manifest import MANIFEST, PLAN, Level, Manifest, Sweep
+from refractal.results.store import Directory, Store
+
+
+def manifest_of(plan: Plan) -> Manifest:
+    experiment = plan.experiment
+    scenarios: Counter[str] = Counter()
+    for each in (each for worker in plan.workers for each in worker.assignments):
+        scenarios[each.task] += each.stop - each.start
+    return Manifest(
+        plan_id=plan.plan_id,
+        checkpoints=tuple(planned.checkpoint.id for planned in experiment.checkpoints),
+        tasks={task: scenarios[task] * experiment.seeds for task in experiment.tasks},
+        sweeps=tuple(sweep for each in experiment.scenario_sets for sweep in _sweeps(each)),
+        unpinned=tuple(each.checkpoint.id for each in experiment.checkpoints if not each.weights),
+        grouping=grouping_of(plan),
+    )
+
+
+def grouping_of(plan: Plan) -> str:
+    return digest(
+        [
+            {
+                "id": each.definition.id,
+                "tasks": sorted(each.tasks),
+                "levels": [(v.text, v.level) for v in variants(each.definition.perturbations)],
+                "rows": digest_text("".join(each.rows)),
+            }
+            for each in plan.experiment.scenario_sets
+        ]
+    )
+
+
+def _sweeps(planned: PlannedSet) -> Iterator[Sweep]:
+    perturbations = planned.definition.perturbations
+    for swept in perturbations:
+        for argument, values in swept.sweep.items():
+            levels = [
+                Level(level=variant.level, value=canonical(value), perturbations=variant.text)
+                for value, variant in zip(values, variants(perturbations)[1:], strict=True)
+            ]
+            yield Sweep(
+                scenario_set=planned.definition.id,
+                tasks=planned.tasks,
+                effect=swept.type,
+                target=swept.target_text,
+                argument=argument,
+                neutral=planned.neutral_level,
+                levels=tuple(dict.fromkeys(levels)),
+            )
+
+
+_COPY = "catalog"
+
+
+def archive(
+    store: Store, plan: Plan, weights_of: Callable[[str], bool], *, plays: bool = False
+) -> None:
+    """The manifest comes last: a folder that has one has all the rest.
+
+    `plays` says that this run takes no episodes over from other results.
+    """
+    copy = store / _COPY
+    if plan.root == copy.disk.resolve():  # the plan came from here
+        return
+    for name in (name for name in plan.catalog_files if Path(name).name != name):
+        raise RefractalError(f"the plan is damaged: {name} is not one of a catalog's own files")
+    _remember(store, plan, began_here=plays and store.size(MANIFEST) is None)
+    for name, text in plan.catalog_files.items():
+        copy.write(name, text.encode())
+    for name in _inside(plan, _hashed_files(plan)):
+        if (plan.root / name).is_file():
+            copy.write(name, plan.root / name)
+    files = (file for name in _weights(plan, weights_of) for file in files_under(plan.root / name))
+    for name in _inside(plan, files):
+        # The plan's id fixes their content, and they may be large.
+        if copy.size(name) != (plan.root / name).stat().st_size:
+            copy.write(name, plan.root / name)
+    is_beside = isinstance(store, Directory)
+    named = plan if is_beside else attrs.evolve(plan, catalog_dir=str(copy.disk))
+    store.write(PLAN, encode_plan(named, store.disk))
+    write_manifest(store, manifest_of(plan))
+
+
+def _remember(store: Store, plan: Plan, began_here: bool) -> None:
+    """Only for a catalog built here or a run begun here, so resuming vouches for nobody's code."""
+    experiment, subclasses = plan.experiment, recorded_providers(store)
+    for name, planned in experiment.scenes.items():
+        built = origins(code_key(planned.scene, planned.facts, planned.facts.probed_with))
+        own = [each.words for each in built if each.place == str(plan.root)]
+        if began_here and not own:
+            sets = (each for each in experiment.scenario_sets if each.definition.scene == name)
+            tasks = (each.task for each in experiment.tasks.values())
+            own = [words_of(tasks, (row for each in sets for row in each.rows))]
+        subclass = subclasses.get(name)
+        for words in own:
+            key = code_key(planned.scene, planned.facts, subclass)
+            remember(key, origin := catalog_origin(plan.root, subclass, words))
+            remember(key, attrs.evolve(origin, place=str(store), is_catalog=False))
+
+
+def copied_plan(store: Store, plan: Plan, weights_of: Callable[[str], bool] | None = None) -> Plan:
+    """`plan` with the results' copy of its catalog, which is fetched if it is in a bucket."""
+    copied = attrs.evolve(plan, catalog_dir=str((store / _COPY).disk.resolve()))
+    if not isinstance(store, Directory):
+        files = {*plan.catalog_files, *_inside(copied, _hashed_files(copied))}
+        _fetch(store, files, _weights(copied, weights_of) if weights_of else [])
+    return copied
+
+
+def open_plan(
+    source: str | Path,
+    catalog: str | Path | None = None,
+    *,
+    weights_of: Callable[[str], bool] = lambda checkpoint: False,
+) -> Plan:
+    """A plan file, or the plan of a results folder, which then also is where its results go.
+
+    The latter has the folder's copy of the catalog, with the weights of the checkpoints wanted.
+    """
+    store = open_store(source)
+    if isinstance(store, Directory) and not store.root.is_dir():
+        return load_plan(source, catalog=catalog)
+    store = store.parent if store.name == PLAN else store
+    if (content := store.read(PLAN)) is None:
+        raise RefractalError(
+            f"{store}: no plan here; give RESULTS/PLAN_ID, or a plan file, which"
+            " `refractal plan CATALOG -o FILE` writes"
+        )
+    plan = decode_plan(content, store / PLAN, store.disk)
+    if store.name != plan.plan_id and len(store.name) == len(plan.plan_id):
+        raise RefractalError(f"{store}: holds another plan, {plan.plan_id[:12]}")
+    # A folder that merely has a plan.json in it, such as the catalog, is no place for results.
+    if isinstance(store, Directory) and store.name != plan.plan_id and not store.size(MANIFEST):
+        return load_plan(store.root / PLAN, catalog=catalog)
+    plan = attrs.evolve(plan, results_uri=str(store))
+    if catalog:
+        return attrs.evolve(plan, catalog_dir=str(Path(catalog).resolve()))
+    copied = copied_plan(store, plan, weights_of)
+    if not isinstance(store, Directory):
+        return copied
+    with suppress(RefractalError):  # the copy lacks files from outside the catalog's folder
+        refuse_changed_files(copied)
+        is_whole = all((copied.root / name).exists() for name in _weights(copied, weights_of))
+        if is_whole and _has_what_was_loaded(store, copied, weights_of):
+            return copied
+    return plan
+
+
+def _has_what_was_loaded(store: Store, copied: Plan, weights_of: Callable[[str], bool]) -> bool:
+    others = {c.hash for c in copied.experiment.checkpoints if not weights_of(c.checkpoint.id)}
+    return not changed_inside(Ledger(store).read(), copied.root, others)
+
+
+def refuse_files_left_behind(plan: Plan, weights_of: Callable[[str], bool]) -> None:
+    """A relative path that leaves the catalog's folder leads nowhere on another machine."""
+    named = [text for each in plan.experiment.scenes.values() for text in each.scene.assets]
+    for planned in plan.experiment.scenes.values():
+        folder = Path((planned.scene.model or "").replace("\\", "/")).parent
+        named += (str(folder / name) for name in planned.facts.identity.get("model", ()))
+    named += (
+        each.checkpoint.path
+        for each in plan.experiment.checkpoints
+        if each.weights and weights_of(each.checkpoint.id)
+    )
+    for text in named:
+        if os.pardir in Path(os.path.normpath(text.replace("\\", "/"))).parts:
+            raise RefractalError(
+                f"{text} is outside the catalog's folder, so it cannot travel to the workers; move"
+                " it inside, or give an absolute path that they all have"
+            )
+
+
+def _fetch(store: Store, files: set[str], weights: list[str]) -> None:
+    under = tuple(f"{name}/" for name in weights)
+    names = (name.removeprefix(f"{_COPY}/") for name in store.names(_COPY))
+    (store / _COPY).fetch([n for n in names if n in files or f"{n}/".startswith(under)])
+
+
+def _weights(plan: Plan, wanted: Callable[[str], bool]) -> list[str]:
+    return _inside(
+        plan,
+        (
+            catalog_path(plan.root, each.checkpoint.path)
+            for each in plan.experiment.checkpoints
+            if wanted(each.checkpoint.id) and (each.weights or "").startswith("sha256:")
+        ),
+    )
+
+
+def _inside(plan: Plan, paths: Iterable[Path]) -> list[str]:
+    names = {Path(os.path.relpath(path, plan.root)) for path in paths}
+    return sorted(name.as_posix() for name in names if os.pardir not in name.parts)
+
+
+def _hashed_files(plan: Plan) -> Iterator[Path]:
+    experiment = plan.experiment
+    names = [name for each in experiment.checkpoints for name in each.sources]
+    names += [name for each in experiment.tasks.values() for name in each.sources]
+    names += [name for each in experiment.scenario_sets for name in each.sources]
+    for planned in experiment.scenes.values():
+        identity = planned.facts.identity
+        names += [
+            *identity.get("assets", ()),
+            *identity.get("sources", ()),
+            *planned.metric_sources,
+        ]
+        folder = model_folder(plan.root, planned.scene)
+        yield from (folder / name for name in identity.get("model", ()))
+    yield from (plan.root / name for name in names)

@@ -1,0 +1,170 @@
+"""What is recorded but not hashed: metrics, package versions, and how foreign servers answered."""
+
+import json
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from importlib import metadata
+from typing import Any
+
+import attrs
+
+from refractal import formats
+from refractal.catalog.modules import installed_packages, local_sources
+from refractal.errors import OUR_PACKAGES, RefractalError
+from refractal.formats import changes
+from refractal.hashing import digest
+from refractal.plan.model import Experiment, Plan, Worker
+from refractal.plugins import Plugins
+from refractal.results.manifest import FORMAT_VERSION
+from refractal.results.seals import decode_sealed, encode_sealed
+from refractal.results.store import Store
+from refractal.serving.likeness import Likeness
+
+CONDITIONS = "conditions.json"
+_CORE = "refractal-core"
+
+
+@attrs.frozen(kw_only=True)
+class Conditions:
+    scenes: dict[str, Any]
+    versions: dict[str, str]
+
+
+def observe_conditions(
+    plan: Plan, workers: Sequence[Worker], plugins: Plugins, providers: Mapping[str, str]
+) -> Conditions:
+    """`workers` are those that run on this machine. With none, only Refractal's version counts."""
+    return Conditions(
+        scenes={
+            name: {"metrics": formats.to_data(s.scene.metrics), "sources": s.metric_sources}
+            | ({"provider": _subclass(plan, providers[name])} if name in providers else {})
+            for name, s in plan.experiment.scenes.items()
+        },
+        versions=_versions(plan, workers, plugins, providers)
+        if workers
+        else {_CORE: metadata.version(_CORE)},
+    )
+
+
+def _versions(
+    plan: Plan, workers: Sequence[Worker], plugins: Plugins, providers: Mapping[str, str]
+) -> dict[str, str]:
+    experiment = plan.experiment
+    scenes = {each.scene for worker in workers for each in worker.assignments}
+    engines = [plugins.require("engines", experiment.scenes[name].scene.engine) for name in scenes]
+    targets = [
+        *_import_strings(experiment),
+        *providers.values(),
+        *(engine.target for engine in engines),
+    ]
+    owners = {p.package: [p.distribution] for p in plugins.all if p.distribution}
+    owners["numpy"] = ["numpy"]
+    packages = installed_packages(plan.root, targets) | {"refractal", "numpy"}
+    # Only if need be, as this reads the file list of everything that is installed.
+    if packages - owners.keys() - sys.stdlib_module_names:
+        owners = {**metadata.packages_distributions(), **owners}
+    names = {name for package in packages for name in owners.get(package, ())}
+    names |= {name for engine in engines for name in engine.needs}
+    versions = {name: _version(name) for name in sorted(names)}
+    return {"python": "{}.{}".format(*sys.version_info), **versions}
+
+
+def _version(name: str) -> str:
+    """A package that is installed from a folder or a repository changes under one version."""
+    package = metadata.distribution(name)
+    origin = json.loads(package.read_text("direct_url.json") or "{}")
+    is_from_source = "vcs_info" in origin or origin.get("dir_info") in ({}, {"editable": False})
+    if not is_from_source or name.replace("-", "_") in (*OUR_PACKAGES, "refractal_core"):
+        return package.version
+    files = sorted(
+        f"{f} {f.hash.value}" for f in package.files or () if f.hash and f.suffix == ".py"
+    )
+    return f"{package.version} ({digest(files)[:8]})"
+
+
+def with_renderers(conditions: Conditions, renderers: Iterable[str]) -> Conditions:
+    """Only an open scene knows what draws it."""
+    names = ", ".join(sorted(set(renderers)))
+    versions = conditions.versions | ({"renderer": names} if names else {})
+    return attrs.evolve(conditions, versions=versions)
+
+
+def _subclass(plan: Plan, target: str) -> dict[str, Any]:
+    return {"class": target, "sources": local_sources(plan.root, [target])}
+
+
+def recorded_providers(store: Store) -> dict[str, str]:
+    """What `--provider` was when these results were last added to."""
+    scenes = conditions.scenes if (conditions := read_conditions(store)) else {}
+    return {name: each["provider"]["class"] for name, each in scenes.items() if "provider" in each}
+
+
+def _import_strings(experiment: Experiment) -> Iterator[str | None]:
+    for scene in (planned.scene for planned in experiment.scenes.values()):
+        yield scene.external.provider if scene.external else scene.adapter
+        yield from (metric.extractor for metric in scene.metrics)
+    for task in (planned.task for planned in experiment.tasks.values()):
+        yield from (task.predicate, *(phase.predicate for phase in task.phases))
+    yield from (planned.checkpoint.server for planned in experiment.checkpoints)
+
+
+def read_conditions(store: Store) -> Conditions | None:
+    if (content := store.read(CONDITIONS)) is None:
+        return None
+    remedy = "run again with --allow-changes to rewrite it"
+    return formats.decode(content, Conditions, FORMAT_VERSION, store / CONDITIONS, remedy)
+
+
+def differences(before: Conditions, after: Conditions) -> str:
+    """An indented line for each, or nothing. A package that one side lacks ran other episodes."""
+    packages = sorted(before.versions.keys() & after.versions.keys())
+    sides = (
+        {"scenes": side.scenes, "versions": {name: side.versions[name] for name in packages}}
+        for side in (before, after)
+    )
+    first, second = sides
+    return "".join(f"\n  {each}" for each in changes(first, second))
+
+
+def refuse_changed_conditions(store: Store, now: Conditions) -> None:
+    if (earlier := read_conditions(store)) and (listing := differences(earlier, now)):
+        raise RefractalError(
+            f"the episodes in {store} ran under other conditions:{listing}\nGo on all the"
+            " same with --allow-changes, or start afresh with -o NEW_FOLDER."
+        )
+
+
+def record_conditions(store: Store, now: Conditions) -> None:
+    earlier = None
+    with suppress(RefractalError):  # a damaged file is replaced
+        earlier = read_conditions(store)
+    merged = attrs.evolve(now, versions=(earlier.versions if earlier else {}) | now.versions)
+    if merged != earlier:
+        store.write(CONDITIONS, formats.encode(merged, FORMAT_VERSION))
+
+
+SERVERS = "servers"
+
+
+def read_likenesses(store: Store, plan: Plan, served: Collection[str]) -> dict[str, Likeness]:
+    remedy = "the server cannot be recognised without it, so start afresh with -o NEW_FOLDER"
+    return {
+        checkpoint: decode_sealed(content, Likeness, store / name, remedy)
+        for checkpoint, name in _names(plan).items()
+        if checkpoint in served and (content := store.read(name)) is not None
+    }
+
+
+def record_likenesses(store: Store, plan: Plan, likenesses: Mapping[str, Likeness]) -> None:
+    names = _names(plan)
+    for checkpoint, likeness in likenesses.items():
+        if store.read(names[checkpoint]) != (content := encode_sealed(likeness)):
+            store.write(names[checkpoint], content)
+
+
+def _names(plan: Plan) -> dict[str, str]:
+    return {
+        each.checkpoint.id: f"{SERVERS}/{digest([each.checkpoint.id, each.hash])}.json"
+        for each in plan.experiment.checkpoints
+    }

@@ -1,0 +1,168 @@
+"""Loading a planned checkpoint in this process, and checking that it is what the plan says."""
+
+import functools
+import importlib
+import inspect
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from refractal.api.observation import Observation
+from refractal.api.policy import Hosted
+from refractal.build.fingerprints import REVISION, note_written, verify_weights
+from refractal.catalog.modules import importing_from, local_sources
+from refractal.errors import RefractalError
+from refractal.isolation.files import name_of, plain_path
+from refractal.isolation.keeping import Handling, Keeper
+from refractal.isolation.listening import here, noticing_names
+from refractal.isolation.loaded import Loaded
+from refractal.isolation.probing import Answers, choose_handling, first_answers, in_new_process
+from refractal.isolation.tracing import Trace, Tracer
+from refractal.loop.opening import load_policy
+from refractal.plan.model import Plan, PlannedCheckpoint
+from refractal.plan.planfile import REPLAN
+
+_PACKAGE = "huggingface_hub"
+# What a caller may give by position, ahead of the revision.
+_FIRST = {"self", "repo_id", "filename"}
+
+
+@functools.cache
+def hold_to_revisions() -> None:
+    """Those in `revisions` of the listener, so that nothing else in the process is affected."""
+    if not find_spec(_PACKAGE):
+        return
+    hub = importlib.import_module(_PACKAGE)
+    if hasattr(hub.HfApi, "resolve_revision"):
+        hub.HfApi.resolve_revision = _held(hub.HfApi.resolve_revision)
+    for name in ("hf_hub_download", "snapshot_download"):
+        held = _held(original := getattr(hub, name))
+        setattr(hub, name, held)
+        for module in [m for key, m in [*sys.modules.items()] if key.startswith(_PACKAGE)]:
+            if vars(module).get(name) is original:
+                setattr(module, name, held)
+
+
+def _held(function: Callable[..., Any]) -> Callable[..., Any]:
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def held(*arguments: Any, **keywords: Any) -> Any:
+        named = dict(zip(signature.parameters, arguments, strict=False)) | keywords
+        locked = getattr(here.listener, "revisions", {}).get(named.get("repo_id"))
+        is_newest = (
+            named.get("revision") in (None, "main") and named.keys() - keywords.keys() <= _FIRST
+        )
+        if locked and is_newest and named.get("repo_type") in (None, "model"):
+            keywords["revision"] = locked
+        return function(*arguments, **keywords)
+
+    return held
+
+
+def load_checkpoint(
+    planned: PlannedCheckpoint, tracer: Tracer, handling: Handling | None, spare: str | None
+) -> Keeper | Hosted:
+    """Only if its weights are those that were locked. With no `handling`, it will be probed."""
+    checkpoint, root = planned.checkpoint, tracer.root
+    trace = tracer.trace(planned.hash, f"checkpoint {checkpoint.id}", is_policy=True)
+    trace.on_log = partial(note_written, plain_path(root, checkpoint.path))
+    afresh = partial(in_new_process, tracer.search_path, _first_answers, planned, root, spare)
+    verify_weights(root, checkpoint, planned.weights)
+    if (planned.weights or "").startswith(REVISION):
+        trace.revisions[checkpoint.path] = str(planned.weights).removeprefix(REVISION)
+        hold_to_revisions()
+
+    def keep(cls: Any, path: str) -> Keeper | Hosted:
+        make = partial(_make, planned, root, trace, path)
+        if not any(base.__module__.startswith("vla_eval.") for base in getattr(cls, "__mro__", ())):
+            new = partial(make, lambda text: cls(text, **checkpoint.server_args))
+            choose = partial(choose_handling, in_new_process=afresh)
+            return Keeper(cls, new, trace, choose, handling, spare)
+        from refractal.serving.bridge import Bridge, construct  # needs vla-eval, as `cls` does
+
+        server = make(lambda text: construct(cls, text, checkpoint.server_args))
+        return Bridge(server, checkpoint.interface.keys or {})
+
+    with trace.loading(checkpoint.server_args):
+        policy: Keeper | Hosted = load_policy(checkpoint, root, keep)
+    return policy
+
+
+def _make(
+    planned: PlannedCheckpoint, root: Path, trace: Trace, path: str, new: Callable[[str], Any]
+) -> Any:
+    with trace.loading(planned.checkpoint.server_args), noticing_names():
+        policy = new(path)
+    verify_weights(root, planned.checkpoint, planned.weights)
+    return policy
+
+
+def _first_answers(
+    planned: PlannedCheckpoint, root: Path, spare: str | None, start: Observation
+) -> Answers:
+    tracer = Tracer(root)
+    with importing_from(root), tracer.active():
+        keeper = load_checkpoint(planned, tracer, Handling(draws=True), spare)
+        assert isinstance(keeper, Keeper)
+        return first_answers(keeper, start, keeper.methods[0])
+
+
+class Voucher:
+    def __init__(self, plan: Plan, tracer: Tracer, providers: Mapping[str, str]) -> None:
+        self._plan, self._tracer = plan, tracer
+        experiment = plan.experiment
+        measuring = [each.metric_sources for each in experiment.scenes.values()]
+        hashed = [each.sources for each in experiment.checkpoints]
+        hashed += (each.sources for each in experiment.tasks.values())
+        hashed += (each.facts.identity.get("sources", {}) for each in experiment.scenes.values())
+        self._digests = {name: d for some in (*hashed, *measuring) for name, d in some.items()}
+        # A change to these is a change of conditions, which the user may choose to allow.
+        self._conditions = set().union(*measuring, local_sources(plan.root, providers.values()))
+        self._conditions.difference_update(*hashed)
+        self._size, self._loaded = -1, Loaded()
+        self._weights_read: set[tuple[str, str]] = set()
+
+    def loaded(self) -> Loaded:
+        """What the plan does not pin already. It refuses a pinned file that was found changed."""
+        if (size := self._tracer.size()) != self._size:
+            self._loaded, self._size = self._vouched(self._tracer.loaded()), size
+        return self._loaded
+
+    def _vouched(self, loaded: Loaded) -> Loaded:
+        if changed := {n for _, n, digest in loaded.read if self._digests.get(n, digest) != digest}:
+            raise RefractalError(
+                f"{', '.join(sorted(changed))} changed after the plan was made, and no episode was"
+                f" stored with the new content; put it back, or {REPLAN}"
+            )
+        left = {each for each in loaded.read if each[1] not in self._conditions}
+        root = self._plan.root
+        for planned in self._plan.experiment.checkpoints:
+            path = plain_path(root, planned.checkpoint.path)
+            under = f"{name_of(path, root)}/"
+            # A hub's client keeps its files elsewhere, and may fetch them late.
+            under = "" if (planned.weights or "").startswith(REVISION) else under
+            own = {e for e in left if e[0] == planned.hash and f"{e[1]}/".startswith(under)}
+            if planned.weights and {each[1:] for each in own} - self._weights_read:
+                verify_weights(root, planned.checkpoint, planned.weights)
+                self._weights_read |= {each[1:] for each in own}
+        return attrs.evolve(loaded, read=frozenset(left))
+
+
+def collisions(tracer: Tracer, policies: Mapping[str, Any], hashes: list[str]) -> Iterator[str]:
+    """`policies` are those that this process has loaded, and `hashes` theirs."""
+    yield from tracer.collisions
+    for first, second in itertools.combinations(map(tracer.traces.__getitem__, hashes), 2):
+        for name in first.settings.keys() & second.settings.keys():
+            if first.settings[name] != second.settings[name]:
+                yield f"{first.label} and {second.label} both change {name}"
+    keepers = {name: each for name, each in policies.items() if isinstance(each, Keeper)}
+    for (one, keeper), (other, later) in itertools.combinations(keepers.items(), 2):
+        if keeper.shares_state_with(later):
+            yield f"checkpoints {one} and {other} keep state in one module or class"

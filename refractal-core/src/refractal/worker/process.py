@@ -1,0 +1,243 @@
+"""Opening what a plan names, and only if it is what the plan was made from."""
+
+import logging
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
+
+from refractal.api.policy import Hosted
+from refractal.api.simulator import BatchAdapter, Placement
+from refractal.catalog.modules import importing_from
+from refractal.errors import RefractalError, did_you_mean
+from refractal.isolation.keeping import Keeper
+from refractal.isolation.listening import telling
+from refractal.isolation.loaded import ANSWERS, Loaded
+from refractal.isolation.tracing import Trace, Tracer
+from refractal.loop.opening import load_effects, open_scene
+from refractal.loop.trial import Setup
+from refractal.plan.model import Assignment, Plan, PlannedCheckpoint, Worker
+from refractal.plan.planfile import REPLAN, refuse_changed_scene
+from refractal.plugins import Plugins
+from refractal.serving.address import parse_address
+from refractal.serving.client import connect_policy
+from refractal.serving.dialing import Dialer
+from refractal.serving.requests import granted
+from refractal.worker.loading import Voucher, collisions, load_checkpoint
+from refractal.worker.providers import (
+    refuse_changed_tasks,
+    refuse_default_budgets,
+    refuse_missing_primitives,
+)
+from refractal.worker.settings import Link, Settings
+
+log = logging.getLogger(__name__)
+
+
+def choose_workers(plan: Plan, names: Sequence[str]) -> tuple[Worker, ...]:
+    """The workers with these ids or numbers; all of them when none is named."""
+    by_id = {worker.id: worker for worker in plan.workers}
+    chosen = []
+    for name in names:
+        # A sum lets a scheduler's index, which starts at 0, stand for a later range of workers.
+        is_number = re.fullmatch(r"\d{1,9}(\+\d{1,9})?", name)
+        if is_number and (number := sum(map(int, name.split("+")))) < len(plan.workers):
+            chosen.append(plan.workers[number])
+        elif name in by_id:
+            chosen.append(by_id[name])
+        else:
+            hint = f"; the last is {len(by_id) - 1}" if is_number else did_you_mean(name, by_id)
+            raise RefractalError(f"the plan has no worker {name}{hint}")
+    return tuple(dict.fromkeys(chosen)) or plan.workers
+
+
+def choose_checkpoint(plan: Plan, name: str) -> PlannedCheckpoint:
+    by_id = {planned.checkpoint.id: planned for planned in plan.experiment.checkpoints}
+    if name not in by_id:
+        raise RefractalError(f"the plan has no checkpoint {name}{did_you_mean(name, by_id)}")
+    return by_id[name]
+
+
+class Host:
+    """One process's simulators and policies. Each policy is loaded once, when first wanted."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        plugins: Plugins,
+        settings: Settings | None = None,
+        link: Link | None = None,
+    ) -> None:
+        self.plan, self.plugins = plan, plugins
+        self.settings, self.link = settings or Settings(), link or Link()
+        self.tracer = Tracer(plan.root)
+        self._voucher = Voucher(plan, self.tracer, self.settings.providers)
+        self.policies: dict[str, Keeper | Hosted] = {}
+        self.dialers: dict[str, Dialer] = {}
+        self._clients: dict[tuple[str, int], Hosted] = {}
+        self._loading = threading.Lock()
+        # Set once its checkpoints have been found to need a process each.
+        self.is_crowded = False
+
+    @contextmanager
+    def hosting(self) -> Iterator[None]:
+        """With the local modules importable, and what is loaded on record."""
+        with importing_from(self.plan.root), self.tracer.active(), closing(self):
+            yield
+
+    @property
+    def checkpoints(self) -> list[PlannedCheckpoint]:
+        chosen, every = self.settings.checkpoints, self.plan.experiment.checkpoints
+        return [each for each in every if each.checkpoint.id in chosen or not chosen]
+
+    @property
+    def elsewhere(self) -> set[str]:
+        return self.settings.elsewhere(self.plan)
+
+    def scene_trace(self, scene: str) -> Trace:
+        """A file that an episode opens may be kept for later tasks, so it counts here."""
+        return self.tracer.trace(self.plan.experiment.scenes[scene].hash, f"scene {scene}")
+
+    def loaded(self) -> Loaded:
+        """The files behind the episodes so far, here and in the servers, or a refusal."""
+        if collision := next(self._collisions(), None):
+            raise RefractalError(
+                f"{collision}; rename one of them, or host the checkpoint with `refractal serve`"
+            )
+        loaded = self._voucher.loaded()
+        for name, policy in self.policies.copy().items():
+            if isinstance(policy, Keeper) and policy.refusal:
+                raise RefractalError(f"checkpoint {name} is refused: {policy.refusal}")
+            planned = choose_checkpoint(self.plan, name)
+            if isinstance(policy, Keeper) and policy.signature and not planned.weights:
+                observation, answers = policy.signature
+                loaded |= Loaded(frozenset([(planned.hash, ANSWERS + observation, answers)]))
+        for dialer in list(self.dialers.values()):
+            loaded |= dialer.loaded
+        return loaded
+
+    def _collisions(self) -> Iterator[str]:
+        policies = self.policies.copy()
+        hashes = {choose_checkpoint(self.plan, name).hash for name in policies}
+        return collisions(self.tracer, policies, sorted(hashes))
+
+    def give_way(self, cause: str | None = None) -> bool:
+        """Leave the work to new processes, if code has collided here or there is another cause."""
+        if cause := cause or next(self._collisions(), None):
+            log.info(
+                "%s, so each checkpoint gets a process of its own.", cause[0].upper() + cause[1:]
+            )
+            self.close()
+            self.tracer.undo()
+            self.tracer.undo_settings()
+            self.is_crowded = True
+        return self.is_crowded
+
+    def open(
+        self, worker: Worker, assignment: Assignment, *, replays: bool = False
+    ) -> BatchAdapter:
+        experiment = self.plan.experiment
+        planned = experiment.scenes[assignment.scene]
+        scene = planned.scene
+        device = worker.device and (self.settings.device or worker.device)
+        placement = Placement(width=assignment.envs, device=device, vram_mb=self._vram_mb(worker))
+        subclass = self.settings.providers.get(assignment.scene)
+        tasks = [each.task for each in experiment.tasks.values() if each.task.scene == scene.id]
+        arguments = [scene.adapter_args, scene.external and scene.external.params]
+        arguments += (task.predicate_args for task in tasks)
+        arguments += (phase.predicate_args for task in tasks for phase in task.phases)
+        with self.scene_trace(scene.id).loading(arguments):
+            worlds = open_scene(scene, self.plan.root, self.plugins, placement, subclass)
+        locked = planned.facts.identity.get("engine_version")
+        try:
+            if worlds.engine_version != locked:
+                raise RefractalError(
+                    f"scene {assignment.scene} is locked to {planned.scene.engine} {locked}, but"
+                    f" {worlds.engine_version} is installed; install that version, or {REPLAN}"
+                )
+            with telling(None):  # the engine has only now read the model
+                refuse_changed_scene(self.plan, planned)
+            refuse_changed_tasks(planned, worlds)
+            if not replays:
+                refuse_default_budgets(self.plan, planned, worlds)
+            refuse_missing_primitives(self.plan, planned, worlds, self.plugins)
+        except RefractalError:
+            worlds.close()
+            raise
+        return worlds
+
+    def _vram_mb(self, worker: Worker) -> int:
+        """This process's part of the worker's."""
+        experiment = self.plan.experiment
+        if experiment.execution_mode == "concurrent":
+            return worker.vram_mb * len(self.checkpoints) // len(experiment.checkpoints)
+        return worker.vram_mb // worker.copies
+
+    def setup(self, task_id: str, planned: PlannedCheckpoint, worlds: BatchAdapter) -> Setup:
+        name = planned.checkpoint.id
+        with telling(None):
+            is_served = name in self.settings.servers
+            policy = (
+                self.client(planned, worlds.action_spec.size) if is_served else self.load(planned)
+            )
+        setup = self.setup_for(task_id, planned, policy)
+        if isinstance(policy, Hosted) and policy.wants:
+            return granted(setup, worlds, policy.wants, name)
+        return setup
+
+    def load(self, planned: PlannedCheckpoint, to_serve: bool = False) -> Keeper | Hosted:
+        name = planned.checkpoint.id
+        with self._loading:
+            if name not in self.policies:
+                handling = self.settings.found.handlings.get(name)
+                is_wide = any(a.envs > 1 for each in self.plan.workers for a in each.assignments)
+                spare = "act" if to_serve else None if is_wide else "act_batch"
+                self.policies[name] = load_checkpoint(planned, self.tracer, handling, spare)
+                self.loaded()
+        return self.policies[name]
+
+    def client(self, planned: PlannedCheckpoint, action_size: int) -> Hosted:
+        key = name, size = planned.checkpoint.id, action_size
+        if key not in self._clients:
+            self.dialers[name] = self.dialers.get(name) or self._dialer(planned)
+            self._clients[key] = connect_policy(self.dialers[name], size)
+        return self._clients[key]
+
+    def _dialer(self, planned: PlannedCheckpoint) -> Dialer:
+        served = self.settings.servers[planned.checkpoint.id]
+        address = parse_address(served.url)
+        protocol = self.plugins.load("protocols", address.protocol)
+        patience, stopped = self.settings.patience, self.link.stopped
+        likeness = self.settings.found.likenesses.get(planned.checkpoint.id)
+        return Dialer(planned, address, served.key, protocol, patience, stopped, likeness)
+
+    def setup_for(self, task_id: str, planned: PlannedCheckpoint, policy: Any) -> Setup:
+        experiment = self.plan.experiment
+        return Setup(
+            scene=experiment.scene_of(task_id).scene,
+            task=experiment.tasks[task_id].task,
+            policy=policy,
+            importing=partial(
+                telling, self.tracer.trace(experiment.task_hash(task_id), f"task {task_id}")
+            ),
+            interface=planned.checkpoint.interface,
+            capabilities=experiment.scene_of(task_id).facts.capabilities_of(task_id) or {},
+            effects=load_effects(
+                (p for each in experiment.sets_of(task_id) for p in each.definition.perturbations),
+                self.plugins,
+            ),
+        )
+
+    def disconnect(self) -> None:
+        while self._clients:
+            self._clients.popitem()[1].close()
+        self.dialers.clear()
+
+    def close(self) -> None:
+        self.disconnect()
+        for policy in self.policies.values():
+            if isinstance(policy, Hosted):
+                policy.close()
+        self.policies.clear()

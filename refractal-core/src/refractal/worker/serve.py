@@ -1,0 +1,60 @@
+"""`refractal serve`: hosting one of a plan's checkpoints."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from refractal.plan.model import Plan
+from refractal.plan.planfile import refuse_changed_policy
+from refractal.plugins import Plugins
+from refractal.results.archive import open_plan
+from refractal.serving.address import api_key
+from refractal.serving.server import Listening, listen, serve_policy
+from refractal.worker.process import Host, choose_checkpoint
+from refractal.worker.settings import Link
+
+
+def serve_checkpoint(
+    plan: Plan | str | Path,
+    checkpoint: str,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    tls_cert: str | Path | None = None,
+    tls_key: str | Path | None = None,
+    max_batch: int = 256,
+    max_message_mb: int = 64,
+    on_ready: Callable[[str], None] | None = None,
+    stop: threading.Event | None = None,
+) -> None:
+    """Serve until `stop` is set. `on_ready` gets the URL once the checkpoint has loaded.
+
+    `token` defaults to the API key in the environment. Port 0 takes a free one.
+    """
+    plan = plan if isinstance(plan, Plan) else open_plan(plan, weights_of=checkpoint.__eq__)
+    refuse_changed_policy(plan, choose_checkpoint(plan, checkpoint))
+    with (own := Host(plan, Plugins(), link=Link(stop or threading.Event()))).hosting():
+        serve_hosted(
+            own,
+            checkpoint,
+            on_ready or (lambda url: None),
+            host=host,
+            port=port,
+            token=token or api_key(checkpoint),
+            certificate=tls_cert,
+            certificate_key=tls_key,
+            max_batch=max_batch,
+            max_message_mb=max_message_mb,
+        )
+
+
+def serve_hosted(
+    own: Host, checkpoint: str, on_ready: Callable[[str], None], /, **listening: Any
+) -> None:
+    planned, options = choose_checkpoint(own.plan, checkpoint), Listening(**listening)
+    listener = listen(options)
+    with listener[0]:
+        policy, stopped = own.load(planned, to_serve=True), own.link.stop.is_set
+        serve_policy(policy, planned, own.loaded, options, listener, on_ready, stopped)
