@@ -26,8 +26,8 @@ from vla_eval.model_servers.serve import serve_async
 from vla_eval.protocol.numpy_codec import get_image_format, set_image_format
 
 import refractal
-from refractal.api.policy import Episodes, Hosted
-from refractal.loop.lift import stack
+from refractal.api.observation import stack
+from refractal.api.policy import Episodes, ServedPolicy
 from refractal.serving.address import parse_address
 from refractal.serving.client import connect_policy
 from refractal.serving.dialing import Dialer, Patience
@@ -61,7 +61,7 @@ def their_server() -> Iterator[str]:
         server.terminate()
 
 
-def our_client(plan: Path, url: str) -> Hosted:
+def our_client(plan: Path, url: str) -> ServedPolicy:
     checkpoint = refractal.load_plan(plan).experiment.checkpoints[0]
     dialer = Dialer(checkpoint, parse_address(url), None, VlaEvalSession, Patience(), bool)
     return connect_policy(dialer, action_size=1)
@@ -73,7 +73,7 @@ def picture(seed: int) -> Any:
     return (shading + np.random.default_rng(seed).integers(0, 8, shading.shape)).astype(np.uint8)
 
 
-async def milliseconds(ours: Hosted, their_url: str) -> dict[str, list[float]]:
+async def milliseconds(ours: ServedPolicy, their_url: str) -> dict[str, list[float]]:
     images = {"front": picture(0), "wrist": picture(1)}
     observation = {"images": images, "states": np.zeros(8), "task_description": "Stay."}
     episode, slot = refractal.Episode(rng=np.random.default_rng(0)), np.zeros(1, np.intp)

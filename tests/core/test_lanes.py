@@ -8,7 +8,7 @@ from toy_bench import play_all, rails
 from toy_catalog import cli
 
 from refractal import BatchReport, RefractalError
-from refractal.loop.loop import Seating
+from refractal.loop.loop import LaneQueue
 from refractal.loop.trial import Trial
 
 GPU_ENGINE = """
@@ -51,18 +51,18 @@ def test_all_arms_of_a_pair_get_one_lane_where_lanes_round_differently(toy):
 def test_a_lane_that_never_ends_holds_back_only_a_bounded_number_of_trials(at_once):
     read = []
     trials = (read.append(n) or Trial(params="{}", place=n) for n in range(1000))
-    seating = Seating(trials, 4, at_once, pinned=True)
+    queue = LaneQueue(trials, 4, at_once, pinned=True)
     begun, stuck = [], []
-    while taken := seating.take():
+    while taken := queue.take():
         assert len(taken) + len(stuck) <= at_once
         begun += (trial.place for trial in taken.values())
         stuck += (lane for lane in taken if lane == 0)
-        seating.release(lane for lane in taken if lane)
+        queue.release(lane for lane in taken if lane)
     assert len(read) - len(begun) <= 64
-    seating.release(stuck)
-    while taken := seating.take():
+    queue.release(stuck)
+    while taken := queue.take():
         begun += (trial.place for trial in taken.values())
-        seating.release(taken)
+        queue.release(taken)
     assert sorted(begun) == list(range(1000))
 
 

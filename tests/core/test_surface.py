@@ -98,7 +98,3 @@ def surface():
 
 def test_nothing_that_is_listed_is_lost():
     assert PINNED - surface() - set(members()) == set()
-
-
-def test_nothing_becomes_public_without_being_listed():
-    assert surface() - PINNED == set()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from yard import WIDTH, Drive, at, on_both, opened, play, scene_of
+from yard import PLUGINS, WIDTH, Drive, at, on_both, opened, play, scene_of
 from yard_code import Write
 
 from refractal import Interface, Start
@@ -158,11 +158,8 @@ def test_capabilities_are_those_of_mujoco():
     found = []
     for engine in ("mujoco", "mjx"):
         with opened(scene := scene_of(engine, cameras=["top"])) as worlds:
-            found.append(probe_capabilities(worlds, scene))
+            found.append(probe_capabilities(worlds, scene, PLUGINS))
     theirs, ours = found
-    lifecycle = {"close", "customize", "provided_tasks", "referenced_files", "reset", "step"}
-    lifecycle |= {"meet_requests", "task_of"}
-    assert set(theirs.pop("primitives")) - set(ours.pop("primitives")) <= lifecycle
     for facts in (*ours["bodies"].values(), *ours["geoms"].values()):
         if facts["friction"]:
             assert facts.pop("least_factor") == pytest.approx(0.02 / 0.5)

@@ -13,16 +13,13 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from refractal.catalog.scenarios import MAX_SCENARIOS, ParamErrors
-from refractal.errors import RefractalError
+from refractal import MAX_SCENARIOS, Floats, ParamErrors, RefractalError
 
 __all__ = ["latin_hypercube", "linspace_grid"]
 
 Spec = Mapping[str, Any]
 Row = dict[str, Any]
-Floats = NDArray[np.float64]
 
 
 def linspace_grid(params: Mapping[str, Spec], seed: int) -> Iterator[Row]:

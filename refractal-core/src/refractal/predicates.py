@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from refractal.api.observation import Indices, Mask
-from refractal.api.simulator import BatchReport
-from refractal.errors import RefractalError
+from refractal import BatchReport, Indices, Mask, RefractalError, World, Worlds
 
 __all__ = ["body_above", "body_near", "from_benchmark", "never"]
 
@@ -32,7 +30,7 @@ class _Held:
         self._streak = 0
         self._streaks = np.zeros(0, np.intp)
 
-    def reset_batch(self, worlds: Any, lanes: Indices) -> None:
+    def reset_batch(self, worlds: Worlds, lanes: Indices) -> None:
         if not len(self._streaks):
             self._streaks = np.zeros(worlds.width, np.intp)
         self._streaks[lanes] = 0
@@ -49,11 +47,11 @@ class _OfPoses(_Held):
         """One expression for both forms: a coordinate is a number, or an array over lanes."""
         raise NotImplementedError
 
-    def __call__(self, world: Any) -> bool:
+    def __call__(self, world: World) -> bool:
         self._streak = self._streak + 1 if self._condition(world.get_body_pose) else 0
         return self._streak >= self._for_steps
 
-    def holds_batch(self, worlds: Any, report: BatchReport | None) -> Mask:
+    def holds_batch(self, worlds: Worlds, report: BatchReport | None) -> Mask:
         return self._held(self._condition(lambda name: worlds.get_body_pose_batch(name).T))
 
 
@@ -102,7 +100,7 @@ class body_above(_OfPoses):
 class from_benchmark(_Held):
     """The adapter's step reported success."""
 
-    def holds_batch(self, worlds: Any, report: BatchReport | None) -> Mask:
+    def holds_batch(self, worlds: Worlds, report: BatchReport | None) -> Mask:
         if report is None or report.success is None:
             raise RefractalError(
                 "this scene reports no success of its own, so every episode would fail; use a"
@@ -114,8 +112,8 @@ class from_benchmark(_Held):
 class never(_Held):
     """For a task that a `success` rule decides after the whole budget."""
 
-    def __call__(self, world: Any) -> bool:
+    def __call__(self, world: World) -> bool:
         return False
 
-    def holds_batch(self, worlds: Any, report: BatchReport | None) -> Mask:
+    def holds_batch(self, worlds: Worlds, report: BatchReport | None) -> Mask:
         return np.zeros(worlds.width, bool)

@@ -14,7 +14,9 @@ from typing import Any, ClassVar, Self
 import attrs
 import numpy as np
 
-Capabilities = Mapping[str, Any]
+from refractal.api.observation import FIELDS, Indices, Mask, parse_target
+from refractal.api.world import Capabilities, World
+from refractal.errors import RefractalError
 
 
 def rendered_cameras(capabilities: Capabilities) -> list[str]:
@@ -31,7 +33,7 @@ class EffectContext:
     action, of the value that an action effect is given.
     """
 
-    world: Any
+    world: World
     rng: np.random.Generator
     step_rng: Callable[[], np.random.Generator]
     shared: dict[Any, Any]
@@ -40,6 +42,12 @@ class EffectContext:
 
 
 class Effect:
+    """What all effects declare. Subclass `WorldEffect`, `ObservationEffect` or `ActionEffect`.
+
+    `target` is one name, or None if the catalog gives none. Take the perturbation's `args` as
+    further keywords of `__init__`, and check them there.
+    """
+
     # What the adapter must have.
     primitives: ClassVar[tuple[str, ...]] = ()
     # For each argument with levels, the level that does nothing: where a sweep's curve starts.
@@ -75,7 +83,7 @@ class WorldEffect(Effect, ABC):
         }
 
     @abstractmethod
-    def read(self, world: Any) -> Sequence[float]:
+    def read(self, world: World) -> Sequence[float]:
         """The numbers in which the write lands."""
 
     @abstractmethod
@@ -100,29 +108,57 @@ class WorldEffect(Effect, ABC):
         return [effect.end(context) for effect, context in both][::-1]
 
 
-class SignalEffect(Effect, ABC):
-    """A change to one value each time that it passes between the world and the policy."""
+class SignalEffect(Effect):
+    """A change to one value each time that it passes between the world and the policy.
 
-    # Whether `see` is to be called, which for observations means rendering every frame.
+    The value is a field, one camera's image, or one entry of the action. Write `transform`, and the
+    effect is made anew for each value in each episode. Or write `transform_batch`, and one effect
+    serves all lanes that have the same perturbations. Either is made several times, so that each
+    effect can be judged without the others: depend only on what you are given.
+    """
+
+    # Whether to be shown the value of every step, which for images means rendering every frame.
     every_frame: ClassVar[bool] = False
 
     def see(self, value: Any, open_window: bool) -> None:
         """Given a copy of the value on every step from the episode's first, before `transform`."""
 
-    @abstractmethod
     def transform(self, value: Any, context: EffectContext) -> Any:
         """The new value, of the same shape and type, or None if it cannot apply yet.
 
         `value` is a copy, and may be edited and returned.
         """
+        values = [value] if isinstance(value, str) else np.array([value])
+        return self.transform_batch(values, np.zeros(1, np.intp), [context])[0]
+
+    def reset_batch(self, lanes: Indices) -> None:
+        """Forget these lanes, in which new episodes begin."""
+
+    def see_batch(self, values: Any, lanes: Indices, open_windows: Mask) -> None:
+        """`see`, with a row of `values` and an entry of `open_windows` for each of `lanes`."""
+
+    def transform_batch(
+        self, values: Any, lanes: Indices, contexts: Sequence[EffectContext]
+    ) -> Any:
+        """`transform`, with a row of `values` and a context for each lane whose window is open.
+
+        `values` is an array, or a list of texts. Return the like, or a list with None for a row to
+        which it cannot apply yet.
+        """
+        raise RefractalError(f"{type(self).__name__} needs a method transform or transform_batch")
 
 
-class ObservationEffect(SignalEffect, ABC):
+class ObservationEffect(SignalEffect):
     """`target` is `states`, `task_description`, `images.CAMERA`, or `images` for every camera."""
 
     primitives: ClassVar[tuple[str, ...]] = ("transform_observation",)
     # The fields that it can act on.
-    fields: ClassVar[tuple[str, ...]] = ("states", "images", "task_description")
+    fields: ClassVar[tuple[str, ...]] = FIELDS
+
+    @property
+    def field(self) -> str:
+        """The one of `fields` that the target is, or is part of."""
+        return parse_target(str(self.target))[0]
 
     @classmethod
     def candidates(cls, capabilities: Capabilities) -> Mapping[str, Sequence[str]]:
@@ -134,9 +170,21 @@ class ObservationEffect(SignalEffect, ABC):
         }
 
 
-class ActionEffect(SignalEffect, ABC):
+class ActionEffect(SignalEffect):
     """`target` is a name in the action spec, or None for the whole action."""
 
     @classmethod
     def candidates(cls, capabilities: Capabilities) -> Mapping[str, Sequence[str]]:
         return dict.fromkeys(capabilities.get("action_names", ()), ())
+
+
+def require_reading(
+    found: Any, wanted: Any, complaint: str = "the world reads {found} where {wanted} was written"
+) -> None:
+    """Refuse unless two readings are equal, loosely enough for an engine in single precision."""
+    if len(found) != len(wanted) or not np.allclose(found, wanted, rtol=1e-4, atol=1e-6):
+        raise RefractalError(complaint.format(found=shown(found), wanted=shown(wanted)))
+
+
+def shown(values: Any) -> str:
+    return f"[{', '.join(f'{value:.6g}' for value in values)}]" if len(values) else "no value"

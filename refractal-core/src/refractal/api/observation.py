@@ -1,7 +1,7 @@
 """What a policy is sent: its fields, its digest, and how one checkpoint wants it."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 import attrs
@@ -87,15 +87,29 @@ def paths_of(target: str, observation: Observation) -> list[Path]:
     return [(field, name) for name in observation.get(field, ()) if camera in (None, name)]
 
 
-def value_at(observation: Observation, path: Path) -> Any:
-    """A copy, which the caller may edit or keep."""
-    value = observation[path[0]] if len(path) == 1 else observation[path[0]][path[1]]
-    return value if isinstance(value, str) else np.array(value)
+def stack(observations: Sequence[Any], as_array: bool = False) -> Any:
+    """Observations as one, with a leading batch axis. A benchmark's own lists stay lists."""
+    first = observations[0]
+    if isinstance(first, dict):
+        return {
+            k: stack([each[k] for each in observations], as_array or k in ARRAYS) for k in first
+        }
+    is_listed = isinstance(first, str) or (isinstance(first, list | None) and not as_array)
+    return list(observations) if is_listed else np.array(observations)
 
 
-def with_value(observation: Observation, path: Path, value: Any) -> Observation:
-    key, *rest = path
-    return {**observation, key: with_value(observation[key], tuple(rest), value) if rest else value}
+def unstack(batch: Any, row: int) -> Any:
+    """One row of a batch of observations, as views of its arrays."""
+    if isinstance(batch, dict):
+        return {key: unstack(value, row) for key, value in batch.items()}
+    return batch[row]
+
+
+def take(batch: Any, rows: Indices) -> Any:
+    """A copy of some rows of a batch."""
+    if isinstance(batch, dict):
+        return {key: take(value, rows) for key, value in batch.items()}
+    return [batch[row] for row in rows] if isinstance(batch, list) else np.asarray(batch)[rows]
 
 
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:

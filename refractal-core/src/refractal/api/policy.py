@@ -1,17 +1,20 @@
-"""What a policy is told about the episodes that it acts in.
+"""What a policy is, and what it is told about the episodes that it acts in.
 
-A policy is `Cls(path, **server_args)` with `act(observation, episode)`, which returns one action
-or a 2-D chunk, or with `act_batch(observations, episodes)`, where all has a leading batch axis.
+A checkpoint's `server` names a class, which is made as `Cls(path, **server_args)`. It has `act`, or
+`act_batch`, or both; with both, `act_batch` is used on more than one lane. It may have `reset()`,
+which is called before each episode. State belongs in `episode.memory`, and draws in `episode.rng`:
+a class that keeps them elsewhere is still played rightly, but one episode at a time.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from refractal.api.observation import Indices
+from refractal.api.observation import Indices, Observation
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -57,55 +60,83 @@ class Episodes:
         return (self[row] for row in range(len(self)))
 
 
+class Policy(Protocol):
+    """A policy that acts in one episode at a time."""
+
+    def act(self, observation: Observation, episode: Episode) -> ArrayLike:
+        """One action, or a chunk of them with a row for each step.
+
+        The policy is asked again once the chunk is used up. A wrong shape or a number that is not
+        finite fails the episode, and an exception makes it an error.
+        """
+
+
+class BatchPolicy(Protocol):
+    """A policy that acts in many episodes at once."""
+
+    def act_batch(self, observations: Observation, episodes: Episodes) -> ArrayLike:
+        """An action or a chunk for each row of `observations`, whose arrays have a leading axis.
+
+        Return an array, or a list if the chunks differ in length.
+        """
+
+
 class Halted(BaseException):
     """The run cannot go on. It is no one episode's error, so it passes the loop's handlers."""
 
 
-class Hosted(ABC):
-    """A policy that keeps its episodes elsewhere, and so must hear when each ends.
+class ManagedPolicy:
+    """A policy that holds state for each episode, and so hears when episodes begin and end.
 
-    Among the answers of its `act_batch`, an exception is the error of that row alone.
+    Refractal puts one around every policy class, and its clients of servers are such too. Among the
+    answers of its `act_batch`, an exception is the error of that row alone.
     """
+
+    # The most episodes that it can play at once, if there is a limit. It may fall during a run.
+    at_once: int | None = None
+
+    def drop(self) -> None:
+        """Forget the episodes under way."""
+
+    def begin(self) -> None:
+        """Called after worlds are reset, and before their episodes' first action."""
+
+    def check(self) -> bool:
+        """Called before episodes end. True if those under way have to start again."""
+        return False
+
+    def is_playing(self, episode: Episode) -> bool:
+        """Whether it may hold state for this episode."""
+        return True
+
+    def end_episode(self, episode: Episode, slot: int, success: bool | None, steps: int) -> None:
+        """`success` is None for an episode that was an error. Raising makes it one."""
+
+    def close(self) -> None:
+        """Free what it holds."""
+
+
+class ServedPolicy(ManagedPolicy, ABC):
+    """A policy whose episodes are kept by a model server."""
 
     # The columns of each row that say what could not be checked or sent.
     provenance: Mapping[str, Any] = {}
-    # The most episodes that it can play at once, if there is a limit. It may fall during a run.
-    at_once: int | None = None
     # What its server asks of the scene.
     wants: Mapping[str, Any] = {}
 
     @abstractmethod
-    def act_batch(self, observations: dict[str, Any], episodes: Episodes) -> Any: ...
-
-    @abstractmethod
-    def end_episode(self, slot: int, success: bool | None, steps: int) -> None:
-        """Raising makes the episode an error."""
-
-    @abstractmethod
-    def close(self) -> None: ...
+    def act_batch(self, observations: Observation, episodes: Episodes) -> Any:
+        """As a `BatchPolicy` does."""
 
 
-class Kept(ABC):
-    """A policy that keeps its episodes' state apart, and so must hear when they begin and end."""
+def as_array(answer: Any) -> NDArray[Any]:
+    try:
+        return np.asarray(answer)
+    except (TypeError, ValueError):  # ragged, or a tensor on a GPU
+        return np.asarray(None)
 
-    at_once: int | None = None
 
-    @abstractmethod
-    def begin(self) -> None:
-        """Called after worlds are reset, and before their episodes' first action."""
-
-    @abstractmethod
-    def check(self) -> bool:
-        """Called before episodes end. True if those under way have to start again."""
-
-    @abstractmethod
-    def is_playing(self, episode: Episode) -> bool:
-        """Whether it holds state for this episode."""
-
-    @abstractmethod
-    def end(self, episode: Episode) -> None:
-        """Raising makes the episode an error."""
-
-    @abstractmethod
-    def drop(self) -> None:
-        """Forget the episodes under way."""
+def copy_of(answer: Any) -> Any:
+    """For an answer that is kept, since a policy may write its next one into the same array."""
+    array = as_array(answer)
+    return array.copy() if array.dtype.kind in "fiub" else answer

@@ -19,7 +19,10 @@ from refractal.errors import RefractalError
 
 @attrs.frozen
 class ActionSpec:
-    """An action is a vector of `size` numbers. The rest only describes it."""
+    """An action is a vector of `size` numbers.
+
+    `names` are what action effects target. `low` and `high` only describe each entry's range.
+    """
 
     size: int
     names: tuple[str, ...] = ()
@@ -134,8 +137,8 @@ class Simulator(ABC):
 class Adapter(Simulator):
     """One world. Predicates, extractors and filters get this object as `world`.
 
-    Primitives such as `get_body_pose(name)` are optional methods. A pose is
-    `[x, y, z, qw, qx, qy, qz]`, or just the position.
+    Write the four abstract methods, and set `action_spec`. Refractal makes one for each lane.
+    Add the methods of whichever protocols in `refractal.api.world` the simulator allows.
     """
 
     # Set by a reset, for `Episode.task`.
@@ -164,7 +167,7 @@ class Adapter(Simulator):
 class BatchAdapter(Simulator):
     """`width` independent worlds, as many as `placement.width` asks for, stepped together.
 
-    Array primitives such as `get_body_pose_batch(name)` return one row for each lane.
+    Set `width` and `action_spec`. The built-in predicates need `Worlds.get_body_pose_batch` too.
     """
 
     width: int
@@ -186,5 +189,9 @@ class BatchAdapter(Simulator):
         """The states of `lanes`, one row each."""
 
     @abstractmethod
-    def lane(self, index: int) -> Any:
-        """One lane as a `world` with the primitives, for code that is written for one episode."""
+    def lane(self, index: int) -> object:
+        """One lane as a `World`, with whichever primitives it has, for single-form code."""
+
+    def task_fields_batch(self, lanes: Indices) -> Sequence[Mapping[str, Any]]:
+        """For `Episode.task`: a benchmark's own fields for the task of each lane that was reset."""
+        return [{}] * len(lanes)

@@ -123,7 +123,9 @@ def _probe(
             model_file=model_file(catalog.root, scene),
             starts_belong_to_task=worlds.starts_belong_to_task,
             capabilities=(
-                None if scene.external else record_capabilities(catalog, scene, worlds, rows)
+                None
+                if scene.external
+                else record_capabilities(catalog, scene, worlds, rows, plugins)
             ),
             conventions={field: tuple(names) for field, names in worlds.conventions.items()},
             tasks=identify_tasks(catalog, scene, worlds, rows) if scene.external else {},
@@ -132,7 +134,7 @@ def _probe(
 
         def visit(task: Task) -> None:
             if task.id in facts.tasks:
-                found = record_capabilities(catalog, scene, worlds, rows, task)
+                found = record_capabilities(catalog, scene, worlds, rows, plugins, task)
                 facts.tasks[task.id] = attrs.evolve(facts.tasks[task.id], capabilities=found)
 
         for each in catalog.scenario_sets:

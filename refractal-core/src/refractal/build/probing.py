@@ -16,13 +16,12 @@ from refractal.catalog.loading import Catalog
 from refractal.catalog.schema import ScenarioSet, Scene, Task
 from refractal.errors import FAULTS, CatalogError, RefractalError, describe
 from refractal.hashing import canonical
-from refractal.loop.judging import as_bool
-from refractal.loop.lift import reset_first_lane
+from refractal.loop.lift import as_bool, reset_first_lane
 from refractal.loop.loop import start_of
 from refractal.loop.opening import probe_capabilities, provided_tasks
 from refractal.loop.rehearsal import Idle, rehearse
 from refractal.loop.trial import Setup, Trial
-from refractal.plugins import import_target
+from refractal.plugins import Plugins, import_target
 
 log = logging.getLogger(__name__)
 
@@ -140,6 +139,7 @@ def record_capabilities(
     scene: Scene,
     worlds: BatchAdapter,
     rows: Mapping[str, Sequence[str]],
+    plugins: Plugins,
     only: Task | None = None,
 ) -> dict[str, Any] | None:
     """None, with a warning, where the probe fails: only a plan that perturbs the scene needs it."""
@@ -155,7 +155,7 @@ def record_capabilities(
             except FAULTS:  # the rehearsal reports this, at its own place
                 continue
             try:
-                return probe_capabilities(worlds, scene, asked)
+                return probe_capabilities(worlds, scene, plugins, asked)
             except FAULTS as error:
                 message = f"it cannot be perturbed, as its probe failed: {describe(error)}"
                 log.warning("%s", catalog.about(only or scene, "id", message))

@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from refractal.api.parameters import MAX_SCENARIOS, ParamErrors
 from refractal.catalog.identity import perturbations_text, scenario_digest
 from refractal.catalog.loading import Catalog
 from refractal.catalog.schema import Perturbation, ScenarioSet, Tier
@@ -17,16 +18,7 @@ from refractal.plugins import import_target
 
 log = logging.getLogger(__name__)
 
-MAX_SCENARIOS = 2_000_000
 _TIER_DIVISORS = {"smoke": 10, "regression": 2}
-
-
-class ParamErrors(RefractalError):
-    """What a generator finds wrong with each parameter, by name."""
-
-    def __init__(self, faults: Mapping[str, str]) -> None:
-        super().__init__("; ".join(f"{name} {fault}" for name, fault in faults.items()))
-        self.faults = faults
 
 
 def generate(catalog: Catalog, sets: Iterable[ScenarioSet]) -> dict[str, list[str]]:

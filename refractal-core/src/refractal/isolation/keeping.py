@@ -10,16 +10,14 @@ from typing import Any
 import attrs
 import numpy as np
 
-from refractal.api.observation import Observation
-from refractal.api.policy import Episode, Episodes, Kept
+from refractal.api.observation import Observation, take, unstack
+from refractal.api.policy import Episode, Episodes, ManagedPolicy, copy_of
 from refractal.errors import FAULTS, RefractalError, describe
 from refractal.isolation.drawing import Draws, states
 from refractal.isolation.holders import Holder, Stuck, changes, restore
 from refractal.isolation.listening import here, telling
 from refractal.isolation.snapshot import Snapshot
 from refractal.isolation.tracing import Trace
-from refractal.loop.acting import copy_of
-from refractal.loop.lift import take, unstack
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +74,7 @@ def _stuck(holders: Iterable[Holder]) -> set[str]:
     return changes(holder for holder in holders if isinstance(holder, Stuck))
 
 
-class Keeper(Kept):
+class Keeper(ManagedPolicy):
     """Without a `handling`, `choose` has it adopt one, from the first observation.
 
     State that first changes late in an episode is noticed by `check`. The handling then grows
@@ -104,7 +102,7 @@ class Keeper(Kept):
         for name in self.methods:
             setattr(self, name, getattr(self, f"_{name}"))
         # The episodes under way, each with its generators. A plain handling keeps no such list.
-        self._seats: dict[Episode, AbstractContextManager[None]] = {}
+        self._playing: dict[Episode, AbstractContextManager[None]] = {}
         self._has_acted = self._is_plain = False
         self._undrawn: list[object] = []
         self.handling: Handling | None = None
@@ -124,7 +122,7 @@ class Keeper(Kept):
 
     def adopt(self, handling: Handling) -> None:
         """The episodes under way are dropped."""
-        self._seats.clear()
+        self._playing.clear()
         was_used, self.handling = self.handling is not None, handling
         if was_used:
             self._put_back(handling)
@@ -185,7 +183,7 @@ class Keeper(Kept):
         return set() if self.resets else _stuck(self.snapshot.shared)
 
     def has_drawn(self, episode: Episode) -> bool:
-        draws = self._seats.get(episode)
+        draws = self._playing.get(episode)
         return isinstance(draws, Draws) and draws.has_moved()
 
     def begin(self) -> None:
@@ -211,30 +209,30 @@ class Keeper(Kept):
         return stricter != handling
 
     def is_playing(self, episode: Episode) -> bool:
-        return episode in self._seats
+        return episode in self._playing
 
-    def end(self, episode: Episode) -> None:
+    def end_episode(self, episode: Episode, slot: int, success: bool | None, steps: int) -> None:
         if self.refusal:
             raise self.refusal
         if self._is_plain or not self.handling:
             return
-        if self._seats.pop(episode, None) is None:
+        if self._playing.pop(episode, None) is None:
             raise StartAgain
         if self.handling.alone:
             self._put_back(self.handling)
 
     def drop(self) -> None:
-        if self.handling and self._seats:
-            self._seats.clear()
+        if self.handling and self._playing:
+            self._playing.clear()
             if self.handling.alone:
                 self._put_back(self.handling)
 
-    def _seat(self, episode: Episode) -> AbstractContextManager[None]:
+    def _enter(self, episode: Episode) -> AbstractContextManager[None]:
         """Begin the episode if it is new, and give the context in which the policy acts for it."""
-        if episode in self._seats:
-            return self._seats[episode]
+        if episode in self._playing:
+            return self._playing[episode]
         handling = self.handling or Handling()
-        if episode.step or (handling.alone and self._seats):
+        if episode.step or (handling.alone and self._playing):
             raise StartAgain
         seed = episode.rng.bit_generator.seed_seq.entropy  # type: ignore[attr-defined]
         if self._policy is None:
@@ -242,7 +240,7 @@ class Keeper(Kept):
             self._renew()
             self.begin()
         draws = Draws(seed, self.snapshot.generators) if handling.draws else nullcontext()
-        self._seats[episode] = draws
+        self._playing[episode] = draws
         if self.resets:
             with draws:
                 self._policy.reset()
@@ -266,7 +264,7 @@ class Keeper(Kept):
         try:
             if self._is_plain:
                 return self._policy.act(observation, episode)
-            with self._seat(episode):
+            with self._enter(episode):
                 return self._policy.act(observation, episode)
         finally:
             here.listener = outer
@@ -280,14 +278,14 @@ class Keeper(Kept):
                 return self._policy.act_batch(observations, episodes)
             if self.handling and self.handling.apart:
                 return [self._act_row(observations, episodes, row) for row in range(len(episodes))]
-            first, *_ = map(self._seat, episodes)
+            first, *_ = map(self._enter, episodes)
             with first:
                 return self._policy.act_batch(observations, episodes)
 
     def _act_row(self, observations: Observation, episodes: Episodes, row: int) -> Any:
         episode, rows = episodes[row], np.array([row])
         try:
-            draws = self._seat(episode)
+            draws = self._enter(episode)
             # An instance that plays one episode at a time has one slot.
             slot = 0 if self.at_once else int(episodes.slots[row])
             one = Episodes([episode] * (slot + 1), np.array([slot]), episodes.steps[rows])

@@ -17,14 +17,12 @@ from typing import Any
 import attrs
 import numpy as np
 
-from refractal.api.observation import Floats, Observation, digest_observation
-from refractal.api.policy import Episode, Episodes
+from refractal.api.observation import Floats, Observation, digest_observation, stack
+from refractal.api.policy import Episode, Episodes, as_array
 from refractal.errors import FAULTS, RefractalError
 from refractal.hashing import digest_text
 from refractal.isolation.keeping import Handling, Keeper, leak
 from refractal.isolation.snapshot import uses
-from refractal.loop.acting import as_array
-from refractal.loop.lift import stack
 
 _STEPS = 4
 # The episode that uses an instance goes on this long, since a count of steps may act late.
@@ -71,7 +69,7 @@ class _Play:
 
     def end(self) -> Answers:
         with suppress(RefractalError):
-            self._keeper.end(self.episode)
+            self._keeper.end_episode(self.episode, 0, None, self.episode.step)
         return self.answers
 
 

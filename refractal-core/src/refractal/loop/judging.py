@@ -1,7 +1,6 @@
-"""Predicates and extractors over lanes, whichever form they were written in."""
+"""Predicates and extractors over all lanes, and the checking of what they answer."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -12,64 +11,39 @@ from refractal.api.simulator import BatchAdapter, BatchReport
 from refractal.catalog.schema import Metric
 from refractal.errors import FAULTS, RefractalError, describe, did_you_mean
 from refractal.loop.lanes import Lanes
-from refractal.loop.lift import Lifted
+from refractal.loop.lift import Answers, lift_extractor, lift_predicate
 from refractal.plugins import import_target
 
 
-def as_bool(answer: Any) -> bool:
-    # None from a forgotten return, or a distance, would otherwise pass for a verdict.
-    if not isinstance(answer, bool | np.bool_):
-        raise RefractalError(f"returned {answer!r:.60}, not True or False")
-    return bool(answer)
-
-
-class _Watcher:
-    """A function, a class made anew for each episode, or one object with the array form."""
+class _OverLanes:
+    """An exception from array code fails every lane that it was asked about."""
 
     def __init__(
         self,
+        lift: Callable[..., Any],
         label: str,
         target: str,
         arguments: Mapping[str, Any],
-        methods: tuple[str, str],
         worlds: BatchAdapter,
         lanes: Lanes,
     ) -> None:
         self._label, self._worlds, self._lanes = f"{label} {target}", worlds, lanes
-        self._thing, self._arguments = import_target(target), arguments
-        self._is_class = isinstance(self._thing, type)
-        self._calls: list[Callable[[], Any] | None] = [None] * lanes.width
-        self._batch: Any = None
-        single, batched = (any(m in vars(c) for c in self._classes()) for m in methods)
-        # Over lifted adapters the array form would only add work, unless it is all there is.
-        if batched and not (single and isinstance(worlds, Lifted)):
-            try:
-                self._batch = self._thing(**arguments)
-            except FAULTS as error:
-                raise RefractalError(f"{self._label}: {describe(error)}") from error
-
-    def _classes(self) -> tuple[type, ...]:
-        return self._thing.__mro__ if self._is_class else ()
+        thing = import_target(target)
+        try:
+            self._form = lift(thing, arguments, worlds, lanes, self._label)
+        except FAULTS as error:
+            raise RefractalError(f"{self._label}: {describe(error)}") from error
 
     def begin(self, lanes: Indices) -> None:
-        if self._batch is None:
-            for lane in lanes.tolist():
-                try:
-                    self._begin_one(lane, self._worlds.lane(lane))
-                except FAULTS as error:
-                    self._lanes.fail(lane, self._label, error)
-        elif hasattr(self._batch, "reset_batch"):
-            try:
-                self._batch.reset_batch(self._worlds, lanes)
-            except FAULTS as error:
-                self._lanes.fail_all(self._label, error, lanes)
-
-    def _begin_one(self, lane: int, world: Any) -> None:
-        raise NotImplementedError
+        try:
+            if hasattr(self._form, "reset_batch"):
+                self._form.reset_batch(self._worlds, lanes)
+        except FAULTS as error:
+            self._lanes.fail_all(self._label, error, lanes)
 
 
-class Goal(_Watcher):
-    """A predicate. `reached` says for each lane whether it has held in this episode."""
+class LanePredicate(_OverLanes):
+    """`reached` says for each lane whether the predicate has held in this episode."""
 
     def __init__(
         self,
@@ -79,99 +53,57 @@ class Goal(_Watcher):
         worlds: BatchAdapter,
         lanes: Lanes,
     ) -> None:
-        super().__init__(label, target, arguments, ("__call__", "holds_batch"), worlds, lanes)
+        super().__init__(lift_predicate, label, target, arguments, worlds, lanes)
         self.reached = np.zeros(lanes.width, bool)
 
     def begin(self, lanes: Indices) -> None:
         self.reached[lanes] = False
         super().begin(lanes)
 
-    def _begin_one(self, lane: int, world: Any) -> None:
-        if self._is_class:
-            self._calls[lane] = partial(self._thing(**self._arguments).__call__, world)
-        else:
-            self._calls[lane] = partial(self._thing, world, **self._arguments)
-
-    def update(self, report: BatchReport | None) -> list[int]:
+    def update(self, report: BatchReport | None) -> Sequence[int]:
         """The lanes in which it holds for the first time."""
-        if self._batch is not None:
-            return self._update_together(report) if self._lanes.active else []
-        reached = []
-        for lane in self._lanes.active:
-            try:
-                if (
-                    (call := self._calls[lane])
-                    and (holds := call()) is not False
-                    and as_bool(holds)
-                ):
-                    self._calls[lane], self.reached[lane] = None, True
-                    reached.append(lane)
-            except FAULTS as error:
-                self._lanes.fail(lane, self._label, error)
-        return reached
-
-    def _update_together(self, report: BatchReport | None) -> list[int]:
+        if not self._lanes.active:
+            return ()
         try:
-            holds = np.asarray(self._batch.holds_batch(self._worlds, report))
-            if holds.dtype != bool or holds.shape != self.reached.shape:
+            holds = np.asarray(self._form.holds_batch(self._worlds, report))
+            if holds.dtype.kind != "b" or holds.shape != self.reached.shape:
                 raise RefractalError(f"returned {holds.dtype} {holds.shape}, not one bool a lane")
         except FAULTS as error:
             self._lanes.fail_all(self._label, error)
-            return []
+            return ()
+        if b"\1" not in holds.tobytes():  # most steps, and quicker than NumPy's own search
+            return ()
         reached = np.flatnonzero(holds & self._lanes.live & ~self.reached)
         self.reached[reached] = True
         return list(reached.tolist())
 
 
-class Meter(_Watcher):
-    """An extractor."""
-
+class LaneExtractor(_OverLanes):
     def __init__(self, metric: Metric, worlds: BatchAdapter, lanes: Lanes) -> None:
-        methods = ("result", "result_batch")
-        super().__init__("extractor", metric.extractor, metric.args, methods, worlds, lanes)
-        self._produces = metric.produces
-        self._results: list[Any] = [None] * lanes.width
-        self.follows_steps = hasattr(self._thing, "update_batch" if self._batch else "update")
-
-    def _begin_one(self, lane: int, world: Any) -> None:
-        if self._is_class:
-            extractor = self._thing(**self._arguments)
-            self._calls[lane] = partial(extractor.update, world) if self.follows_steps else None
-            self._results[lane] = partial(extractor.result, world)
-        else:
-            self._results[lane] = partial(self._thing, world, **self._arguments)
+        super().__init__(lift_extractor, "extractor", metric.extractor, metric.args, worlds, lanes)
+        self._produces, self.follows_steps = metric.produces, hasattr(self._form, "update_batch")
 
     def update(self) -> None:
-        if self._batch is not None:
-            try:
-                if self._lanes.active:
-                    self._batch.update_batch(self._worlds)
-            except FAULTS as error:
-                self._lanes.fail_all(self._label, error)
-            return
-        for lane in self._lanes.active:
-            try:
-                if call := self._calls[lane]:
-                    call()
-            except FAULTS as error:
-                self._lanes.fail(lane, self._label, error)
+        try:
+            if self._lanes.active:
+                self._form.update_batch(self._worlds)
+        except FAULTS as error:
+            self._lanes.fail_all(self._label, error)
 
     def results(self, lanes: Indices) -> list[dict[str, float] | str]:
         """For each of these ended lanes, its metrics or what went wrong."""
-        if self._batch is None:
-            return [self._checked(self._results[lane]) for lane in lanes.tolist()]
         try:
-            columns = self._batch.result_batch(self._worlds, lanes)
-            rows = [
-                {name: column[row] for name, column in columns.items()} for row in range(len(lanes))
-            ]
+            found = self._form.result_batch(self._worlds, lanes)
+            if not isinstance(found, Answers):
+                found = [{name: found[name][row] for name in found} for row in range(len(lanes))]
         except FAULTS as error:
-            return [f"{self._label}: {describe(error)}"] * len(lanes)
-        return [self._checked(row.copy) for row in rows]
+            found = [error] * len(lanes)
+        return [self._checked(metrics) for metrics in found]
 
-    def _checked(self, result: Callable[[], Any]) -> dict[str, float] | str:
+    def _checked(self, metrics: Any) -> dict[str, float] | str:
         try:
-            metrics = result()
+            if isinstance(metrics, BaseException):
+                return f"{self._label}: {describe(metrics)}"
             if not isinstance(metrics, Mapping):
                 raise RefractalError(f"returned {metrics!r:.60}, not a dict of names and numbers")
             for name, value in metrics.items():

@@ -1,40 +1,26 @@
-"""Adapters that are written for one episode, as a batch."""
+"""The door of the loop. Whatever was written for one episode gets the array form here, once.
 
-from collections.abc import Iterable, Mapping, Sequence
+Behind it, nothing asks which form a thing came in. A fault in single-form code is its own lane's.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from refractal.api.observation import ARRAYS, Floats, Indices, Interface, Mask, Observation
+from refractal.api.effect import EffectContext, SignalEffect
+from refractal.api.observation import Floats, Indices, Interface, Mask, Observation, stack
 from refractal.api.provider import ProvidedTask
 from refractal.api.simulator import Adapter, BatchAdapter, BatchReport, Start
-from refractal.errors import FAULTS, refusing_faults
+from refractal.api.world import World, Worlds
+from refractal.errors import FAULTS, RefractalError, refusing_faults
+from refractal.loop.frames import Columns, Frames, Rows
 from refractal.loop.lanes import Lanes
 
-
-def stack(observations: Sequence[Any], as_array: bool = False) -> Any:
-    """Observations as one, with a leading batch axis. A benchmark's own lists stay lists."""
-    first = observations[0]
-    if isinstance(first, dict):
-        return {
-            k: stack([each[k] for each in observations], as_array or k in ARRAYS) for k in first
-        }
-    is_listed = isinstance(first, str) or (isinstance(first, list | None) and not as_array)
-    return list(observations) if is_listed else np.array(observations)
-
-
-def unstack(batch: Any, row: int) -> Any:
-    if isinstance(batch, dict):
-        return {key: unstack(value, row) for key, value in batch.items()}
-    return batch[row]
-
-
-def take(batch: Any, rows: Indices) -> Any:
-    """A copy of some rows of a batch."""
-    if isinstance(batch, dict):
-        return {key: take(value, rows) for key, value in batch.items()}
-    return [batch[row] for row in rows] if isinstance(batch, list) else np.asarray(batch)[rows]
+# Completes an observation, or a batch of this many, as the checkpoint wants it.
+Finish = Callable[[Observation, int | None], Observation]
 
 
 class Lifted(BatchAdapter):
@@ -43,7 +29,7 @@ class Lifted(BatchAdapter):
     lanes: Lanes
 
     def __init__(self, adapters: Sequence[Adapter]) -> None:
-        self._adapters = adapters
+        self.adapters = adapters
         self.width = len(adapters)
         self.action_spec = adapters[0].action_spec
         self.tolerance = adapters[0].tolerance
@@ -56,31 +42,31 @@ class Lifted(BatchAdapter):
     @property
     def drawn_by(self) -> str | None:
         with refusing_faults():
-            return next(filter(None, (adapter.drawn_by for adapter in self._adapters)), None)
+            return next(filter(None, (adapter.drawn_by for adapter in self.adapters)), None)
 
     def provided_tasks(self, ref: Mapping[str, Any]) -> Sequence[ProvidedTask] | None:
-        return self._adapters[0].provided_tasks(ref)
+        return self.adapters[0].provided_tasks(ref)
 
     def meet_requests(
         self, requests: Mapping[str, Any], interface: Interface
     ) -> tuple[Interface, Mapping[str, Any]]:
-        return self._adapters[0].meet_requests(requests, interface)
+        return self.adapters[0].meet_requests(requests, interface)
 
     def reset_batch(self, lanes: Indices, starts: Sequence[Start]) -> None:
         for lane, start in zip(lanes.tolist(), starts, strict=True):
             try:
-                self._adapters[lane].reset(start)
+                self.adapters[lane].reset(start)
             except FAULTS as error:
                 self.lanes.fail(lane, "reset", error)
 
     def observe_batch(self, lanes: Indices) -> Observation:
-        return dict(stack([self._adapters[lane].observe() for lane in lanes.tolist()]))
+        return dict(stack([self.adapters[lane].observe() for lane in lanes.tolist()]))
 
     def step_batch(self, actions: Floats, live: Mask, observe: Mask) -> BatchReport | None:
         flags, judged, silent = None, False, False
         for lane in self.lanes.active:
             try:
-                if report := self._adapters[lane].step(actions[lane], observe.item(lane)):
+                if report := self.adapters[lane].step(actions[lane], observe.item(lane)):
                     flags = np.zeros((4, self.width), bool) if flags is None else flags
                     flags[:, lane] = (
                         report.success,
@@ -101,29 +87,210 @@ class Lifted(BatchAdapter):
         )
 
     def state_batch(self, lanes: Indices) -> Floats:
-        return np.array([self._adapters[lane].state() for lane in lanes.tolist()], np.float64)
+        return np.array([self.adapters[lane].state() for lane in lanes.tolist()], np.float64)
 
-    def lane(self, index: int) -> Any:
-        return self._adapters[index]
+    def lane(self, index: int) -> Adapter:
+        return self.adapters[index]
+
+    def task_fields_batch(self, lanes: Indices) -> Sequence[Mapping[str, Any]]:
+        return [self.adapters[lane].task_fields for lane in lanes.tolist()]
 
     def get_body_pose_batch(self, name: str) -> Floats:
-        poses = np.array([self.lane(lane).get_body_pose(name) for lane in self.lanes.active])
+        poses = np.array([world_of(self, n).get_body_pose(name) for n in self.lanes.active])
         full = np.full((self.width, poses.shape[-1]), np.nan)
         full[self.lanes.indices] = poses
         return full
 
     def referenced_files(self) -> Iterable[Path]:
-        return self._adapters[0].referenced_files()
+        return self.adapters[0].referenced_files()
 
     def close(self) -> None:
         with refusing_faults():
-            for adapter in self._adapters:
+            for adapter in self.adapters:
                 adapter.close()
 
 
 def reset_first_lane(worlds: BatchAdapter, start: Start) -> None:
     """A reset outside the loop, where an exception is the caller's."""
     if isinstance(worlds, Lifted):
-        worlds.lane(0).reset(start)
+        worlds.adapters[0].reset(start)
     else:
         worlds.reset_batch(np.zeros(1, np.intp), [start])
+
+
+def reader_of(worlds: BatchAdapter, lanes: Lanes, finish: Finish) -> Callable[[Indices], Frames]:
+    """How a loop with these lanes observes. A lane that cannot be observed fails."""
+
+    def together(asked: Indices) -> Frames:
+        try:
+            return Columns(asked, finish(worlds.observe_batch(asked), len(asked)))
+        except FAULTS as error:
+            lanes.fail_all("observe", error, asked)
+            return Rows(asked[:0], [])
+
+    def each(asked: Indices) -> Frames:
+        rows = []
+        for lane in asked.tolist():
+            try:
+                rows.append(finish(adapters[lane].observe(), None))
+            except FAULTS as error:
+                lanes.fail(lane, "observe", error)
+        return Rows(asked if len(rows) == len(asked) else asked[lanes.live[asked]], rows)
+
+    if not isinstance(worlds, Lifted):
+        return together
+    worlds.lanes, adapters = lanes, worlds.adapters
+    return each
+
+
+def as_bool(answer: Any) -> bool:
+    # None from a forgotten return, or a distance, would otherwise pass for a verdict.
+    if not isinstance(answer, bool | np.bool_):
+        raise RefractalError(f"returned {answer!r:.60}, not True or False")
+    return bool(answer)
+
+
+class _EachEpisode:
+    """A function of one world, or a class that is made anew for each episode."""
+
+    def __init__(self, thing: Any, arguments: Mapping[str, Any], lanes: Lanes, label: str) -> None:
+        self._thing, self._arguments, self._lanes, self._label = thing, arguments, lanes, label
+        # By lane, what to call after each step.
+        self._calls: list[Callable[[], Any] | None] = [None] * lanes.width
+
+    def reset_batch(self, worlds: Worlds, lanes: Indices) -> None:
+        for lane in lanes.tolist():
+            try:
+                self._begin(lane, worlds.lane(lane))
+            except FAULTS as error:
+                self._lanes.fail(lane, self._label, error)
+
+    def _begin(self, lane: int, world: World) -> None:
+        raise NotImplementedError
+
+
+class _EachPredicate(_EachEpisode):
+    def __init__(self, *made_of: Any) -> None:
+        super().__init__(*made_of)
+        self._holds = np.zeros(self._lanes.width, bool)
+
+    def _begin(self, lane: int, world: World) -> None:
+        if isinstance(self._thing, type):
+            self._calls[lane] = partial(self._thing(**self._arguments).__call__, world)
+        else:
+            self._calls[lane] = partial(self._thing, world, **self._arguments)
+
+    def holds_batch(self, worlds: Worlds, report: BatchReport | None) -> Mask:
+        self._holds.fill(False)
+        for lane in self._lanes.active:
+            try:
+                if (call := self._calls[lane]) and (now := call()) is not False and as_bool(now):
+                    self._calls[lane], self._holds[lane] = None, True
+            except FAULTS as error:
+                self._lanes.fail(lane, self._label, error)
+        return self._holds
+
+
+class _EachExtractor(_EachEpisode):
+    def __init__(self, *made_of: Any) -> None:
+        super().__init__(*made_of)
+        self._results: list[Any] = [None] * self._lanes.width
+        self._follows = hasattr(self._thing, "update")
+        if self._follows:
+            self.update_batch = self._update
+
+    def _begin(self, lane: int, world: World) -> None:
+        if isinstance(self._thing, type):
+            extractor = self._thing(**self._arguments)
+            self._calls[lane] = partial(extractor.update, world) if self._follows else None
+            self._results[lane] = partial(extractor.result, world)
+        else:
+            self._results[lane] = partial(self._thing, world, **self._arguments)
+
+    def _update(self, worlds: Worlds) -> None:
+        for lane in self._lanes.active:
+            try:
+                if call := self._calls[lane]:
+                    call()
+            except FAULTS as error:
+                self._lanes.fail(lane, self._label, error)
+
+    def result_batch(self, worlds: Worlds, lanes: Indices) -> "Answers":
+        return Answers(_answer(self._results[lane]) for lane in lanes.tolist())
+
+
+class Answers(list[Any]):
+    """What single-form code gave for each lane. An exception among them is that lane's."""
+
+
+def _answer(call: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return call(*arguments)
+    except FAULTS as error:
+        return error
+
+
+def _lift(
+    lifter: type[_EachEpisode],
+    methods: tuple[str, str],
+    thing: Any,
+    arguments: Mapping[str, Any],
+    worlds: BatchAdapter,
+    lanes: Lanes,
+    label: str,
+) -> Any:
+    classes = thing.__mro__ if isinstance(thing, type) else ()
+    single, batched = (any(method in vars(each) for each in classes) for method in methods)
+    # Over lifted adapters the array form would only add work, unless it is all there is.
+    if batched and not (single and isinstance(worlds, Lifted)):
+        return thing(**arguments)
+    return lifter(thing, arguments, lanes, label)
+
+
+lift_predicate = partial(_lift, _EachPredicate, ("__call__", "holds_batch"))
+lift_extractor = partial(_lift, _EachExtractor, ("result", "result_batch"))
+
+
+class _EachEffect:
+    """An observation or action effect that is made anew for each episode."""
+
+    def __init__(self, make: Callable[[], SignalEffect]) -> None:
+        self._make = make
+        self._effects: dict[int, SignalEffect] = {}
+
+    def reset_batch(self, lanes: Indices) -> None:
+        self._effects.update((lane, self._make()) for lane in lanes.tolist())
+
+    def see_batch(self, values: Any, lanes: Indices, open_windows: Mask) -> Answers:
+        each = zip(lanes.tolist(), _apart(values), open_windows.tolist(), strict=True)
+        return Answers(_answer(self._effects[lane].see, *seen) for lane, *seen in each)
+
+    def transform_batch(
+        self, values: Any, lanes: Indices, contexts: Sequence[EffectContext]
+    ) -> Answers:
+        each = zip(lanes.tolist(), _apart(values), contexts, strict=True)
+        return Answers(_answer(self._effects[lane].transform, *given) for lane, *given in each)
+
+
+def _apart(values: Any) -> Iterable[Any]:
+    """Rows that an effect may keep, without keeping the other lanes' too."""
+    if isinstance(values, list):
+        return values
+    return [values[0, ...]] if len(values) == 1 else map(np.array, values)
+
+
+def lift_effect(make: Callable[[], SignalEffect]) -> Any:
+    """An effect with the array form of `SignalEffect`."""
+    effect = make()
+    methods = (
+        n
+        for cls in type(effect).__mro__
+        for n in ("transform_batch", "transform")
+        if n in vars(cls)
+    )
+    return effect if next(methods) == "transform_batch" else _EachEffect(make)
+
+
+def world_of(worlds: BatchAdapter, lane: int) -> World:
+    """A lane need not have every primitive. `plan` has checked those that its effects call."""
+    return cast(World, worlds.lane(lane))

@@ -9,17 +9,16 @@ import attrs
 import numpy as np
 
 from refractal.api.observation import Indices
-from refractal.api.policy import Episode, Hosted
+from refractal.api.policy import Episode
 from refractal.api.simulator import BatchAdapter, BatchReport, Start
 from refractal.errors import FAULTS, describe
 from refractal.loop.acting import Actor
-from refractal.loop.judging import Goal, Meter
+from refractal.loop.judging import LaneExtractor, LanePredicate
 from refractal.loop.lanes import Ending, Lanes, Tape
-from refractal.loop.lift import Lifted
 from refractal.loop.observing import Observer, asked_of_scene
 from refractal.loop.perturbing import Perturber
 from refractal.loop.trial import Outcome, Setup, Trial
-from refractal.loop.unearned import Referee
+from refractal.loop.unearned import UnearnedGoals
 
 # How many trials, for each lane, may be read ahead to find one for a lane that is free.
 _READ_AHEAD = 16
@@ -30,7 +29,7 @@ def lane_of(place: int, width: int) -> int:
     return (place + place // width) % width
 
 
-class Seating:
+class LaneQueue:
     """Any free lane will do, unless `pinned`: then a trial with a `place` waits for its own.
 
     Where lanes round differently, that gives all arms of a pair, and every retry, the same one.
@@ -86,9 +85,9 @@ def run_episodes(
     `announce` hears of each just before it begins. Once `stopped()` is true, the episodes under
     way are dropped.
     """
-    seating = Seating(trials, worlds.width, at_once or worlds.width, pinned=worlds.tolerance > 0)
+    queue = LaneQueue(trials, worlds.width, at_once or worlds.width, pinned=worlds.tolerance > 0)
     with setup.importing():
-        loop = _Loop(worlds, setup, seating)
+        loop = _Loop(worlds, setup, queue)
     return loop.run(stopped, announce)
 
 
@@ -106,27 +105,29 @@ def start_of(setup: Setup, trial: Trial) -> Start:
 
 
 class _Loop:
-    def __init__(self, worlds: BatchAdapter, setup: Setup, seating: Seating) -> None:
+    def __init__(self, worlds: BatchAdapter, setup: Setup, queue: LaneQueue) -> None:
         self._worlds, self._setup, task = worlds, setup, setup.task
         self._lanes = lanes = Lanes(worlds.width)
-        if isinstance(worlds, Lifted):
-            worlds.lanes = lanes
         self._perturber = Perturber(setup, worlds, lanes)
         observer = Observer(setup, worlds, lanes, self._perturber.observations)
         self._actor = Actor(setup, worlds.action_spec.size, lanes, observer)
         self._tape = Tape(lanes, worlds.action_spec.size)
-        self._goal = Goal("predicate", task.predicate, task.predicate_args, worlds, lanes)
+        self._predicate = LanePredicate(
+            "predicate", task.predicate, task.predicate_args, worlds, lanes
+        )
         self._phases = {
-            p.name: Goal(f"phase {p.name}, predicate", p.predicate, p.predicate_args, worlds, lanes)
+            p.name: LanePredicate(
+                f"phase {p.name}, predicate", p.predicate, p.predicate_args, worlds, lanes
+            )
             for p in task.phases
             if p.predicate
         }
         # A predicate that holds on the step of a fall must not hide the fall.
         self._termination_comes_first = bool(task.success or task.on_termination)
-        self._referee = Referee(setup, worlds, lanes, self._phases)
-        self._meters = [Meter(metric, worlds, lanes) for metric in setup.scene.metrics]
-        self._followers = [meter for meter in self._meters if meter.follows_steps]
-        self._seating, self._lanes_came_free = seating, True
+        self._unearned = UnearnedGoals(setup, worlds, lanes, self._phases)
+        self._extractors = [LaneExtractor(metric, worlds, lanes) for metric in setup.scene.metrics]
+        self._followers = [extractor for extractor in self._extractors if extractor.follows_steps]
+        self._queue, self._lanes_came_free = queue, True
         self._running: dict[int, Outcome] = {}
         # No lane reaches its budget before this tick, so most steps need not look.
         self._next_timeout = 0
@@ -138,15 +139,15 @@ class _Loop:
         while not stopped():
             if self._lanes_came_free:
                 self._lanes_came_free = False
-                if taken := self._seating.take(actor.at_once()):
+                if taken := self._queue.take(actor.policy.manager.at_once):
                     self._begin(taken, announce)
             if not self._running:
                 return
             if lanes.tick in perturber.due:
-                with self._referee.watching_writes(perturber.due[lanes.tick]):
+                with self._unearned.watching_writes(perturber.due[lanes.tick]):
                     perturber.fire()
             actor.decide()
-            if perturber.actions:
+            if perturber.actions.lanes:
                 perturber.transform_actions(actor.actions)
             if lanes.ended:  # now, as the step might move the worlds that they ended in
                 yield from self._finish()
@@ -173,23 +174,20 @@ class _Loop:
         for lane, trial in taken.items():
             if trial.perturbations:
                 self._perturber.begin(lane, trial)
-        instruction = self._setup.task.instruction
+        text, tasks = self._setup.task.instruction, self._worlds.task_fields_batch(fresh)
         episodes = [
-            Episode(rng=t.stream("policy"), seed=t.seed, instruction=instruction)
-            for t in taken.values()
+            Episode(rng=trial.stream("policy"), seed=trial.seed, instruction=text, task=dict(task))
+            for trial, task in zip(taken.values(), tasks, strict=True)
         ]
-        if isinstance(self._worlds, Lifted):
-            for lane, episode in zip(taken, episodes, strict=True):
-                episode.task = dict(self._worlds.lane(lane).task_fields)
         self._actor.begin(fresh, episodes)
-        for watcher in (self._goal, *self._phases.values(), *self._meters):
+        for watcher in (self._predicate, *self._phases.values(), *self._extractors):
             watcher.begin(fresh[lanes.live[fresh]])
-        self._referee.begin(taken)
+        self._unearned.begin(taken)
 
     def _reset(self, fresh: Indices) -> None:
         """A scenario that cannot start is no error of those that were reset with it."""
         starts = [start_of(self._setup, self._running[lane].trial) for lane in fresh.tolist()]
-        self._referee.streams.update(zip(fresh.tolist(), (s.rng for s in starts), strict=True))
+        self._unearned.streams.update(zip(fresh.tolist(), (s.rng for s in starts), strict=True))
         try:
             self._worlds.reset_batch(fresh, starts)
             self._keep_states(fresh[self._lanes.live[fresh]], "start_state")
@@ -212,11 +210,11 @@ class _Loop:
             lanes.end_each(report.diverged, "diverged")
         for lane, fault in report.errors.items() if report else ():
             lanes.fail(lane, "step", fault)
-        for meter in self._followers:
-            meter.update()
+        for extractor in self._followers:
+            extractor.update()
         for phase in self._phases.values():
             phase.update(report)
-        reached = self._goal.update(report)
+        reached = self._predicate.update(report)
         if report and self._termination_comes_first:
             lanes.end_each(report.terminated, "terminated")
         for lane in reached:
@@ -224,7 +222,7 @@ class _Loop:
         if report:
             lanes.end_each(report.terminated, "terminated")
             lanes.end_each(report.truncated, "truncated")
-        self._referee.follow(report)
+        self._unearned.follow(report)
         if lanes.tick >= self._next_timeout:
             budget = self._setup.task.max_steps
             for lane in np.flatnonzero(lanes.live & (lanes.began + budget <= lanes.tick)).tolist():
@@ -238,32 +236,29 @@ class _Loop:
             outcome.ending = ended[outcome.lane]
             self._perturber.finish(outcome)
         self._read_final_states([outcome for outcome in outcomes if not outcome.errored])
-        for meter in self._meters:
-            _measure(meter, [o for o in outcomes if o.ending.cause in _WORTH_MEASURING])
+        for extractor in self._extractors:
+            _measure(extractor, [o for o in outcomes if o.ending.cause in _WORTH_MEASURING])
         now = time.time()
-        for lane, fault in self._actor.end(ended).items():
-            if not self._running[lane].errored:
-                _spoil(self._running[lane], f"policy: {describe(fault)}")
+        self._actor.policy.manager.check()
         for outcome in outcomes:
-            if isinstance(self._setup.policy, Hosted):
-                self._tell_host(self._setup.policy, outcome)
+            self._tell_policy(outcome)
             if not outcome.errored:
                 outcome.actions = self._tape.of(outcome.lane, outcome.ending.steps)
             outcome.duration_sec = now - outcome.started_at
             for phase in () if outcome.errored else self._setup.task.phases:
-                is_void = phase.name in self._referee.void[outcome.lane]
+                is_void = phase.name in self._unearned.void[outcome.lane]
                 goal = None if is_void else self._phases.get(phase.name)
                 outcome.phases[phase.name] = goal.reached.item(outcome.lane) if goal else None
             del self._running[outcome.lane]
-        self._seating.release(ended)
+        self._queue.release(ended)
         self._lanes_came_free = True
         return outcomes
 
-    def _tell_host(self, policy: Hosted, outcome: Outcome) -> None:
-        task = self._setup.task
+    def _tell_policy(self, outcome: Outcome) -> None:
+        task, policy, lane = self._setup.task, self._actor.policy, outcome.lane
         success, _ = outcome.verdict(task.success, task.on_termination)
         try:
-            policy.end_episode(outcome.lane, success, outcome.ending.steps)
+            policy.manager.end_episode(policy.episodes[lane], lane, success, outcome.ending.steps)
         except FAULTS as error:
             if not outcome.errored:
                 _spoil(outcome, f"policy: {describe(error)}")
@@ -289,8 +284,8 @@ def _spoil(outcome: Outcome, message: str) -> None:
     outcome.metrics.clear()
 
 
-def _measure(meter: Meter, outcomes: list[Outcome]) -> None:
-    results = meter.results(_lanes_of(outcomes)) if outcomes else []
+def _measure(extractor: LaneExtractor, outcomes: list[Outcome]) -> None:
+    results = extractor.results(_lanes_of(outcomes)) if outcomes else []
     for outcome, result in zip(outcomes, results, strict=True):
         if isinstance(result, str):
             _spoil(outcome, result)

@@ -1,18 +1,18 @@
 """What a policy is sent: the adapter's observation, then its interface, then the effects."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from refractal.api.observation import Indices, Interface, Mask, Observation
+from refractal.api.observation import Indices, Interface, Observation
 from refractal.api.simulator import BatchAdapter
-from refractal.errors import FAULTS, RefractalError, did_you_mean
+from refractal.errors import RefractalError, did_you_mean
+from refractal.loop.frames import Frames
 from refractal.loop.lanes import Lanes
-from refractal.loop.lift import Lifted, take, unstack
-from refractal.loop.signals import Signal
+from refractal.loop.lift import reader_of
+from refractal.loop.signals import Signals
 from refractal.loop.trial import Setup
 
 
@@ -60,82 +60,34 @@ def _resized(image: NDArray[np.uint8], size: tuple[int, ...], pad: bool) -> NDAr
 
 
 class Observer:
-    """`signals` has the lanes with observation effects. A lane that cannot be observed fails."""
-
-    def __init__(
-        self, setup: Setup, worlds: BatchAdapter, lanes: Lanes, signals: Mapping[int, Signal]
-    ) -> None:
+    def __init__(self, setup: Setup, worlds: BatchAdapter, lanes: Lanes, signals: Signals) -> None:
         self._interface, self._instruction = setup.interface, setup.task.instruction
-        self._worlds, self._lanes, self.signals = worlds, lanes, signals
+        self._lanes, self.signals = lanes, signals
         self.scene_instructs = worlds.gives_instruction
         self._adapts = setup.interface.cameras is not None or setup.interface.image_size is not None
-        # One adapter for each lane, where the scene is written for one episode.
-        self.views = (
-            [worlds.lane(i) for i in range(lanes.width)] if isinstance(worlds, Lifted) else []
-        )
+        self._read = reader_of(worlds, lanes, self._finish)
 
-    def one(self, lane: int) -> Observation | None:
-        try:
-            observation = self._finish(self.views[lane].observe(), self._instruction)
-        except FAULTS as error:
-            self._lanes.fail(lane, "observe", error)
-            return None
-        return self._send(lane, observation) if lane in self.signals else observation
-
-    def together(self, asking: Indices) -> tuple[Indices, Observation]:
-        """The lanes that could be observed, and a row for each of them."""
-        if (batch := self._read(asking)) is None:
-            return asking[:0], {}
-        rows = np.flatnonzero(np.isin(asking, list(self.signals))).tolist() if self.signals else ()
-        if not rows:
-            return asking, batch
-        batch = take(batch, np.arange(len(asking)))  # the adapter's arrays are not ours to edit
-        for row in rows:
-            if sent := self._send(asking.item(row), unstack(batch, row)):
-                _put(batch, row, sent)
-        kept = np.flatnonzero(self._lanes.live[asking])
-        return asking[kept], batch if len(kept) == len(asking) else take(batch, kept)
-
-    def watching(self) -> Mask:
-        """The lanes with an effect that needs every frame."""
-        mask = np.zeros(self._lanes.width, bool)
-        mask[[lane for lane, signal in self.signals.items() if signal.every_frame]] = True
-        return mask & self._lanes.live
+    def observe(self, asked: Indices) -> Frames:
+        """Of the lanes that are still live afterwards."""
+        frames = self._read(asked)
+        if not self.signals.lanes:
+            return frames
+        rows = {n: row for row, n in enumerate(frames.lanes.tolist()) if n in self.signals.lanes}
+        sent = self.signals.pass_on({lane: frames.row(row) for lane, row in rows.items()})
+        edited = {rows[lane]: observation for lane, observation in sent.items()}
+        return frames.edited(edited, self._lanes.live[frames.lanes]) if rows else frames
 
     def watch(self, unasked: Indices) -> None:
-        """Show those effects a frame that the policy does not get."""
-        if len(unasked) and (batch := self._read(unasked)) is not None:
-            for row, lane in enumerate(unasked.tolist()):
-                try:
-                    self.signals[lane].see(unstack(batch, row))
-                except FAULTS as error:
-                    self._lanes.fail(lane, "perturbation", error)
+        """Show the effects that need every frame one that the policy does not get."""
+        if len(unasked):
+            frames = self._read(unasked)
+            seen = {lane: frames.row(row) for row, lane in enumerate(frames.lanes.tolist())}
+            self.signals.pass_on(seen, is_sent=False)
 
-    def _read(self, lanes: Indices) -> Observation | None:
-        try:
-            return self._finish(self._worlds.observe_batch(lanes), [self._instruction] * len(lanes))
-        except FAULTS as error:
-            self._lanes.fail_all("observe", error, lanes)
-            return None
-
-    def _send(self, lane: int, observation: Observation) -> Observation | None:
-        try:
-            return self.signals[lane].send(observation)
-        except FAULTS as error:
-            self._lanes.fail(lane, "perturbation", error)
-            return None
-
-    def _finish(self, observation: Observation, instruction: str | list[str]) -> Observation:
+    def _finish(self, observation: Observation, rows: int | None) -> Observation:
         if not (self.scene_instructs and "task_description" in observation):
-            observation["task_description"] = instruction
+            text = self._instruction
+            observation["task_description"] = text if rows is None else [text] * rows
         if self._adapts:
             observation["images"] = wanted_images(observation.get("images", {}), self._interface)
         return observation
-
-
-def _put(batch: dict[str, Any], row: int, observation: Observation) -> None:
-    for key, value in observation.items():
-        if isinstance(value, dict):
-            _put(batch[key], row, value)
-        else:
-            batch[key][row] = value

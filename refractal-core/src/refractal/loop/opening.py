@@ -1,10 +1,9 @@
 """From a catalog's scene or checkpoint to a live simulator or policy."""
 
-import inspect
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -13,11 +12,11 @@ from typing import Any
 from refractal.api.effect import ActionEffect, Effect, ObservationEffect, WorldEffect
 from refractal.api.provider import ProvidedTask
 from refractal.api.simulator import Adapter, BatchAdapter, Placement
-from refractal.builtin.bridges.benchmarks import BenchmarkAdapter
+from refractal.api.world import PRIMITIVES, World, has_primitive
 from refractal.catalog.scenarios import variants
 from refractal.catalog.schema import Checkpoint, External, Perturbation, Scene
 from refractal.errors import FAULTS, RefractalError, describe, did_you_mean
-from refractal.loop.lift import Lifted
+from refractal.loop.lift import Lifted, world_of
 from refractal.plugins import Plugins, import_target
 
 
@@ -156,33 +155,25 @@ def load_effects(
 
 
 def probe_capabilities(
-    worlds: BatchAdapter, scene: Scene, perturbations: Iterable[Perturbation] = ()
+    worlds: BatchAdapter, scene: Scene, plugins: Plugins, perturbations: Iterable[Perturbation] = ()
 ) -> dict[str, Any]:
     """Ask a world that has been reset. `reported` says whether it has `scene_capabilities`."""
-    world = worlds.lane(0)
+    world = world_of(worlds, 0)
     probe = getattr(world, "scene_capabilities", None) or getattr(
         worlds, "scene_capabilities", None
     )
-    # Looked up statically, so that no property runs. A wrapper lends those of its benchmark.
-    inner = getattr(world, "benchmark", None)
-    members = {
-        name: inspect.getattr_static(world, name, inspect.getattr_static(inner, name, None))
-        for name in dir(world)
-    }
+    names = {*PRIMITIVES, *_primitives_of_effects(plugins)}
     found: dict[str, Any] = {
         **(probe(scene) if probe else {}),
         "reported": probe is not None,
         # Locks without this lack the unnamed things, geoms and limits that targets can now be.
         "complete": True,
         "action_names": list(worlds.action_spec.names),
-        "primitives": sorted(
-            name
-            for name, member in members.items()
-            if not name.startswith("_") and (callable(member) or member is True)
-        ),
+        "primitives": sorted(name for name in names if has_primitive(world, name)),
+        "lacks": sorted(name for name in names if not has_primitive(world, name)),
     }
-    if isinstance(world, BenchmarkAdapter) and "cameras" not in found:
-        found["cameras"] = {name: {"rendered": True} for name in world.observe()["images"]}
+    if "cameras" not in found and (cameras := getattr(world, "rendered_cameras", None)) is not None:
+        found["cameras"] = {name: {"rendered": True} for name in cameras}
     if "alternative" in found["primitives"] and "alternatives" not in found:
         found["tried_alternatives"] = _try_alternatives(world, perturbations)
     return dict(
@@ -190,8 +181,15 @@ def probe_capabilities(
     )
 
 
+def _primitives_of_effects(plugins: Plugins) -> Iterable[str]:
+    """A plugin's effect may call a primitive of its own."""
+    for name in plugins.declared("effects"):
+        with suppress(RefractalError):  # `plan` reports that, if the effect is used
+            yield from getattr(plugins.load("effects", name), "primitives", ())
+
+
 def _try_alternatives(
-    world: Any, perturbations: Iterable[Perturbation]
+    world: World, perturbations: Iterable[Perturbation]
 ) -> dict[str, dict[str, str | None]]:
     """For an adapter that lists none: each that the catalog asks for, and why it fails if so."""
     tried: dict[str, dict[str, str | None]] = {}

@@ -1,4 +1,7 @@
-"""One episode's perturbations: what starts and ends on which step, and the receipts of it."""
+"""The perturbations of a batch: what starts and ends on which step, and the receipts of it.
+
+Lanes that are not perturbed cost nothing here.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -12,21 +15,24 @@ import numpy as np
 
 from refractal.api.effect import (
     ActionEffect,
-    Capabilities,
     Effect,
     EffectContext,
     SignalEffect,
     WorldEffect,
+    require_reading,
+    shown,
 )
-from refractal.api.observation import Floats, Observation, Path, paths_of
+from refractal.api.observation import Floats, Path, paths_of
 from refractal.api.simulator import ActionSpec, BatchAdapter
+from refractal.api.world import Capabilities, World
 from refractal.catalog.schema import Perturbation
 from refractal.errors import FAULTS, RefractalError, describe, did_you_mean
 from refractal.hashing import canonical
 from refractal.loop.lanes import Ending, Lanes
+from refractal.loop.lift import world_of
 from refractal.loop.observing import wanted_images
-from refractal.loop.receipts import Receipt, Refused, agree, misread, receipts_of, shown
-from refractal.loop.signals import Signal, Window
+from refractal.loop.receipts import Receipt, Refused, receipts_of
+from refractal.loop.signals import Signals, Window
 from refractal.loop.trial import Outcome, Setup, Trial
 
 
@@ -73,7 +79,7 @@ class Timeline:
         self,
         trial: Trial,
         setup: Setup,
-        world: Any,
+        world: World,
         spec: ActionSpec,
         clock: Callable[[], int],
     ) -> None:
@@ -83,14 +89,11 @@ class Timeline:
         self._shared: dict[Any, Any] = {}
         self._events: dict[int, list[_Event]] = defaultdict(list)
         self._writes: list[tuple[WorldEffect, EffectContext, list[Receipt]]] = []
-        self._windows: dict[str, list[Window]] = {"observation": [], "action": []}
+        self.windows: dict[str, list[Window]] = {"observation": [], "action": []}
         self._repeats: Counter[tuple[str, str | None]] = Counter()
         for perturbation in trial.perturbations:
             cls = setup.effects[perturbation.type]
             self._schedule(perturbation, cls, targets_of(perturbation, cls, setup.capabilities))
-        self.observations, self.actions = (
-            Signal(windows) if windows else None for windows in self._windows.values()
-        )
 
     @property
     def steps(self) -> Sequence[int]:
@@ -116,7 +119,7 @@ class Timeline:
     ) -> None:
         each = [receipts_of(perturbation, target) for target in targets]
         made = [
-            self._prepare(partial(cls, target, **perturbation.args), receipts)
+            self._prepare(partial(cls, target, **perturbation.args), receipts, perturbation.args)
             for target, receipts in zip(targets, each, strict=True)
         ]
         fire = partial(_write if issubclass(cls, WorldEffect) else _switch, made)
@@ -124,7 +127,7 @@ class Timeline:
             events = self._events[receipts[0].at_step]
             events.insert(len(events) if receipts[0].event == "start" else 0, (receipts, fire))
 
-    def _prepare(self, make: Callable[[], Any], receipts: list[Receipt]) -> Any:
+    def _prepare(self, make: Callable[[], Any], receipts: list[Receipt], args: object) -> Any:
         """A world effect with its context, or a signal effect's window."""
         self.receipts += receipts
         # Not by position, so that adding another effect leaves this one's draws alone.
@@ -138,13 +141,12 @@ class Timeline:
         window = Window(
             receipts=receipts,
             paths=self._paths(effect),
-            make=lambda path: (
-                make(),
-                self._context([*key, *path], int(path[0]) if acts else None),
-            ),
+            kind=repr((name, args)),
+            make=make,
+            context=lambda path: self._context([*key, *path], int(path[0]) if acts else None),
             every_frame=effect.every_frame,
         )
-        self._windows["action" if acts else "observation"].append(window)
+        self.windows["action" if acts else "observation"].append(window)
         return window
 
     def _paths(self, effect: SignalEffect) -> Callable[[Any], list[Path]]:
@@ -170,7 +172,7 @@ class Timeline:
 
     def close(self, world_is_intact: bool) -> None:
         """Complete every receipt, and then raise the first refusal."""
-        checks = [partial(w.settle, noun) for noun, each in self._windows.items() for w in each]
+        checks = [partial(w.settle, noun) for noun, each in self.windows.items() for w in each]
         for effect, context, receipts in self._writes if world_is_intact else ():
             if [receipt.event for receipt in receipts if receipt.status == "fired"] == ["start"]:
                 checks.append(partial(_confirm, effect, context, receipts[0]))
@@ -203,8 +205,8 @@ def _write(made: Sequence[tuple[WorldEffect, EffectContext]], receipts: Sequence
             # An end may rightly change nothing, as under another effect's factor of 0.
             if after == receipt.before and (starting or expected is None):
                 raise RefractalError(f"it changed nothing: {shown(after)} before and after")
-            if expected is not None and not agree(after, expected):
-                raise misread(after, expected)
+            if expected is not None:
+                require_reading(after, expected)
 
 
 @contextmanager
@@ -226,14 +228,13 @@ def _confirm(effect: WorldEffect, context: EffectContext, receipt: Receipt) -> N
 
 
 class Perturber:
-    """`due` is by tick, and the others by lane; each is empty while there is nothing to do."""
+    """The timelines of a batch. `due` has, by tick, the lanes with something to do."""
 
     def __init__(self, setup: Setup, worlds: BatchAdapter, lanes: Lanes) -> None:
         self._setup, self._worlds, self._lanes = setup, worlds, lanes
         self._timelines: dict[int, Timeline] = {}
         self.due: dict[int, dict[int, Timeline]] = defaultdict(dict)
-        self.observations: dict[int, Signal] = {}
-        self.actions: dict[int, Signal] = {}
+        self.observations, self.actions = Signals(lanes), Signals(lanes)
 
     def begin(self, lane: int, trial: Trial) -> None:
         lanes, worlds, began = self._lanes, self._worlds, self._lanes.tick
@@ -241,7 +242,7 @@ class Perturber:
             timeline = Timeline(
                 trial,
                 self._setup,
-                worlds.lane(lane),
+                world_of(worlds, lane),
                 worlds.action_spec,
                 lambda: lanes.tick - began,
             )
@@ -251,10 +252,8 @@ class Perturber:
         self._timelines[lane] = timeline
         for step in timeline.steps:
             self.due[began + step][lane] = timeline
-        if timeline.observations:
-            self.observations[lane] = timeline.observations
-        if timeline.actions:
-            self.actions[lane] = timeline.actions
+        self.observations.begin(lane, timeline.windows["observation"])
+        self.actions.begin(lane, timeline.windows["action"])
 
     def fire(self) -> None:
         lanes = self._lanes
@@ -266,20 +265,17 @@ class Perturber:
                 lanes.fail(lane, "perturbation", error)
 
     def transform_actions(self, actions: Floats) -> None:
-        for lane, signal in self.actions.items():
-            try:
-                if self._lanes.live[lane]:
-                    parts: Observation = {str(i): value for i, value in enumerate(actions[lane])}
-                    actions[lane] = np.array(list(signal.send(parts).values()))
-            except FAULTS as error:
-                self._lanes.fail(lane, "perturbation", error)
+        live = (lane for lane in self.actions.lanes if self._lanes.live[lane])
+        given = {lane: {str(i): value for i, value in enumerate(actions[lane])} for lane in live}
+        for lane, entries in self.actions.pass_on(given).items():
+            actions[lane] = np.array(list(entries.values()))
 
     def finish(self, outcome: Outcome) -> None:
         lane = outcome.lane
         if (timeline := self._timelines.pop(lane, None)) is None:
             return
-        self.observations.pop(lane, None)
-        self.actions.pop(lane, None)
+        self.observations.end(lane)
+        self.actions.end(lane)
         for tick in (self._lanes.began.item(lane) + step for step in timeline.steps):
             waiting: dict[int, Any] = self.due[tick]
             waiting.pop(lane, None)

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 import attrs
-import numpy as np
 
 from refractal.catalog.schema import Perturbation
 from refractal.errors import FAULTS, RefractalError, describe
@@ -35,15 +34,18 @@ class Receipt:
         self.status, self.reason = "refused", reason
         return Refused(f"{self.label} was refused: {reason}")
 
+    def blame(self, error: BaseException) -> Exception:
+        """Put this effect's name to what went wrong. Only a refusal is sure to happen again."""
+        if isinstance(error, RefractalError):
+            return self.refuse(str(error))
+        return RefractalError(f"{self.label}: {describe(error)}")
+
     @contextmanager
     def answering(self) -> Iterator[None]:
-        """Put this effect's name to what goes wrong. Only a refusal is sure to happen again."""
         try:
             yield
-        except RefractalError as error:
-            raise self.refuse(str(error)) from error
         except FAULTS as error:
-            raise RefractalError(f"{self.label}: {describe(error)}") from error
+            raise self.blame(error) from error
 
     @property
     def label(self) -> str:
@@ -62,16 +64,3 @@ def receipts_of(perturbation: Perturbation, target: str | None) -> list[Receipt]
     if (until := perturbation.until_step) is not None:
         receipts.append(Receipt(effect=effect, target=target, event="end", at_step=until))
     return receipts
-
-
-def agree(found: Any, expected: Any) -> bool:
-    """Whether two readings are equal, loosely enough for an engine in single precision."""
-    return len(found) == len(expected) and bool(np.allclose(found, expected, rtol=1e-4, atol=1e-6))
-
-
-def misread(found: Any, expected: Any) -> RefractalError:
-    return RefractalError(f"the world reads {shown(found)} where {shown(expected)} was written")
-
-
-def shown(values: Any) -> str:
-    return f"[{', '.join(f'{value:.6g}' for value in values)}]" if len(values) else "no value"

@@ -7,8 +7,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from refractal.api.effect import Capabilities, Effect
+from refractal.api.effect import Effect
 from refractal.api.observation import Floats, Interface, with_preset
+from refractal.api.world import Capabilities
 from refractal.catalog.identity import stream_key
 from refractal.catalog.schema import Perturbation, Scene, Success, Task
 from refractal.loop.lanes import Ending

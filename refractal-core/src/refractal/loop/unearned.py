@@ -15,7 +15,7 @@ from refractal.api.effect import WorldEffect
 from refractal.api.observation import Indices, Mask
 from refractal.api.provider import GlobalRandom
 from refractal.api.simulator import BatchAdapter, BatchReport
-from refractal.loop.judging import Goal
+from refractal.loop.judging import LanePredicate
 from refractal.loop.lanes import Lanes
 from refractal.loop.trial import Setup, Trial
 from refractal.plugins import import_target
@@ -26,13 +26,15 @@ class _Witness:
 
     def __init__(self, target: str, arguments: Mapping[str, Any], worlds: BatchAdapter) -> None:
         self._lanes = Lanes(worlds.width)
-        self._goal = Goal("predicate", target, copy.deepcopy(arguments), worlds, self._lanes)
-        self.begin = self._goal.begin
+        self._predicate = LanePredicate(
+            "predicate", target, copy.deepcopy(arguments), worlds, self._lanes
+        )
+        self.begin = self._predicate.begin
 
     def has_held(self, lanes: Indices, report: BatchReport | None) -> Mask:
         self._lanes.choose(lanes)
-        self._goal.update(report)
-        return self._goal.reached[lanes]
+        self._predicate.update(report)
+        return self._predicate.reached[lanes]
 
 
 class _Doubt:
@@ -60,11 +62,11 @@ def _is_held(arguments: Mapping[str, Any]) -> bool:
     return isinstance(steps, int | float) and steps > 1
 
 
-class Referee:
+class UnearnedGoals:
     """Refuses an episode whose goal is unearned, and notes such phases in `void`, by lane."""
 
     def __init__(
-        self, setup: Setup, worlds: BatchAdapter, lanes: Lanes, phases: Mapping[str, Goal]
+        self, setup: Setup, worlds: BatchAdapter, lanes: Lanes, phases: Mapping[str, LanePredicate]
     ) -> None:
         self._effects, self._lanes, self._phases, task = setup.effects, lanes, phases, setup.task
         goals = [(p.name, p.predicate, p.predicate_args) for p in task.phases if p.predicate]

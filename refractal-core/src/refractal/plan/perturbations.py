@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from refractal.api.effect import (
     ActionEffect,
-    Capabilities,
     Effect,
     ObservationEffect,
     WorldEffect,
     rendered_cameras,
 )
 from refractal.api.observation import parse_target
+from refractal.api.world import Capabilities
 from refractal.build.lock import Lock, SceneFacts
 from refractal.catalog.loading import Catalog
 from refractal.catalog.scenarios import level_of, variants
@@ -156,6 +156,8 @@ def _checked(
 
 def _check_effect(effect: Effect, capabilities: Capabilities) -> None:
     if missing := [name for name in effect.primitives if name not in capabilities["primitives"]]:
+        if not set(missing) <= set(capabilities.get("lacks", missing)):
+            raise RefractalError("it was installed after `refractal build`; run that again")
         raise RefractalError(f"the scene's adapter lacks {' and '.join(missing)}")
     if isinstance(effect, WorldEffect) and not capabilities["reported"]:
         raise RefractalError("the scene's adapter has no scene_capabilities to say what it can do")

@@ -12,10 +12,9 @@ import anyio
 from anyio.from_thread import start_blocking_portal
 from vla_eval.model_servers.base import SessionContext
 
-from refractal.api.observation import Observation
-from refractal.api.policy import Episode, Episodes, Hosted
+from refractal.api.observation import Observation, unstack
+from refractal.api.policy import Episode, Episodes, ServedPolicy
 from refractal.errors import RefractalError, describe
-from refractal.loop.lift import unstack
 from refractal.serving.client import provenance_of
 from refractal.serving.requests import actions_in, for_vla_eval, requests_in
 from refractal.serving.wire import task_of
@@ -58,7 +57,7 @@ def construct(cls: Any, path: str, arguments: Mapping[str, Any]) -> Any:
     return cls(**dict.fromkeys(named[:1], path), **arguments)
 
 
-class Bridge(Hosted):
+class Bridge(ServedPolicy):
     """The server's coroutines run on one event loop of its own, as they would under vla-eval."""
 
     provenance = provenance_of("vla-eval", verified=True, seeded=False)
@@ -109,7 +108,7 @@ class Bridge(Hosted):
             raise RefractalError(f"on_observation sent {len(sent)} actions, not one")
         return actions_in(sent[0], self._keys)
 
-    def end_episode(self, slot: int, success: bool | None, steps: int) -> None:
+    def end_episode(self, episode: Episode, slot: int, success: bool | None, steps: int) -> None:
         if context := self._contexts.pop(slot, None):
             result = {} if success is None else {"metrics": {"success": success}, "steps": steps}
             self._portal.call(self._server.on_episode_end, result, context)

@@ -7,19 +7,17 @@ from typing import Any
 import numpy as np
 
 from refractal import formats
-from refractal.api.observation import Observation
-from refractal.api.policy import Episode, Episodes, Hosted
+from refractal.api.observation import Observation, unstack
+from refractal.api.policy import Episode, Episodes, ServedPolicy, as_array
 from refractal.errors import RefractalError
 from refractal.isolation.loaded import Loaded
-from refractal.loop.acting import as_array
-from refractal.loop.lift import unstack
 from refractal.serving.dialing import Dialer
 from refractal.serving.session import Session
 from refractal.serving.vla_eval import VlaEvalSession
 from refractal.serving.wire import WireError, start_of
 
 
-def connect_policy(dialer: Dialer, action_size: int) -> Hosted:
+def connect_policy(dialer: Dialer, action_size: int) -> ServedPolicy:
     session = dialer.dial()
     if isinstance(session, VlaEvalSession) and session.takes_batches:
         return _OneConnection(dialer, action_size, session)
@@ -32,7 +30,7 @@ def provenance_of(protocol: str, verified: bool, seeded: bool) -> Mapping[str, A
     return {"served_by": protocol, "identity_verified": verified, "seed_delivered": seeded}
 
 
-class _Remote(Hosted):
+class _Remote(ServedPolicy):
     def __init__(self, dialer: Dialer, action_size: int, session: Session) -> None:
         self._dialer, self._size = dialer, action_size
         self._idle = [session]
@@ -102,7 +100,7 @@ class _ConnectionForEachLane(_Remote):
         super().close()  # the idle connections have most likely gone the same way
         return self._fault(error, episode)
 
-    def end_episode(self, slot: int, success: bool | None, steps: int) -> None:
+    def end_episode(self, episode: Episode, slot: int, success: bool | None, steps: int) -> None:
         if (session := self._busy.pop(slot, None)) is None:
             return
         try:
@@ -178,7 +176,7 @@ class _OneConnection(_Remote):
             self._dialer.answered()
         return answers
 
-    def end_episode(self, slot: int, success: bool | None, steps: int) -> None:
+    def end_episode(self, episode: Episode, slot: int, success: bool | None, steps: int) -> None:
         self._ended.append((slot, success, steps))
         if self.at_once and self._idle:  # another worker may be waiting for its place
             session: Any = self._idle[0]

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from refractal import formats
-from refractal.api.observation import Observation
+from refractal.api.observation import Observation, stack, take
+from refractal.api.policy import as_array
 from refractal.errors import describe
 from refractal.isolation.loaded import Loaded
-from refractal.loop.acting import as_array
-from refractal.loop.lift import stack, take
 from refractal.serving.gathering import Request, Seat
 from refractal.serving.wire import NEWS, OURS, WAITING, Frame, WireError, episode_from
 

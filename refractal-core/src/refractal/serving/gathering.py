@@ -14,12 +14,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from refractal.api.observation import Observation
-from refractal.api.policy import Episode, Episodes, Hosted, Kept
+from refractal.api.observation import Observation, take, unstack
+from refractal.api.policy import Episode, Episodes, as_array, copy_of
 from refractal.errors import FAULTS, RefractalError, describe
 from refractal.isolation.keeping import StartAgain
-from refractal.loop.acting import as_array, copy_of
-from refractal.loop.lift import take, unstack
 
 log = logging.getLogger(__name__)
 
@@ -113,10 +111,8 @@ class Gatherer:
                 self._by_slot[seat.slot] = None
                 heapq.heappush(self._free, seat.slot)
                 try:
-                    if isinstance(self._policy, Hosted):
-                        self._policy.end_episode(seat.slot, success, steps)
-                    elif self._policy.is_playing(seat.episode):
-                        self._policy.end(seat.episode)
+                    if self._policy.is_playing(seat.episode):
+                        self._policy.end_episode(seat.episode, seat.slot, success, steps)
                 except FAULTS as error:
                     log.warning("ending an episode failed: %s", describe(error))
 
@@ -131,7 +127,7 @@ class Gatherer:
             for rows in np.array_split(np.arange(len(slots)), -(-len(slots) // self._max_batch)):
                 episodes = Episodes(self._by_slot, slots[rows], steps[rows])
                 answers += self._call(take(observations, rows), episodes)
-        if isinstance(self._policy, Kept) and self._policy.check():
+        if self._policy.check():
             answers = [StartAgain()] * len(answers)
         remaining = iter(answers)
         for each in group:

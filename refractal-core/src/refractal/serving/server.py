@@ -17,7 +17,7 @@ from websockets.http11 import Request, Response
 from websockets.sync.server import ServerConnection, serve
 
 from refractal.api.observation import with_preset
-from refractal.api.policy import Hosted
+from refractal.api.policy import ServedPolicy
 from refractal.errors import RefractalError, describe
 from refractal.isolation.loaded import Loaded
 from refractal.plan.model import PlannedCheckpoint
@@ -122,9 +122,9 @@ def _hello(policy: Any, planned: PlannedCheckpoint) -> dict[str, Any]:
     ours = {
         "checkpoint_id": planned.checkpoint.id,
         "checkpoint_hash": planned.hash,
-        "takes_seed": not isinstance(policy, Hosted),
+        "takes_seed": not isinstance(policy, ServedPolicy),
     }
-    wants = {"observation_params": policy.wants} if isinstance(policy, Hosted) else {}
+    wants = {"observation_params": policy.wants} if isinstance(policy, ServedPolicy) else {}
     return {
         **HELLO,
         "model_server": planned.checkpoint.server,

@@ -4,9 +4,8 @@ import copy
 
 import numpy as np
 
-from refractal.api.observation import Floats
+from refractal.api.observation import Floats, unstack
 from refractal.errors import FAULTS, describe
-from refractal.loop.lift import unstack
 from refractal.testing.episodes import blow_up
 from refractal.testing.lab import STEPS, Inapplicable, Lab
 from refractal.testing.rig import Broken, gap, unlike

@@ -9,10 +9,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from refractal.api.observation import Floats, Observation, digest_observation
+from refractal.api.observation import Floats, Observation, digest_observation, unstack
 from refractal.api.simulator import BatchAdapter, BatchReport, Start, StepReport
 from refractal.errors import RefractalError, describe
-from refractal.loop.lift import Lifted, unstack
+from refractal.loop.lift import Lifted
 
 
 class Broken(Exception):

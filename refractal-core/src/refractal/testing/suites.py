@@ -12,13 +12,12 @@ from unittest import SkipTest
 import numpy as np
 
 from refractal.api.effect import Effect, EffectContext, SignalEffect, WorldEffect
-from refractal.api.observation import Observation, digest_observation
+from refractal.api.observation import Observation, digest_observation, stack
 from refractal.api.policy import Episode, Episodes
 from refractal.api.simulator import Placement, Start
 from refractal.build.builder import build_catalog
 from refractal.errors import RefractalError
 from refractal.hashing import canonical_row
-from refractal.loop.lift import stack
 from refractal.plan.planner import make_plan
 from refractal.results.folder import open_results
 from refractal.run.runner import run_plan

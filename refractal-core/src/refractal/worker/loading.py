@@ -14,7 +14,7 @@ from typing import Any
 import attrs
 
 from refractal.api.observation import Observation
-from refractal.api.policy import Hosted
+from refractal.api.policy import ServedPolicy
 from refractal.build.fingerprints import REVISION, note_written, verify_weights
 from refractal.catalog.modules import importing_from, local_sources
 from refractal.errors import RefractalError
@@ -68,7 +68,7 @@ def _held(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def load_checkpoint(
     planned: PlannedCheckpoint, tracer: Tracer, handling: Handling | None, spare: str | None
-) -> Keeper | Hosted:
+) -> Keeper | ServedPolicy:
     """Only if its weights are those that were locked. With no `handling`, it will be probed."""
     checkpoint, root = planned.checkpoint, tracer.root
     trace = tracer.trace(planned.hash, f"checkpoint {checkpoint.id}", is_policy=True)
@@ -79,7 +79,7 @@ def load_checkpoint(
         trace.revisions[checkpoint.path] = str(planned.weights).removeprefix(REVISION)
         hold_to_revisions()
 
-    def keep(cls: Any, path: str) -> Keeper | Hosted:
+    def keep(cls: Any, path: str) -> Keeper | ServedPolicy:
         make = partial(_make, planned, root, trace, path)
         if not any(base.__module__.startswith("vla_eval.") for base in getattr(cls, "__mro__", ())):
             new = partial(make, lambda text: cls(text, **checkpoint.server_args))
@@ -91,7 +91,7 @@ def load_checkpoint(
         return Bridge(server, checkpoint.interface.keys or {})
 
     with trace.loading(checkpoint.server_args):
-        policy: Keeper | Hosted = load_policy(checkpoint, root, keep)
+        policy: Keeper | ServedPolicy = load_policy(checkpoint, root, keep)
     return policy
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import attrs
 
-from refractal.api.policy import Halted, Hosted
+from refractal.api.policy import Halted, ServedPolicy
 from refractal.catalog.scenarios import variants
 from refractal.errors import RefractalError
 from refractal.isolation.keeping import Keeper
@@ -75,7 +75,7 @@ def _rehearse_scene(
             except RefractalError as error:
                 host.loaded()  # another's module may be the cause
                 raise RefractalError(f"{_who(checkpoint, task, scenario_set)}: {error}") from error
-            if isinstance(setup.policy, Hosted):
+            if isinstance(setup.policy, ServedPolicy):
                 refuse_unsent(setup, worlds, setup.policy.wants, name)
                 _warn_of_host(name, setup.policy)
             if setup.interface.cameras != () and worlds.drawn_by:
@@ -88,7 +88,7 @@ def _who(checkpoint: PlannedCheckpoint, task: str, scenario_set: PlannedSet) -> 
     return f"checkpoint {name} cannot run task {task} on set {set_id}"
 
 
-def _warn_of_host(name: str, policy: Hosted) -> None:
+def _warn_of_host(name: str, policy: ServedPolicy) -> None:
     doubts = {
         "identity_verified": "cannot say which checkpoint it serves",
         "seed_delivered": "takes no seed",

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
-from refractal.api.policy import Hosted
+from refractal.api.policy import ServedPolicy
 from refractal.api.simulator import BatchAdapter, Placement
 from refractal.catalog.modules import importing_from
 from refractal.errors import RefractalError, did_you_mean
@@ -74,9 +74,9 @@ class Host:
         self.settings, self.link = settings or Settings(), link or Link()
         self.tracer = Tracer(plan.root)
         self._voucher = Voucher(plan, self.tracer, self.settings.providers)
-        self.policies: dict[str, Keeper | Hosted] = {}
+        self.policies: dict[str, Keeper | ServedPolicy] = {}
         self.dialers: dict[str, Dialer] = {}
-        self._clients: dict[tuple[str, int], Hosted] = {}
+        self._clients: dict[tuple[str, int], ServedPolicy] = {}
         self._loading = threading.Lock()
         # Set once its checkpoints have been found to need a process each.
         self.is_crowded = False
@@ -183,11 +183,11 @@ class Host:
                 self.client(planned, worlds.action_spec.size) if is_served else self.load(planned)
             )
         setup = self.setup_for(task_id, planned, policy)
-        if isinstance(policy, Hosted) and policy.wants:
+        if isinstance(policy, ServedPolicy) and policy.wants:
             return granted(setup, worlds, policy.wants, name)
         return setup
 
-    def load(self, planned: PlannedCheckpoint, to_serve: bool = False) -> Keeper | Hosted:
+    def load(self, planned: PlannedCheckpoint, to_serve: bool = False) -> Keeper | ServedPolicy:
         name = planned.checkpoint.id
         with self._loading:
             if name not in self.policies:
@@ -198,7 +198,7 @@ class Host:
                 self.loaded()
         return self.policies[name]
 
-    def client(self, planned: PlannedCheckpoint, action_size: int) -> Hosted:
+    def client(self, planned: PlannedCheckpoint, action_size: int) -> ServedPolicy:
         key = name, size = planned.checkpoint.id, action_size
         if key not in self._clients:
             self.dialers[name] = self.dialers.get(name) or self._dialer(planned)
@@ -238,6 +238,5 @@ class Host:
     def close(self) -> None:
         self.disconnect()
         for policy in self.policies.values():
-            if isinstance(policy, Hosted):
-                policy.close()
+            policy.close()
         self.policies.clear()

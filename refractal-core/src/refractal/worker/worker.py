@@ -11,7 +11,7 @@ from functools import cache
 
 import attrs
 
-from refractal.api.policy import Hosted
+from refractal.api.policy import ServedPolicy
 from refractal.api.simulator import BatchAdapter
 from refractal.errors import RefractalError
 from refractal.hashing import canonical
@@ -69,7 +69,7 @@ class Stage:
             return
         worlds = self._worlds = self._worlds or host.open(self._shift.worker, assignment)
         setup = host.setup(assignment.task, checkpoint, worlds)
-        attempts = SERVED_ATTEMPTS if isinstance(setup.policy, Hosted) else ATTEMPTS
+        attempts = SERVED_ATTEMPTS if isinstance(setup.policy, ServedPolicy) else ATTEMPTS
         refusals = _Refusals()
         trials: Iterable[Trial] = map(refusals.check, itertools.chain([first], pending))
         for attempt in range(1, attempts + 1):
@@ -111,7 +111,7 @@ class Stage:
         if not self._host.settings.keep_actions:
             outcome.actions = None
         row = row_of(outcome, setup.task, worlds)
-        if isinstance(setup.policy, Hosted):
+        if isinstance(setup.policy, ServedPolicy):
             row |= setup.policy.provenance
         self._add(row, None if setup.interface.cameras == () else worlds.drawn_by)
         self._host.link.tell("ended", row["episode_id"])

@@ -81,8 +81,9 @@ class BenchmarkAdapter(Adapter):
             raise AttributeError(name)
         return getattr(self.benchmark, name)
 
-    def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *dir(self.benchmark)} - {"render"})
+    @property
+    def rendered_cameras(self) -> list[str]:
+        return list(self.observe()["images"])
 
     @property
     def drawn_by(self) -> str | None:

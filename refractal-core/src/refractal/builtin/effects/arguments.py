@@ -4,8 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from refractal.api.effect import Capabilities, WorldEffect
-from refractal.errors import RefractalError, did_you_mean
+from refractal import Capabilities, RefractalError, WorldEffect, did_you_mean
 
 
 def number(name: str, value: Any, low: float | None = None, high: float | None = None) -> float:

@@ -5,10 +5,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from refractal.api.effect import Capabilities, EffectContext
-from refractal.api.observation import Floats
+from refractal import Capabilities, EffectContext, Floats, RefractalError, World
 from refractal.builtin.effects.arguments import OnNamed, vector
-from refractal.errors import RefractalError
 
 # Unlike each other, so that each axis can be told in the state.
 _PROBE = np.array([1.0, 2.0, 4.0]) / 1024
@@ -44,7 +42,7 @@ class DisplaceBody(OnNamed):
                     f" {rail['travel']:g}"
                 )
 
-    def read(self, world: Any) -> Sequence[float]:
+    def read(self, world: World) -> Sequence[float]:
         pose = np.array(world.get_body_pose(self.name), float)
         return list((pose if self._unread is None else _shifted(pose, self._unread)).tolist())
 
@@ -68,7 +66,7 @@ class DisplaceBody(OnNamed):
                 world.set_body_pose(effect.name, pose.tolist())
         return wanted
 
-    def _move(self, world: Any, pose: Floats) -> Floats:
+    def _move(self, world: World, pose: Floats) -> Floats:
         wanted = _shifted(pose, self.delta)
         # Writing a pose back can move its last bits, which would pass for a change.
         if self.delta.any():
@@ -78,7 +76,7 @@ class DisplaceBody(OnNamed):
                 self._move_by_the_state(world, wanted, state)
         return wanted
 
-    def _move_by_the_state(self, world: Any, wanted: Floats, before: Floats) -> None:
+    def _move_by_the_state(self, world: World, wanted: Floats, before: Floats) -> None:
         """For a getter that only a step updates, as MuJoCo's `xpos` is.
 
         Such a pose was old when it was read, so the state both corrects the move and proves it.

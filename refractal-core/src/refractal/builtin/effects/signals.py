@@ -7,16 +7,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from refractal.api.effect import (
+from refractal import (
     ActionEffect,
     Capabilities,
     EffectContext,
+    Indices,
     ObservationEffect,
+    RefractalError,
     SignalEffect,
+    did_you_mean,
 )
-from refractal.api.observation import ARRAYS, parse_target
 from refractal.builtin.effects.arguments import count, number, vector
-from refractal.errors import RefractalError, did_you_mean
+
+_ARRAYS = ("states", "images")
 
 
 def _like(values: Any, original: Any) -> Any:
@@ -27,11 +30,6 @@ def _like(values: Any, original: Any) -> Any:
     return np.broadcast_to(values, original.shape).astype(original.dtype)
 
 
-def _fill(target: str | None, fill: Any) -> float:
-    is_image = target is not None and parse_target(target)[0] == "images"
-    return number("fill", fill, 0, 255) if is_image else number("fill", fill)
-
-
 class DropObservation(ObservationEffect):
     def __init__(self, target: str | None, fill: float | str | None = None) -> None:
         super().__init__(target)
@@ -39,10 +37,13 @@ class DropObservation(ObservationEffect):
         if target == "task_description":
             self.fill = "" if fill is None else str(fill)
         else:
-            self.fill = _fill(target, 0 if fill is None else fill)
+            bounds = (0, 255) if target and self.field == "images" else ()
+            self.fill = number("fill", 0 if fill is None else fill, *bounds)
 
-    def transform(self, value: Any, context: EffectContext) -> Any:
-        return self.fill if isinstance(value, str) else _like(self.fill, value)
+    def transform_batch(
+        self, values: Any, lanes: Indices, contexts: Sequence[EffectContext]
+    ) -> Any:
+        return [self.fill] * len(values) if isinstance(values, list) else _like(self.fill, values)
 
 
 class SubstituteObservation(ObservationEffect):
@@ -74,7 +75,7 @@ class SubstituteObservation(ObservationEffect):
         other = context.world.alternative(self.kind, self.name)
         if other is None:
             raise RefractalError(f"alternative({self.kind}, {self.name}) returned None")
-        return context.fit_image(other) if parse_target(str(self.target))[0] == "images" else other
+        return context.fit_image(other) if self.field == "images" else other
 
 
 class _Noise(SignalEffect):
@@ -84,14 +85,16 @@ class _Noise(SignalEffect):
         super().__init__(target)
         self.std = number("std", std, low=0)
 
-    def transform(self, value: Any, context: EffectContext) -> Any:
+    def transform_batch(
+        self, values: Any, lanes: Indices, contexts: Sequence[EffectContext]
+    ) -> Any:
         # By step, since how many frames pass depends on chunks and on the other effects.
-        noise = context.step_rng().standard_normal(value.shape)
-        return _like(value + self.std * noise, value) if self.std else value
+        noise = np.array([each.step_rng().standard_normal(values.shape[1:]) for each in contexts])
+        return _like(values + self.std * noise, values) if self.std else values
 
 
 class NoiseObservation(_Noise, ObservationEffect):
-    fields = ARRAYS
+    fields = _ARRAYS
 
 
 class NoiseAction(_Noise, ActionEffect):
@@ -114,7 +117,7 @@ class _Delay(SignalEffect):
 class DelayObservation(_Delay, ObservationEffect):
     """Until the episode is `steps` old, the policy keeps seeing its first frame."""
 
-    fields = ARRAYS
+    fields = _ARRAYS
 
     def transform(self, value: Any, context: EffectContext) -> Any:
         is_first_frame = len(self.recent) == 1 != self.recent.maxlen
@@ -143,7 +146,7 @@ class DelayAction(_Delay, ActionEffect):
 class FreezeObservation(ObservationEffect):
     """Repeats the last frame from before the window, or the episode's first."""
 
-    fields = ARRAYS
+    fields = _ARRAYS
     every_frame = True
 
     def __init__(self, target: str | None) -> None:
@@ -176,7 +179,7 @@ class OccludeImage(ObservationEffect):
         super().__init__(target or "images")
         self.side = math.sqrt(number("fraction", fraction, 0, 1))
         self.center = center and [number("center", c, 0, 1) for c in vector("center", center, 2)]
-        self.fill = _fill("images", fill)
+        self.fill = number("fill", fill, 0, 255)
 
     def transform(self, value: Any, context: EffectContext) -> Any:
         # Drawn apart from the size, so that in a sweep each rectangle covers the smaller ones.

@@ -12,12 +12,9 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
-from refractal.api.effect import EffectContext, WorldEffect
-from refractal.api.observation import Floats
-from refractal.errors import RefractalError
-from refractal.loop.receipts import agree, misread, shown
+from refractal import EffectContext, Floats, World, WorldEffect, require_reading
 
-Undo = Callable[[], object]
+Undoing = Callable[[], object]
 
 
 @attrs.define(eq=False)
@@ -27,12 +24,12 @@ class _Layer:
     effects: Sequence["Reversible"]
     first: list[Floats] = attrs.Factory(list)
     left: list[Floats] = attrs.Factory(list)
-    undos: list[Undo] = attrs.Factory(list)
+    undos: list[Undoing] = attrs.Factory(list)
 
-    def read(self, world: Any) -> list[Floats]:
+    def read(self, world: World) -> list[Floats]:
         return [np.array(effect.read(world), float) for effect in self.effects]
 
-    def apply(self, world: Any) -> list[Floats]:
+    def apply(self, world: World) -> list[Floats]:
         self.first, self.undos = self.read(world), []
         return self.effects[0].write_all(self.effects, world, self.first, self.undos)
 
@@ -40,19 +37,16 @@ class _Layer:
         while self.undos:
             self.undos.pop()()
 
-    def expect(self, world: Any, wanted: Sequence[Floats]) -> None:
+    def expect(self, world: World, wanted: Sequence[Floats]) -> None:
         for found, each in zip(self.read(world), wanted, strict=True):
-            if not agree(found, each):
-                raise misread(found, each)
+            require_reading(found, each)
 
-    def confirm(self, world: Any, asker: WorldEffect) -> None:
+    def confirm(self, world: World, asker: WorldEffect) -> None:
         for effect, now, left in zip(self.effects, self.read(world), self.left, strict=True):
-            if not agree(now, left):
-                what = "it" if effect.target == asker.target else f"the change to {effect.target}"
-                raise RefractalError(
-                    f"{what} did not last: {shown(left)} was written, and the scene made it"
-                    f" {shown(now)}"
-                )
+            name = str(effect.target).replace("{", "{{").replace("}", "}}")
+            what = "it" if effect.target == asker.target else f"the change to {name}"
+            lost = " did not last: {wanted} was written, and the scene made it {found}"
+            require_reading(now, left, what + lost)
 
 
 class Reversible(WorldEffect):
@@ -62,11 +56,15 @@ class Reversible(WorldEffect):
     def changed(self, values: Floats) -> Floats: ...
 
     @abstractmethod
-    def write(self, world: Any, values: Floats) -> object:
+    def write(self, world: World, values: Floats) -> object:
         """Returns what the setter did, which may be a function that takes the write back."""
 
     def write_all(
-        self, effects: Sequence["Reversible"], world: Any, first: list[Floats], undos: list[Undo]
+        self,
+        effects: Sequence["Reversible"],
+        world: World,
+        first: list[Floats],
+        undos: list[Undoing],
     ) -> list[Floats]:
         """Every value is worked out from `first`, so one that two names share changes once."""
         wanted = [effect.changed(values) for effect, values in zip(effects, first, strict=True)]
@@ -118,6 +116,6 @@ class Reversible(WorldEffect):
         return stack
 
 
-def _note_readings(stack: Sequence[_Layer], world: Any) -> None:
+def _note_readings(stack: Sequence[_Layer], world: World) -> None:
     for layer in stack:
         layer.left = layer.read(world)

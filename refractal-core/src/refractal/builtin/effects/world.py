@@ -6,11 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from refractal.api.effect import Capabilities, rendered_cameras
-from refractal.api.observation import Floats
+from refractal import Capabilities, Floats, RefractalError, World
 from refractal.builtin.effects.arguments import OnNamed, number, vector
-from refractal.builtin.effects.stacking import Reversible, Undo
-from refractal.errors import RefractalError
+from refractal.builtin.effects.stacking import Reversible, Undoing
 
 _STILL = (0.0, 0.0, 0.0)
 
@@ -43,11 +41,11 @@ class ScaleActuator(_Scaling):
                 f"above a factor of {most:g}, {self.label} is bound by a limit that others share"
             )
 
-    def read(self, world: Any) -> Sequence[float]:
+    def read(self, world: World) -> Sequence[float]:
         limit = world.get_actuator_limit(self.name)
         return [] if limit is None else [limit]
 
-    def write(self, world: Any, values: Floats) -> object:
+    def write(self, world: World, values: Floats) -> object:
         limit = world.get_actuator_limit(self.name)
         if limit and limit * self.factor == values[0]:
             return world.scale_actuator(self.name, self.factor)
@@ -56,7 +54,11 @@ class ScaleActuator(_Scaling):
         for _ in range(3):
             if (limit := world.get_actuator_limit(self.name)) and limit != values[0]:
                 undos.append(world.scale_actuator(self.name, float(values[0] / limit)))
-        return (lambda: [undo() for undo in undos[::-1]]) if all(map(callable, undos)) else None
+        return (
+            (lambda: [undo() for undo in undos[::-1] if undo])
+            if all(map(callable, undos))
+            else None
+        )
 
 
 class ScaleMass(_Scaling):
@@ -71,10 +73,10 @@ class ScaleMass(_Scaling):
         if not self.factor:
             raise RefractalError("factor must be above 0, since a body needs mass")
 
-    def read(self, world: Any) -> Sequence[float]:
+    def read(self, world: World) -> Sequence[float]:
         return [world.get_body_mass(self.name)]
 
-    def write(self, world: Any, values: Floats) -> object:
+    def write(self, world: World, values: Floats) -> object:
         return world.set_body_mass(self.name, float(values[0]))
 
 
@@ -94,14 +96,14 @@ class ScaleFriction(_Scaling):
             reason = facts.get("least_factor_reason", "has a friction that cannot be simulated")
             raise RefractalError(f"below a factor of {least:.3g}, {self.name} {reason}")
 
-    def read(self, world: Any) -> Sequence[float]:
+    def read(self, world: World) -> Sequence[float]:
         return list(world.get_friction(self.name))
 
-    def write(self, world: Any, values: Floats) -> object:
+    def write(self, world: World, values: Floats) -> object:
         return world.set_friction(self.name, values.tolist())
 
     def write_all(
-        self, effects: Sequence[Reversible], world: Any, first: list[Floats], undos: list[Undo]
+        self, effects: Sequence[Reversible], world: World, first: list[Floats], undos: list[Undoing]
     ) -> list[Floats]:
         if not callable(scale := getattr(world, "scale_friction", None)):
             return super().write_all(effects, world, first, undos)
@@ -128,10 +130,10 @@ class ScaleLight(_Scaling):
         ):
             raise RefractalError("the scene renders no camera, so no policy would see the light")
 
-    def read(self, world: Any) -> Sequence[float]:
+    def read(self, world: World) -> Sequence[float]:
         return [world.get_light_intensity(self.name)]
 
-    def write(self, world: Any, values: Floats) -> object:
+    def write(self, world: World, values: Floats) -> object:
         return world.set_light_intensity(self.name, float(values[0]))
 
 
@@ -145,13 +147,13 @@ class ApplyForce(Reversible, OnNamed):
         super().__init__(target)
         self.wrench: Floats = np.array([*vector("wrench", wrench, 3, 6), 0.0, 0.0, 0.0][:6])
 
-    def read(self, world: Any) -> Sequence[float]:
+    def read(self, world: World) -> Sequence[float]:
         return list(world.get_applied_wrench(self.name))
 
     def changed(self, values: Floats) -> Floats:
         return values + self.wrench
 
-    def write(self, world: Any, values: Floats) -> object:
+    def write(self, world: World, values: Floats) -> object:
         return world.apply_force(self.name, values.tolist())
 
 
@@ -179,16 +181,18 @@ class MoveCamera(Reversible, OnNamed):
 
     @classmethod
     def candidates(cls, capabilities: Capabilities) -> Mapping[str, Sequence[str]]:
-        return dict.fromkeys(rendered_cameras(capabilities), ())
+        return {
+            n: () for n, facts in cls._recorded(capabilities).items() if facts.get("rendered", True)
+        }
 
-    def read(self, world: Any) -> Sequence[float]:
+    def read(self, world: World) -> Sequence[float]:
         return list(world.get_camera_pose(self.name))
 
     def changed(self, values: Floats) -> Floats:
         moved = np.concatenate([values[:3] + self.delta, values[3:]])
         return _turned(moved, np.array(self.rotate)) if any(self.rotate) else moved
 
-    def write(self, world: Any, values: Floats) -> object:
+    def write(self, world: World, values: Floats) -> object:
         return world.set_camera_pose(self.name, values.tolist())
 
 

@@ -1,0 +1,217 @@
+"""Primitives: the calls through which effects, predicates and extractors reach a simulator.
+
+Each protocol here is one ability, and all are optional. Write the methods of those that your
+simulator has, on an `Adapter` or on what a `BatchAdapter`'s `lane` returns; there is nothing to
+inherit. `build` records which are there, and `plan` refuses an effect that needs another.
+
+These rules hold for all of them.
+
+- Look things up on every call. Many simulators make a new model at each reset.
+- A getter reads the simulator, and not a copy of what was written. Its answer is the proof.
+- A write lasts until the next write or reset. A reset must undo it.
+- Raise `RefractalError` for a write that would not take effect, which refuses the episode. Raise
+  anything for a name that the scene does not have.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refractal.api.observation import Floats, Indices
+
+# What a setter may return: a function that takes its write back exactly. The end of a window calls
+# it. With None, the value that was read before the window is written again.
+Undo = Callable[[], object] | None
+# By section and then by name, the facts that `plan` checks perturbations against.
+Capabilities = Mapping[str, Any]
+
+
+class HasPoses(Protocol):
+    """For the built-in predicates, and for `displace_body`."""
+
+    def get_body_pose(self, name: str) -> Sequence[float]:
+        """The present `[x, y, z, qw, qx, qy, qz]` in the world's frame, or the position alone."""
+
+
+class MovesBodies(HasPoses, Protocol):
+    """For `displace_body`."""
+
+    def set_body_pose(self, name: str, pose: Sequence[float]) -> None:
+        """Put the body there at once, and keep its velocity. The next observation shows it."""
+
+
+class PushesBodies(Protocol):
+    """For `apply_force`. A wrench is a force and then a torque, in world axes."""
+
+    def get_applied_wrench(self, name: str) -> Sequence[float]:
+        """The six numbers that act on the body now."""
+
+    def apply_force(self, name: str, wrench: Sequence[float]) -> Undo:
+        """Replace the wrench on the body. It acts on every step until it is replaced again."""
+
+
+class LimitsActuators(Protocol):
+    """For `scale_actuator`."""
+
+    def get_actuator_limit(self, name: str) -> float | None:
+        """The tightest of the limits on its force, or None if the engine says that it has none.
+
+        A limit of 0 is a limit.
+        """
+
+    def scale_actuator(self, name: str, factor: float) -> Undo:
+        """Multiply the present limit, so that two calls multiply."""
+
+
+class WeighsBodies(Protocol):
+    """For `scale_mass`."""
+
+    def get_body_mass(self, name: str) -> float:
+        """In kilograms, without the bodies that it carries."""
+
+    def set_body_mass(self, name: str, mass: float) -> Undo:
+        """Replace the mass. The inertia follows, and nothing compensates the added weight."""
+
+
+class HasFriction(Protocol):
+    """For `scale_friction`."""
+
+    def get_friction(self, name: str) -> Sequence[float]:
+        """The sliding frictions that its contacts use, once both surfaces' values are combined."""
+
+    def set_friction(self, name: str, friction: Sequence[float]) -> Undo:
+        """Replace what `get_friction` gives, and leave every other contact as it is."""
+
+
+class SharesContacts(HasFriction, Protocol):
+    """For `scale_friction`, where two targets can touch each other."""
+
+    def scale_friction(self, names: Sequence[str], factor: float) -> Undo:
+        """Multiply the friction of each contact of any of these, once. Preferred to the setter."""
+
+
+class MovesCameras(Protocol):
+    """For `move_camera`. A pose is `[x, y, z, qw, qx, qy, qz]` in the frame of its mount."""
+
+    def get_camera_pose(self, name: str) -> Sequence[float]:
+        """Where the camera is mounted now."""
+
+    def set_camera_pose(self, name: str, pose: Sequence[float]) -> Undo:
+        """Mount it there. The next image shows it."""
+
+
+class DimsLights(Protocol):
+    """For `scale_light`."""
+
+    def get_light_intensity(self, name: str) -> float:
+        """Any number that is in proportion to the light's brightness."""
+
+    def set_light_intensity(self, name: str, intensity: float) -> Undo:
+        """Replace it. The next image shows it."""
+
+
+class FinishesObservations(Protocol):
+    """For every observation effect."""
+
+    # A promise that `observe` leaves nothing to crop, convert or select, and that it shows a write
+    # made since the last step.
+    transform_observation: bool
+
+
+class BuildsAlternatives(FinishesObservations, Protocol):
+    """For `substitute_observation`."""
+
+    def alternative(self, kind: str, name: str) -> Any:
+        """A field of the present observation, built another way by the real field's code.
+
+        The kind `state` stands for `states`, and `camera` for an image.
+        """
+
+
+class Rests(Protocol):
+    """For `delay_action`, where an action of zeros would move the robot."""
+
+    def resting_action(self) -> Sequence[float]:
+        """The action that leaves the robot where it is, with NaN for an entry that has none."""
+
+
+class Describes(Protocol):
+    """For `plan`, which refuses every world effect on a scene without it."""
+
+    def scene_capabilities(self, scene: Any) -> Capabilities:
+        """What can be done to each named thing, as JSON data. It is asked after a reset.
+
+        A section that is left out goes unchecked, and a fact that is left out counts as true.
+        """
+
+
+class Resolves(Protocol):
+    """For code of your own that needs the engine's handle."""
+
+    def resolve(self, name: str) -> Any:
+        """What the name stands for in the simulator. It is valid until the next reset."""
+
+
+class Films(Protocol):
+    """For the videos of `replay` and `report`."""
+
+    def render(self, camera: str | None, size: tuple[int, int]) -> NDArray[np.uint8]:
+        """A picture of `[height, width]`, from a default camera for None. It changes no state."""
+
+
+class World(
+    MovesBodies,
+    PushesBodies,
+    LimitsActuators,
+    WeighsBodies,
+    SharesContacts,
+    MovesCameras,
+    DimsLights,
+    BuildsAlternatives,
+    Rests,
+    Describes,
+    Resolves,
+    Films,
+    Protocol,
+):
+    """One episode's simulator, as code that uses it sees it: with every ability.
+
+    A real one has only some. An effect names those that it calls in its `primitives`.
+    """
+
+    def state(self) -> Floats:
+        """The simulator's state as one vector."""
+
+
+class Worlds(Protocol):
+    """All lanes at once, as the array form of a predicate or an extractor sees them."""
+
+    width: int
+
+    def lane(self, index: int) -> World:
+        """One lane."""
+
+    def state_batch(self, lanes: Indices) -> Floats:
+        """The states of these lanes, one row each."""
+
+    def get_body_pose_batch(self, name: str) -> Floats:
+        """`get_body_pose` with a row for every lane. Rows of idle lanes may hold anything."""
+
+
+def _members(protocol: type) -> Iterable[str]:
+    names = (*vars(protocol), *vars(protocol).get("__annotations__", ()))
+    return (name for name in names if not name.startswith("_"))
+
+
+# The names of all that the protocols above declare.
+PRIMITIVES = tuple(
+    sorted({n for each in World.__mro__[1:] if each.__module__ == __name__ for n in _members(each)})
+)
+
+
+def has_primitive(world: object, name: str) -> bool:
+    """A subclass takes away one that it inherits by setting it to None or False."""
+    member = getattr(world, name, None)
+    return callable(member) or member is True

@@ -1,0 +1,94 @@
+"""A policy of either form, as one that is asked about many lanes at once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from refractal.api.observation import Floats, Indices
+from refractal.api.policy import Episode, Episodes, ManagedPolicy, as_array, copy_of
+from refractal.errors import FAULTS
+from refractal.loop.frames import Frames
+from refractal.loop.lanes import Lanes
+
+# Lanes, with an action or a chunk for each of them that nobody has checked yet.
+Unchecked = Sequence[tuple[Indices, Any]]
+
+
+class LanePolicy(ABC):
+    """`episodes` is by lane, and `manager` hears when they begin and end."""
+
+    def __init__(self, policy: Any, lanes: Lanes, actions: Floats) -> None:
+        self._policy, self._lanes, self._actions = policy, lanes, actions
+        self._shape = actions.shape[1:]
+        self.episodes: list[Any] = [None] * lanes.width
+        self.manager = policy if isinstance(policy, ManagedPolicy) else ManagedPolicy()
+        self.manager.drop()
+
+    def begin(self, lanes: Indices, episodes: Sequence[Episode]) -> None:
+        for lane, episode in zip(lanes.tolist(), episodes, strict=True):
+            self.episodes[lane] = episode
+        self.manager.begin()
+
+    @abstractmethod
+    def ask(self, frames: Frames, may_reword: bool) -> Unchecked:
+        """An answer that is plainly one action may go straight into the actions instead."""
+
+    @abstractmethod
+    def misshapen(self, answers: Any, count: int) -> str:
+        """What to say of answers for `count` lanes that are no actions."""
+
+
+class _EachLane(LanePolicy):
+    def ask(self, frames: Frames, may_reword: bool) -> Unchecked:
+        lanes, unchecked = self._lanes, []
+        for row, lane in enumerate(frames.lanes.tolist()):
+            episode, observation = self.episodes[lane], frames.row(row)
+            episode.step = lanes.tick - lanes.began.item(lane)
+            episode.instruction = observation["task_description"]
+            try:
+                answer = self._policy.act(observation, episode)
+            except FAULTS as error:
+                lanes.fail(lane, "policy", error)
+                continue
+            action = answer if type(answer) is np.ndarray else as_array(answer)
+            if action.shape == self._shape and action.dtype.kind == "f":
+                self._actions[lane] = action
+            else:
+                unchecked.append((frames.lanes[row : row + 1], [copy_of(answer)]))
+        return unchecked
+
+    def misshapen(self, answers: Any, count: int) -> str:
+        (size,) = self._shape
+        return _misshapen("act", answers[0], f"({size},), or (steps, {size}) for a chunk")
+
+
+class _Together(LanePolicy):
+    def ask(self, frames: Frames, may_reword: bool) -> Unchecked:
+        lanes, asked, culprit = self._lanes, frames.lanes, "observe"
+        try:
+            observations, culprit = frames.columns(), "policy"
+            texts = observations["task_description"]
+            for lane, text in zip(asked.tolist(), texts, strict=True) if may_reword else ():
+                self.episodes[lane].instruction = text
+            episodes = Episodes(self.episodes, asked.copy(), lanes.tick - lanes.began[asked])
+            return [(asked, self._policy.act_batch(observations, episodes))]
+        except FAULTS as error:
+            lanes.fail_all(culprit, error, asked)
+            return ()
+
+    def misshapen(self, answers: Any, count: int) -> str:
+        (size,) = self._shape
+        return _misshapen("act_batch", answers, f"({count}, {size}) or ({count}, steps, {size})")
+
+
+def _misshapen(method: str, answer: Any, wanted: str) -> str:
+    array = as_array(answer)
+    got = f"an action of shape {array.shape}" if array.dtype.kind in "fiub" else f"{answer!r:.60}"
+    return f"{method} returned {got}, but the scene takes numbers of shape {wanted}"
+
+
+def lift_policy(policy: Any, lanes: Lanes, actions: Floats) -> LanePolicy:
+    together = not hasattr(policy, "act") or (lanes.width > 1 and hasattr(policy, "act_batch"))
+    return (_Together if together else _EachLane)(policy, lanes, actions)
