@@ -22,7 +22,7 @@ from toy_servers import (
 from vla_eval.protocol.messages import Message, MessageType, pack_message, unpack_message
 
 from refractal import Interface
-from refractal.loop.observing import wanted_images
+from refractal.loop.acting import wanted_images
 from refractal.serving.wire import pack, unpack
 
 PROVENANCE = ("served_by", "identity_verified", "seed_delivered")

@@ -24,6 +24,10 @@ class RefractalError(Exception):
     """A refusal. Its message names the place, the cause and the remedy; commands exit with 2."""
 
 
+class Halted(BaseException):
+    """The run cannot go on. It is no one episode's error, so it passes the loop's handlers."""
+
+
 class CatalogError(RefractalError):
     """Every fault found in a catalog, one line each in `problems`."""
 

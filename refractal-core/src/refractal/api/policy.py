@@ -81,10 +81,6 @@ class BatchPolicy(Protocol):
         """
 
 
-class Halted(BaseException):
-    """The run cannot go on. It is no one episode's error, so it passes the loop's handlers."""
-
-
 class ManagedPolicy:
     """A policy that holds state for each episode, and so hears when episodes begin and end.
 

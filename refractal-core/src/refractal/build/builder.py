@@ -32,14 +32,14 @@ from refractal.build.probing import (
 from refractal.build.trust import catalog_origin, code_key, remember, words_of
 from refractal.catalog.document import Block, Document, parse_document
 from refractal.catalog.loading import Catalog, load_catalog
-from refractal.catalog.modules import importing_from
+from refractal.catalog.modules import catalog_path, importing_from
 from refractal.catalog.resolution import check_names
 from refractal.catalog.scenarios import generate, without
 from refractal.catalog.schema import ResourceShape, Scene, Task
 from refractal.errors import CatalogError, RefractalError, refusing_faults
 from refractal.hashing import digest
 from refractal.isolation.tracing import Trace, Tracer
-from refractal.loop.opening import catalog_path, check_subclasses, open_scene
+from refractal.loop.opening import check_subclasses, open_scene
 from refractal.plugins import Plugins
 
 log = logging.getLogger(__name__)

@@ -10,12 +10,11 @@ from typing import Any
 from refractal.build.lock import LOCK_NAME, Lock, SceneFacts
 from refractal.catalog.identity import Identity, scene_identity
 from refractal.catalog.loading import Catalog
-from refractal.catalog.modules import local_sources
+from refractal.catalog.modules import catalog_path, local_sources
 from refractal.catalog.schema import Checkpoint, ScenarioSet, Scene
 from refractal.errors import CatalogError, RefractalError, did_you_mean
 from refractal.formats import changes
 from refractal.hashing import digest, digest_file, digest_text, files_under
-from refractal.loop.opening import catalog_path
 
 
 def _digests(base: Path, paths: Iterable[Path]) -> dict[str, str]:

@@ -19,8 +19,7 @@ from refractal.catalog.loading import Catalog
 from refractal.catalog.schema import Device, ResourceShape, Scene, Task
 from refractal.errors import RefractalError
 from refractal.loop.loop import run_episodes
-from refractal.loop.opening import load_policy, open_scene
-from refractal.loop.rehearsal import Idle, rehearse
+from refractal.loop.opening import Idle, load_policy, open_scene, rehearse
 from refractal.loop.trial import Setup, Trial
 from refractal.plugins import Plugins
 

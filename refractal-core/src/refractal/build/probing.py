@@ -18,8 +18,7 @@ from refractal.errors import FAULTS, CatalogError, RefractalError, describe
 from refractal.hashing import canonical
 from refractal.loop.lift import as_bool, reset_first_lane
 from refractal.loop.loop import start_of
-from refractal.loop.opening import probe_capabilities, provided_tasks
-from refractal.loop.rehearsal import Idle, rehearse
+from refractal.loop.opening import Idle, probe_capabilities, provided_tasks, rehearse
 from refractal.loop.trial import Setup, Trial
 from refractal.plugins import Plugins, import_target
 

@@ -15,6 +15,11 @@ from refractal.hashing import digest_file
 _IMPORTERS = ("import_module", "__import__")
 
 
+def catalog_path(root: Path, text: str) -> Path:
+    """A path as a catalog gives it, whichever system it was typed on."""
+    return root / Path(text.replace("\\", "/")).expanduser()
+
+
 def is_local(root: Path, module: str) -> bool:
     """Whether `module` would be imported from beside the catalog, which comes before installs."""
     top = module.partition(".")[0]

@@ -12,9 +12,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from refractal.catalog.modules import catalog_path
 from refractal.errors import INSTALLED, OUR_PACKAGES
 from refractal.hashing import digest, digest_file, files_under
-from refractal.loop.opening import catalog_path
 
 ABSENT = ""
 

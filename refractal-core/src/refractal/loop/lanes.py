@@ -1,33 +1,12 @@
 """The lanes of a batch: which hold a running episode, its actions, and how the others ended."""
 
 from functools import cached_property
-from typing import Literal
 
-import attrs
 import numpy as np
 
 from refractal.api.observation import Floats, Indices, Mask
 from refractal.errors import describe
-from refractal.loop.receipts import Refused
-
-Cause = Literal[
-    "predicate",
-    "terminated",
-    "truncated",
-    "timeout",
-    "diverged",
-    "invalid_action",
-    "exception",
-    "refused",
-    "unearned",
-]
-
-
-@attrs.frozen
-class Ending:
-    cause: Cause
-    steps: int
-    detail: str | None = None
+from refractal.loop.trial import Cause, Ending, Refused
 
 
 class Lanes:

@@ -12,12 +12,11 @@ from refractal.api.observation import Indices
 from refractal.api.policy import Episode
 from refractal.api.simulator import BatchAdapter, BatchReport, Start
 from refractal.errors import FAULTS, describe
-from refractal.loop.acting import Actor
+from refractal.loop.acting import Actor, Observer, asked_of_scene
 from refractal.loop.judging import LaneExtractor, LanePredicate
-from refractal.loop.lanes import Ending, Lanes, Tape
-from refractal.loop.observing import Observer, asked_of_scene
+from refractal.loop.lanes import Lanes, Tape
 from refractal.loop.perturbing import Perturber
-from refractal.loop.trial import Outcome, Setup, Trial
+from refractal.loop.trial import Ending, Outcome, Setup, Trial
 from refractal.loop.unearned import UnearnedGoals
 
 # How many trials, for each lane, may be read ahead to find one for a lane that is free.

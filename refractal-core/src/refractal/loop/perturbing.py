@@ -28,12 +28,11 @@ from refractal.api.world import Capabilities, World
 from refractal.catalog.schema import Perturbation
 from refractal.errors import FAULTS, RefractalError, describe, did_you_mean
 from refractal.hashing import canonical
-from refractal.loop.lanes import Ending, Lanes
+from refractal.loop.acting import wanted_images
+from refractal.loop.lanes import Lanes
 from refractal.loop.lift import world_of
-from refractal.loop.observing import wanted_images
-from refractal.loop.receipts import Receipt, Refused, receipts_of
 from refractal.loop.signals import Signals, Window
-from refractal.loop.trial import Outcome, Setup, Trial
+from refractal.loop.trial import Ending, Outcome, Receipt, Refused, Setup, Trial, receipts_of
 
 
 def targets_of(

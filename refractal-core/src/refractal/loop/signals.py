@@ -18,7 +18,7 @@ from refractal.api.observation import Observation, Path, digest_observation
 from refractal.errors import FAULTS, RefractalError
 from refractal.loop.lanes import Lanes
 from refractal.loop.lift import lift_effect
-from refractal.loop.receipts import Receipt
+from refractal.loop.trial import Receipt
 
 # By lane: an observation, or an action with a field for each entry.
 ByLane = dict[int, Observation]

@@ -10,10 +10,10 @@ import attrs
 
 from refractal.build.fingerprints import model_folder
 from refractal.build.trust import catalog_origin, code_key, origins, remember, words_of
+from refractal.catalog.modules import catalog_path
 from refractal.catalog.scenarios import variants
 from refractal.errors import RefractalError
 from refractal.hashing import canonical, digest, digest_text, files_under
-from refractal.loop.opening import catalog_path
 from refractal.plan.model import Plan, PlannedSet
 from refractal.plan.planfile import decode_plan, encode_plan, load_plan, refuse_changed_files
 from refractal.results.conditions import recorded_providers

@@ -6,12 +6,12 @@ from pathlib import Path
 import attrs
 import polars as pl
 
+from refractal.catalog.modules import catalog_path
 from refractal.errors import RefractalError
 from refractal.hashing import digest_text
 from refractal.isolation.files import ABSENT, digest_of, listing_of
 from refractal.isolation.loaded import ANSWERS, IMPORT, Loaded
 from refractal.isolation.tracing import Tracer
-from refractal.loop.opening import catalog_path
 from refractal.results.seals import decode_sealed, encode_sealed
 from refractal.results.store import Store
 

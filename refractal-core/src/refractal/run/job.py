@@ -9,8 +9,7 @@ from typing import Any
 
 import attrs
 
-from refractal.api.policy import Halted
-from refractal.errors import RefractalError, refusing_faults
+from refractal.errors import Halted, RefractalError, refusing_faults
 from refractal.plan.model import Plan, Worker
 from refractal.results.store import Store
 from refractal.run.processes import Child, Crew, Deaths, Group, groups_of, stop_all

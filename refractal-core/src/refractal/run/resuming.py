@@ -7,11 +7,10 @@ from contextlib import closing
 
 import attrs
 
-from refractal.api.policy import Halted
-from refractal.errors import RefractalError
+from refractal.catalog.modules import catalog_path
+from refractal.errors import Halted, RefractalError
 from refractal.isolation.files import ABSENT
 from refractal.isolation.loaded import ANSWERS, Loaded
-from refractal.loop.opening import catalog_path
 from refractal.plugins import Plugins
 from refractal.results.archive import manifest_of
 from refractal.results.conditions import CONDITIONS, SERVERS, read_likenesses, record_likenesses

@@ -11,8 +11,8 @@ import numpy as np
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from refractal.api.observation import Floats, Observation
-from refractal.api.policy import Episode, Halted
-from refractal.errors import RefractalError, describe
+from refractal.api.policy import Episode
+from refractal.errors import Halted, RefractalError, describe
 from refractal.isolation.loaded import Loaded
 from refractal.isolation.probing import varied
 from refractal.plan.model import PlannedCheckpoint

@@ -10,7 +10,7 @@ import numpy as np
 from refractal.api.observation import Observation
 from refractal.api.simulator import BatchAdapter
 from refractal.errors import RefractalError, did_you_mean
-from refractal.loop.observing import wanted_images
+from refractal.loop.acting import wanted_images
 from refractal.loop.trial import Setup
 
 _OPENPI_FIELDS = {"states": "observation/state", "task_description": "prompt"}

@@ -16,8 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from refractal import formats
-from refractal.api.policy import Halted
-from refractal.errors import RefractalError, StorageError, refusing_faults
+from refractal.errors import Halted, RefractalError, StorageError, refusing_faults
 from refractal.plan.planfile import load_plan, refuse_changed_files
 from refractal.plugins import Plugins
 from refractal.worker.process import Host, choose_workers

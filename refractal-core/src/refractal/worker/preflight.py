@@ -6,12 +6,12 @@ from contextlib import closing
 
 import attrs
 
-from refractal.api.policy import Halted, ServedPolicy
+from refractal.api.policy import ServedPolicy
 from refractal.catalog.scenarios import variants
-from refractal.errors import RefractalError
+from refractal.errors import Halted, RefractalError
 from refractal.isolation.keeping import Keeper
 from refractal.isolation.listening import telling
-from refractal.loop.rehearsal import rehearse
+from refractal.loop.opening import rehearse
 from refractal.plan.model import Assignment, PlannedCheckpoint, PlannedSet, Worker
 from refractal.serving.requests import refuse_unsent
 from refractal.worker.process import Host
