@@ -2,62 +2,60 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from refractal import RefractalError, did_you_mean
+from refractal import Parameter, RefractalError, finite_number, naming_parameters
 from refractal_isaac.parts import Floats, Parts, numbers
 
 _AXES = ("x", "y", "z")
 # In the order in which they are written.
 _FIELDS = ("mass", "qpos", *_AXES, "yaw")
 
-Settings = dict[str, dict[int, float]]
+Settings = dict[Parameter, dict[int, float]]
 
 
 def gather(parts: Parts, params: Mapping[int, Mapping[str, Any]]) -> Settings:
     """From each lane's parameters to each parameter's lanes."""
-    settings: Settings = defaultdict(dict)
+    by_key: dict[str, dict[int, Any]] = defaultdict(dict)
     for lane, own in params.items():
         for key, value in own.items():
-            if type(value) not in (int, float) or not math.isfinite(value):
-                raise RefractalError(f"parameter {key}: expected a finite number, not {value!r}")
-            settings[key][lane] = value
-    known = [f"{name}.qpos" for name in parts.joints] + [
-        f"{name}.{field}"
-        for name, body in parts.bodies.items()
-        for field in (*["mass"] * body.dynamic, *(*_AXES, "yaw") * body.root)
-    ]
-    for key in settings:
-        if key not in known:
-            raise RefractalError(f"parameter {key}: nothing consumes it{did_you_mean(key, known)}")
-    order = sorted(settings, key=lambda key: (_FIELDS.index(key.rpartition(".")[2]), key))
-    return {key: settings[key] for key in order}
+            by_key[key][lane] = value
+    settings: Settings = {}
+    for key, values in by_key.items():
+        with naming_parameters(key):
+            parameter = Parameter.parse(key)
+            settings[parameter] = {lane: finite_number(value) for lane, value in values.items()}
+            if parameter.field not in _fields_of(parts, parameter.name):
+                names = {*parts.joints, *parts.bodies}
+                raise parameter.unknown(
+                    Parameter.of(name, field) for name in names for field in _fields_of(parts, name)
+                )
+    order = sorted(settings, key=lambda each: (_FIELDS.index(each.field), each.key))
+    return {parameter: settings[parameter] for parameter in order}
 
 
 def apply(parts: Parts, settings: Settings) -> None:
-    each = [(key, list(own), np.array([*own.values()], float)) for key, own in settings.items()]
-    for key, lanes, values in each:
-        with _blaming(key) as (name, field):
+    """Write every setting, and refuse one that does not then read back."""
+    each = [(*p, list(own), np.array([*own.values()], float)) for p, own in settings.items()]
+    for key, name, field, lanes, values in each:
+        with naming_parameters(key):
             _write(parts, name, field, lanes, values)
-    for key, lanes, values in each:
-        with _blaming(key) as (name, field):
+    for key, name, field, lanes, values in each:
+        with naming_parameters(key):
             off = _read(parts, name, field)[lanes] - values
             off = (off + math.pi) % math.tau - math.pi if field == "yaw" else off
             if not (abs(off) <= 1e-5 + 1e-5 * abs(values)).all():
                 raise RefractalError(f"it reads back {abs(off).max():g} from what was written")
 
 
-@contextmanager
-def _blaming(key: str) -> Iterator[tuple[str, str]]:
-    name, _, field = key.rpartition(".")
-    try:
-        yield name, field
-    except RefractalError as error:
-        raise RefractalError(f"parameter {key}: {error}") from None
+def _fields_of(parts: Parts, name: str) -> list[str]:
+    fields = ["qpos"] * (name in parts.joints)
+    if body := parts.bodies.get(name):
+        fields += ["mass"] * body.dynamic + [*_AXES, "yaw"] * body.root
+    return fields
 
 
 def _write(parts: Parts, name: str, field: str, lanes: list[int], values: Floats) -> None:

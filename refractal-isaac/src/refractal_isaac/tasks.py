@@ -13,7 +13,7 @@ from isaaclab.envs.mdp.actions.joint_actions import JointEffortAction
 from isaaclab.utils.string import string_to_callable
 from numpy.typing import NDArray
 
-from refractal import ActionSpec, BatchReport, RefractalError, Start
+from refractal import ActionSpec, BatchReport, RefractalError, Start, whole_number
 from refractal_isaac.limits import Place
 from refractal_isaac.parts import Floats, Joint, numbers
 from refractal_isaac.runtime import generator_state, seeded
@@ -133,9 +133,7 @@ class TaskSimulation(Simulation):
     def begin(self, lanes: Sequence[int], starts: Sequence[Start]) -> None:
         for lane, start in zip(lanes, starts, strict=True):
             seed = start.params.get("seed", int(start.rng.integers(2**32)))
-            if type(seed) not in (int, float) or not 0 <= seed < 2**63 or seed % 1:
-                raise RefractalError(f"parameter seed: expected a whole number, not {seed!r}")
-            self._streams[lane] = np.random.default_rng(int(seed))
+            self._streams[lane] = np.random.default_rng(whole_number("seed", seed, 0, 2**63 - 1))
             with self._own_stream(lane):
                 self._reset(self.parts.ids([lane]))
             # Some tasks stagger their time limits, for training's sake.

@@ -16,6 +16,7 @@ from refractal import (
     Start,
     StepReport,
     did_you_mean,
+    whole_number,
 )
 from refractal_libero import suites
 from refractal_libero.assets import assets_digest, assets_folder
@@ -46,9 +47,9 @@ class LiberoAdapter(LiberoPrimitives, Adapter):
         cameras: Sequence[str] = ("agentview", "wrist"),
         image_size: int = 256,
     ) -> None:
-        self._seed = _whole("seed", seed, 0, 2**32 - 1)
-        self._settling_steps = _whole("num_steps_wait", num_steps_wait, 0, 1000)
-        self._scene_size = self._size = (_whole("image_size", image_size, 1, 4096),) * 2
+        self._seed = whole_number("seed", seed, 0, 2**32 - 1)
+        self._settling_steps = whole_number("num_steps_wait", num_steps_wait, 0, 1000)
+        self._scene_size = self._size = (whole_number("image_size", image_size, 1, 4096),) * 2
         if not isinstance(cameras, list | tuple) or not all(isinstance(c, str) for c in cameras):
             raise RefractalError(f"cameras must be a list of names, not {cameras!r}")
         prepare()
@@ -85,7 +86,7 @@ class LiberoAdapter(LiberoPrimitives, Adapter):
         for name in sorted(params.keys() - set(_PARAMETERS)):
             raise RefractalError(f"LIBERO has no parameter {name}{did_you_mean(name, _PARAMETERS)}")
         index = provided.start_index(params)
-        fixtures = _whole("fixture_index", params.get("fixture_index", index), 0, 999)
+        fixtures = whole_number("fixture_index", params.get("fixture_index", index), 0, 999)
         self._state_convention, self._gripper = chosen(start.interface)
         world = self._load(suites.tasks_of(start.ref["suite"])[provided.ref["task_id"]])
         # As vla-eval's class names them, since some servers choose their statistics by the suite.
@@ -166,9 +167,3 @@ def _provided(suite: str) -> tuple[ProvidedTask, ...]:
         )
         for index, task in enumerate(tasks)
     )
-
-
-def _whole(name: str, value: Any, low: int, high: int) -> int:
-    if type(value) not in (int, float) or not low <= value <= high or value != int(value):
-        raise RefractalError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
-    return int(value)

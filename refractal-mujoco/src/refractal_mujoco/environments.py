@@ -11,7 +11,15 @@ import gymnasium
 import mujoco
 import numpy as np
 
-from refractal import Adapter, GlobalRandom, RefractalError, Start, StepReport, did_you_mean
+from refractal import (
+    Adapter,
+    GlobalRandom,
+    RefractalError,
+    Start,
+    StepReport,
+    did_you_mean,
+    whole_number,
+)
 from refractal_mujoco.actions import action_giving, has_space_of_controls, passed_on
 from refractal_mujoco.cameras import opengl_backend
 from refractal_mujoco.health import has_diverged, quieten_warnings
@@ -90,16 +98,15 @@ class Environment(Adapter):
             raise RefractalError("an environment has one task; put its keywords in external.params")
         options = _Options(start.params)
         seed = dict.pop(options, "seed", None)
-        if seed is not None and (type(seed) not in (int, float) or seed < 0 or seed != int(seed)):
-            raise RefractalError(f"seed must be a whole number of 0 or more, not {seed!r}")
+        seed = None if seed is None else whole_number("seed", seed)
         self._shown = start.interface.cameras is None or self._camera in start.interface.cameras
         self._steps_left, self._judged = start.max_steps or -1, False
-        self._enter(int(start.rng.integers(2**32) if seed is None else seed), options or None)
+        self._enter(int(start.rng.integers(2**32)) if seed is None else seed, options or None)
         for name in sorted(start.params.keys() - {"seed", *options.read}):
             hint = did_you_mean(name, ["seed", *options.read, *options.sought])
             raise RefractalError(f"the environment's reset does not read the option {name}{hint}")
         if seed is not None:
-            self._doubt_seed(int(seed), start.params)
+            self._doubt_seed(seed, start.params)
 
     def _enter(self, seed: int, options: Mapping[str, Any] | None) -> None:
         # Meta-World ignores the seed of a reset, and its wrappers draw before they pass it on.

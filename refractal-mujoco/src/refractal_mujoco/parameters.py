@@ -2,15 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from numbers import Real
 from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
-from refractal import RefractalError, did_you_mean
+from refractal import Parameter, RefractalError, finite_number, naming_parameters
 from refractal_mujoco.bodies import free_joint, with_yaw, write_mass, write_pose, yaw_of
 from refractal_mujoco.friction import (
     Patch,
@@ -39,28 +38,23 @@ class Setting(NamedTuple):
     """One parameter, resolved against the model. A friction's `element` is not used."""
 
     key: str
+    name: str
     field: str
     element: int
     value: Any
-
-    @property
-    def name(self) -> str:
-        return self.key.rpartition(".")[0]
 
 
 def resolve_parameters(model: Any, params: Mapping[str, Any]) -> list[Setting]:
     """The parameters in the model's order, which has parents before their children."""
     settings = []
     for key, value in sorted(params.items()):
-        with _blaming(key):
-            name, _, field = key.rpartition(".")
+        with naming_parameters(key):
+            _, name, field = parameter = Parameter.parse(key)
             if not name or field not in _KIND_OF_FIELD:
-                keys = _keys(model)
-                own = [known for known in keys if known.rpartition(".")[0] == name]
-                raise RefractalError(f"nothing consumes it{did_you_mean(key, own or keys)}")
+                raise parameter.unknown(_known(model))
             element = _element(model, name, field)
-            checked = _qpos(model, element, value) if field == "qpos" else _number(value)
-            settings.append(Setting(key, field, element, checked))
+            checked = _qpos(model, element, value) if field == "qpos" else finite_number(value)
+            settings.append(Setting(key, name, field, element, checked))
     joints = {setting.element: setting.key for setting in _of(settings, "qpos")}
     for setting in _of(settings, *_POSE):
         if (joint := free_joint(model, setting.element)) in joints:
@@ -93,21 +87,21 @@ class Shortcuts:
         model, known = self._model, self._dictating
         for setting in settings:
             if setting.value < 0:
-                message = f"a friction must be 0 or more, not {setting.value}"
-                raise RefractalError(f"parameter {setting.key}: {message}")
+                with naming_parameters(setting.key):
+                    raise RefractalError(f"a friction must be 0 or more, not {setting.value}")
         if as_compiled and len(settings) == 1 and (geoms := known.get(settings[0].name)):
             model.geom_friction[geoms, 0] = settings[0].value
             wake(model, data, model.geom_bodyid[geoms])
             return
         frictions: dict[Patch, float] = {}
         for setting in settings:
-            with _blaming(setting.key):
+            with naming_parameters(setting.key):
                 patch = check_friction(model, setting.name)
                 if frictions.setdefault(patch, setting.value) != setting.value:
                     raise RefractalError("another parameter gives that geom a friction; keep one")
             if as_compiled and setting.name not in known:
                 known[setting.name] = list(patch.geoms) if dictates(model, patch) else []
-        with _blaming(", ".join(setting.key for setting in settings)):
+        with naming_parameters(*(setting.key for setting in settings)):
             assign_frictions(model, data, frictions)
 
 
@@ -117,18 +111,18 @@ def apply_settings(
     """Write every setting, and refuse one that does not then read back."""
     colours = {s.element: intensity_of(model, s.element) for s in _of(settings, "intensity")}
     for setting in _of(settings, "mass"):
-        with _blaming(setting.key):
+        with naming_parameters(setting.key):
             write_mass(model, data, setting.element, setting.value, shortcuts.scratch)
     for field, write in _WRITERS.items():
         for setting in _of(settings, field):
-            with _blaming(setting.key):
+            with naming_parameters(setting.key):
                 write(model, data, setting.element, setting.value)
     if frictions := _of(settings, "friction"):
         shortcuts.write_friction(data, frictions, as_compiled)
     mujoco.mj_kinematics(model, data)
     for body, group in itertools.groupby(_of(settings, *_POSE), lambda setting: setting.element):
         own = list(group)
-        with _blaming(", ".join(setting.key for setting in own)):
+        with naming_parameters(*(setting.key for setting in own)):
             _place(model, data, body, {setting.field: setting.value for setting in own})
     # Writing a friction is checking it, against every contact.
     for setting in (setting for setting in settings if setting.field != "friction"):
@@ -136,9 +130,8 @@ def apply_settings(
         # Some releases keep lights and cameras in single precision.
         close = abs(found - setting.value) <= 1e-9 + 1e-6 * abs(setting.value)
         if not (close.all() if isinstance(close, np.ndarray) else close):
-            raise RefractalError(
-                f"parameter {setting.key}: {setting.value} was written but {found} reads back"
-            )
+            with naming_parameters(setting.key):
+                raise RefractalError(f"{setting.value} was written but {found} reads back")
 
 
 def cautions(model: Any, settings: Sequence[Setting], cameras: Sequence[str]) -> list[str]:
@@ -161,46 +154,25 @@ def cautions(model: Any, settings: Sequence[Setting], cameras: Sequence[str]) ->
     return notes
 
 
-class _blaming:
-    """Not a generator, which is slower: each reset enters this once or twice for a parameter."""
-
-    def __init__(self, key: str) -> None:
-        self._key = key
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: object, trace: object) -> None:
-        if isinstance(error, RefractalError):
-            raise RefractalError(f"parameter {self._key}: {error}") from None
-
-
 def _of(settings: Sequence[Setting], *fields: str) -> list[Setting]:
     return [setting for setting in settings if setting.field in fields]
 
 
-def _keys(model: Any) -> list[str]:
-    keys = [
-        f"{name}.{field}"
-        for field, kind in _KIND_OF_FIELD.items()
-        for name in (lights_of(model) if kind == "light" else names_of(model, kind))
-        if (kind, name) != ("body", "world")
-    ]
-    surfaces = [f"{name}.friction" for kind in ("geom", "pair") for name in names_of(model, kind)]
-    return list(dict.fromkeys([*keys, *surfaces]))
-
-
-def _number(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, float | Real) or not math.isfinite(value):
-        raise RefractalError(f"expected a finite number, not {value!r}")
-    return float(value)
+def _known(model: Any) -> Iterator[Parameter]:
+    for field, kind in _KIND_OF_FIELD.items():
+        names = lights_of(model) if kind == "light" else names_of(model, kind)
+        yield from (
+            Parameter.of(name, field) for name in names if (kind, name) != ("body", "world")
+        )
+    for kind in ("geom", "pair"):
+        yield from (Parameter.of(name, "friction") for name in names_of(model, kind))
 
 
 def _qpos(model: Any, joint: int, value: object) -> Any:
     size = _QPOS_SIZES.get(int(model.jnt_type[joint]))
     low, high = model.jnt_range[joint] if model.jnt_limited[joint] else (-math.inf, math.inf)
     if size is None:
-        position = _number(value)
+        position = finite_number(value)
         # A range that was written in degrees may be a rounding error short of its end.
         if not low - 1e-9 <= position <= high + 1e-9:
             raise RefractalError(f"{position} is outside the joint's range, [{low:g}, {high:g}]")
@@ -208,7 +180,7 @@ def _qpos(model: Any, joint: int, value: object) -> Any:
     if not isinstance(value, list | tuple | np.ndarray) or len(value) != size:
         layout = "[qw, qx, qy, qz]" if size == 4 else "[x, y, z, qw, qx, qy, qz]"
         raise RefractalError(f"expected a list of {size} numbers, {layout}, not {value!r}")
-    qpos = np.array([_number(entry) for entry in value])
+    qpos = np.array([finite_number(entry) for entry in value])
     length = math.hypot(*qpos[-4:])
     if abs(length - 1) > 0.01:
         raise RefractalError(f"the quaternion's length is {length:g}; it must be 1")
@@ -249,7 +221,7 @@ def _place(model: Any, data: Any, body: int, wanted: Mapping[str, float]) -> Non
 
 
 def _read(model: Any, data: Any, setting: Setting, colours: Mapping[int, float]) -> Any:
-    _, field, element, value = setting
+    _, _, field, element, value = setting
     match field:
         case "x" | "y" | "z":
             return data.xpos[element, _AXES.index(field)]

@@ -1,10 +1,22 @@
-"""Scenario parameters: how they are generated, and how they are filtered."""
+"""Scenario parameters: how they are generated and filtered, and how an adapter reads them.
 
+A parameter that sets something in the world is written `NAME.field`, as in `cube.mass`. An
+adapter's reset reads it like this:
+
+    for key, value in start.params.items():
+        with naming_parameters(key):
+            if (parameter := Parameter.parse(key)) not in known:
+                raise parameter.unknown(known)
+            write(parameter.name, parameter.field, finite_number(value))
+"""
+
+import math
 from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+from numbers import Real
+from typing import Any, NamedTuple, Protocol
 
 from refractal.api.world import World
-from refractal.errors import RefractalError
+from refractal.errors import RefractalError, did_you_mean
 
 MAX_SCENARIOS = 2_000_000
 
@@ -34,3 +46,60 @@ class ParamErrors(RefractalError):
     def __init__(self, faults: Mapping[str, str]) -> None:
         super().__init__("; ".join(f"{name} {fault}" for name, fault in faults.items()))
         self.faults = faults
+
+
+class Parameter(NamedTuple):
+    """A parameter's `key`, with the `name` of a thing in the scene and the `field` that it sets."""
+
+    key: str
+    name: str
+    field: str
+
+    @classmethod
+    def parse(cls, key: str) -> "Parameter":
+        """Split at the last dot, as names may have dots. With no dot, `name` is empty."""
+        name, _, field = key.rpartition(".")
+        return cls(key, name, field)
+
+    @classmethod
+    def of(cls, name: str, field: str) -> "Parameter":
+        """The parameter that sets this field of this thing."""
+        return cls(f"{name}.{field}", name, field)
+
+    def unknown(self, known: Iterable["Parameter"]) -> RefractalError:
+        """The refusal to raise for it. It suggests one of `known`, of the same thing if it can."""
+        every = list(known)
+        near = [each for each in every if each.name == self.name] or every
+        hint = did_you_mean(self.key, [each.key for each in near])
+        return RefractalError(f"nothing consumes it{hint}")
+
+
+class naming_parameters:
+    """A `with` block that puts these parameters' keys before any refusal raised inside it."""
+
+    # Not a generator, which is slower: a reset enters this once or twice for each parameter.
+    def __init__(self, *keys: str) -> None:
+        self._keys = keys
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        if isinstance(error, RefractalError):
+            raise RefractalError(f"parameter {', '.join(self._keys)}: {error}") from None
+
+
+def finite_number(value: Any) -> float:
+    """The value as a float. Text, a boolean, NaN and infinity are refused."""
+    is_number = isinstance(value, float | Real) and not isinstance(value, bool)
+    if not (is_number and math.isfinite(value)):
+        raise RefractalError(f"expected a finite number, not {value!r}")
+    return float(value)
+
+
+def whole_number(name: str, value: Any, low: int = 0, high: float = math.inf) -> int:
+    """The value of `name` as an int from `low` to `high`. 3.0 counts, as a range may give it."""
+    if type(value) not in (int, float) or not low <= value <= high or value % 1:
+        bounds = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
+        raise RefractalError(f"{name} must be a whole number {bounds}, not {value!r}")
+    return int(value)

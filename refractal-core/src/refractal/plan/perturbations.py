@@ -12,6 +12,7 @@ from refractal.api.effect import (
     rendered_cameras,
 )
 from refractal.api.observation import parse_target
+from refractal.api.parameters import Parameter
 from refractal.api.world import Capabilities
 from refractal.build.lock import Lock, SceneFacts
 from refractal.catalog.loading import Catalog
@@ -61,7 +62,8 @@ def _unseen(catalog: Catalog, capabilities: Capabilities) -> list[str]:
         or len(never_sent(catalog, name)) == len(catalog.run.checkpoints)
     ]
     lights = capabilities.get("lights", ()) if len(unseen) == len(cameras) else ()
-    return [*(f"{name}.fovy" for name in unseen), *(f"{name}.intensity" for name in lights)]
+    fields = {"fovy": unseen, "intensity": lights}
+    return [Parameter.of(name, field).key for field, names in fields.items() for name in names]
 
 
 log = logging.getLogger(__name__)
