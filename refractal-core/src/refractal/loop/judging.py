@@ -11,7 +11,7 @@ from refractal.api.simulator import BatchAdapter, BatchReport
 from refractal.catalog.schema import Metric
 from refractal.errors import FAULTS, RefractalError, describe, did_you_mean
 from refractal.loop.lanes import Lanes
-from refractal.loop.lift import Answers, lift_extractor, lift_predicate
+from refractal.loop.lift import NOWHERE, Answers, lift_extractor, lift_predicate
 from refractal.plugins import import_target
 
 
@@ -65,13 +65,13 @@ class LanePredicate(_OverLanes):
         if not self._lanes.active:
             return ()
         try:
-            holds = np.asarray(self._form.holds_batch(self._worlds, report))
+            if (answer := self._form.holds_batch(self._worlds, report)) is NOWHERE:
+                return ()
+            holds = np.asarray(answer)
             if holds.dtype.kind != "b" or holds.shape != self.reached.shape:
                 raise RefractalError(f"returned {holds.dtype} {holds.shape}, not one bool a lane")
         except FAULTS as error:
             self._lanes.fail_all(self._label, error)
-            return ()
-        if b"\1" not in holds.tobytes():  # most steps, and quicker than NumPy's own search
             return ()
         reached = np.flatnonzero(holds & self._lanes.live & ~self.reached)
         self.reached[reached] = True

@@ -21,6 +21,8 @@ from refractal.loop.lanes import Lanes
 
 # Completes an observation, or a batch of this many, as the checkpoint wants it.
 Finish = Callable[[Observation, int | None], Observation]
+# A predicate that holds in no lane. That is most steps, on which nothing need be checked.
+NOWHERE: Mask = np.zeros(0, bool)
 
 
 class Lifted(BatchAdapter):
@@ -170,10 +172,6 @@ class _EachEpisode:
 
 
 class _EachPredicate(_EachEpisode):
-    def __init__(self, *made_of: Any) -> None:
-        super().__init__(*made_of)
-        self._holds = np.zeros(self._lanes.width, bool)
-
     def _begin(self, lane: int, world: World) -> None:
         if isinstance(self._thing, type):
             self._calls[lane] = partial(self._thing(**self._arguments).__call__, world)
@@ -181,14 +179,15 @@ class _EachPredicate(_EachEpisode):
             self._calls[lane] = partial(self._thing, world, **self._arguments)
 
     def holds_batch(self, worlds: Worlds, report: BatchReport | None) -> Mask:
-        self._holds.fill(False)
+        holds = NOWHERE
         for lane in self._lanes.active:
             try:
                 if (call := self._calls[lane]) and (now := call()) is not False and as_bool(now):
-                    self._calls[lane], self._holds[lane] = None, True
+                    holds = np.zeros(self._lanes.width, bool) if holds is NOWHERE else holds
+                    self._calls[lane], holds[lane] = None, True
             except FAULTS as error:
                 self._lanes.fail(lane, self._label, error)
-        return self._holds
+        return holds
 
 
 class _EachExtractor(_EachEpisode):
