@@ -8,6 +8,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import refractal
+from refractal.api.world import PRIMITIVES
 
 PAGE = (Path(__file__).parents[2] / "docs" / "perturbations.md").read_text()
 
@@ -63,3 +64,12 @@ def test_the_example_plugin_adds_two_effects(toy, install_plugin):
     payload, quantized = toy.rows()["receipts"][0]
     assert payload["after"] == pytest.approx([1.3])
     assert quantized["steps_changed"] == quantized["steps_applied"] > 0
+
+
+def test_the_table_of_protocols_has_the_members_that_each_declares():
+    rows = re.findall(r"^\| `([A-Z]\w+)` \| (.*?) \|", PAGE, re.MULTILINE)
+    shown = {name: set(re.findall(r"`(\w+)`", members)) for name, members in rows}
+    for name, members in shown.items():
+        own = vars(getattr(refractal, name))
+        assert members == {n for n in (*own, *own.get("__annotations__", ())) if n[0] != "_"}
+    assert set().union(*shown.values()) == set(PRIMITIVES)

@@ -188,3 +188,31 @@ def test_scenarios_may_differ_in_a_look_only_if_some_checkpoint_sees_it(toy, key
         toy.plan()
     toy.sets[0]["params"][key] = {"value": 30}
     toy.plan()
+
+
+TILTING = """
+from refractal import Declaration, WorldEffect, hookimpl
+
+class Tilt(WorldEffect):
+    primitives = ("tilt",)
+    read = lambda self, world: [getattr(world, "angle", 0.0)]
+    start = lambda self, context: context.world.tilt()
+
+@hookimpl
+def refractal_effects():
+    return [Declaration("tilt", "tilting:Tilt")]
+"""
+
+
+def test_a_plugin_s_effect_may_need_a_primitive_of_its_own(toy, install_plugin):
+    toy.build()
+    install_plugin("tilting", TILTING)
+    perturb(toy, "tilt", "puck")
+    toy.write()
+    with pytest.raises(RefractalError, match="installed after `refractal build`"):
+        refractal.make_plan(toy.root)
+    assert "lacks tilt" in refusal(toy)
+    tilts = "class Tilts(Rail):\n    def tilt(self):\n        self.angle = 1.0\n"
+    toy.file("adapters.py", ADAPTERS + tilts)
+    toy.scene["adapter"] = "adapters:Tilts"
+    assert toy.plan().episode_count == 40

@@ -26,7 +26,10 @@ def rendered_cameras(capabilities: Capabilities) -> list[str]:
 
 @attrs.frozen(kw_only=True)
 class EffectContext:
-    """`rng` is this effect's own stream, and `step_rng()` gives another for each step.
+    """What an effect is given in one episode.
+
+    `world` is the episode's simulator. `rng` is this effect's own stream, and `step_rng()` gives
+    another for each step. Both are the same for every checkpoint and level.
 
     `shared` is one dict for all effects of the episode. `fit_image` does to an image of the
     scene's what the checkpoint's interface does to its cameras. `entry` is the index, in the
@@ -104,6 +107,7 @@ class WorldEffect(Effect, ABC):
 
     @classmethod
     def end_all(cls, effects: Sequence[Self], contexts: Sequence[EffectContext]) -> list[Any]:
+        """End them, the last first. Like `start_all`, it returns what each should now read."""
         both = zip(reversed(effects), reversed(contexts), strict=True)
         return [effect.end(context) for effect, context in both][::-1]
 
@@ -145,7 +149,7 @@ class SignalEffect(Effect):
         `values` is an array, or a list of texts. Return the like, or a list with None for a row to
         which it cannot apply yet.
         """
-        raise RefractalError(f"{type(self).__name__} needs a method transform or transform_batch")
+        raise NotImplementedError
 
 
 class ObservationEffect(SignalEffect):

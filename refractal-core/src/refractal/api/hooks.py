@@ -57,7 +57,10 @@ hookimpl = pluggy.HookimplMarker("refractal")
 
 @hookspec
 def refractal_engines() -> Iterable[Declaration]:
-    """Values of `scenes[].engine`. The target is the default `Adapter` or `BatchAdapter` class."""
+    """Values of `scenes[].engine`. The target is the default `Adapter` or `BatchAdapter` class.
+
+    List the keys of `adapter_args` in `arguments`, and put the simulator first in `needs`.
+    """
 
 
 @hookspec
@@ -78,22 +81,33 @@ def refractal_prepare_provider(provider: str) -> None:
 
 @hookspec
 def refractal_generators() -> Iterable[Declaration]:
-    """Scenario generators, `f(params, seed) -> rows`. A catalog names one by its target."""
+    """Scenario generators. The target is a `Generator`, and a catalog names it by that string."""
 
 
 @hookspec
 def refractal_predicates() -> Iterable[Declaration]:
-    """Predicates for tasks and phases. A catalog names one by its target."""
+    """Predicates for tasks and phases. A catalog names one by its target.
+
+    That is a function of the world, a `Predicate` class or a `BatchPredicate` class. Declaring it
+    lets `plan` check the keys of `predicate_args` against `arguments` and `required`.
+    """
 
 
 @hookspec
 def refractal_extractors() -> Iterable[Declaration]:
-    """Metric extractors. A catalog names one by its target."""
+    """Metric extractors. A catalog names one by its target, and `plan` checks its `args`.
+
+    That is a function of the world, an `Extractor` class or a `BatchExtractor` class.
+    """
 
 
 @hookspec
 def refractal_effects() -> Iterable[Declaration]:
-    """Values of `perturbations[].type`. The target is an `Effect` class, which `plan` imports."""
+    """Values of `perturbations[].type`. `arguments` has the keys that `args` and `sweep` may use.
+
+    The target is a subclass of `WorldEffect`, `ObservationEffect` or `ActionEffect`. `build` and
+    `plan` import it, so its module should import no simulator.
+    """
 
 
 # Running
@@ -128,7 +142,10 @@ def refractal_episodes_finished(plan_id: str, episodes: "pl.DataFrame") -> None:
 
 @hookspec
 def refractal_analyses() -> Iterable[Declaration]:
-    """What `eval` and `demo` do with a run. The target is `f(results) -> Finding`."""
+    """What `eval` and `demo` do with a finished run. The target is `f(results) -> Finding`.
+
+    Every analysis is run, and the command exits with the highest of their codes.
+    """
 
 
 # The command line

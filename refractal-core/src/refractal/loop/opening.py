@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from refractal.api.effect import ActionEffect, Effect, ObservationEffect, WorldEffect
+from refractal.api.effect import ActionEffect, Effect, ObservationEffect, SignalEffect, WorldEffect
 from refractal.api.observation import Floats
 from refractal.api.provider import ProvidedTask
 from refractal.api.simulator import Adapter, BatchAdapter, Placement
@@ -154,6 +154,9 @@ def load_effects(
             raise RefractalError(
                 f"effect {name} is no WorldEffect, ObservationEffect or ActionEffect"
             )
+        forms = ("transform", "transform_batch") if issubclass(cls, SignalEffect) else ()
+        if forms and all(getattr(cls, form) is getattr(SignalEffect, form) for form in forms):
+            raise RefractalError(f"effect {name} needs a method transform or transform_batch")
     return classes
 
 
