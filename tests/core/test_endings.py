@@ -102,7 +102,7 @@ def test_the_default_budget_may_not_cut_a_longer_one_short(toy):
 
 def test_nor_may_it_under_a_lock_that_was_never_checked(toy, monkeypatch):
     toy.tasks[0] |= {"max_steps": None, "on_termination": "fail"}
-    monkeypatch.setattr("refractal.build.probing.cut_short", lambda *_: ())
+    monkeypatch.setattr("refractal.build.probing.SceneProbe._cut_short", lambda *_: ())
     result = cli("eval", toy.write(), "-j", "1")
     assert result.exit_code == 2
     assert "tasks.0.max_steps: left out" in result.stderr

@@ -111,8 +111,8 @@ def measure_scene(
     began = time.perf_counter()
     with opened(width) as worlds:
         startup = time.perf_counter() - began
-        hosted = [c for c in catalog.run.checkpoints if not c.vram_mb]
-        arms = [(load_policy(c, catalog.root), c.interface) for c in hosted]
+        loaded = [c for c in catalog.run.checkpoints if not c.vram_mb]
+        arms = [(load_policy(c, catalog.root), c.interface) for c in loaded]
         slowest = max(
             _seconds_per_step(worlds, Setup(scene=scene, task=task, policy=p, interface=i), rows)
             for p, i in arms or [(Idle(worlds), Interface())]
