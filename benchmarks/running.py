@@ -22,7 +22,7 @@ import polars as pl
 from starter import planned, starter
 
 import refractal
-from refractal_mujoco.profiler import stop_profiler
+from refractal_mujoco.runtime import stop_profiler
 
 SCENARIOS, REPEATS, WIDE = 100, 15, 4
 BARE = {"bare loop": True, "bare loop, profiler off": False}

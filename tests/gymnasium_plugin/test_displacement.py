@@ -6,7 +6,7 @@ import pytest
 from gymnasium.envs.mujoco import MujocoEnv
 
 from refractal import RefractalError, Start
-from refractal_mujoco.environments import wrap_environment
+from refractal_mujoco.environments.adapter import wrap_environment
 
 PUCK = """
 <mujoco>

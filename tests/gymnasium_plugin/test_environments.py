@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import refractal
 from refractal import CatalogError, RefractalError, Start
-from refractal_mujoco.environments import wrap_environment
+from refractal_mujoco.environments.adapter import wrap_environment
 
 CARTPOLE = {"ref": {"id": "CartPole-v1"}}
 ARMS = {"angle": {"damping": 0}, "damped": {"damping": 1}}

@@ -13,7 +13,7 @@ import refractal
 import refractal_stats
 from refractal import Interface, Start
 from refractal.testing import check_catalog
-from refractal_mujoco.environments import wrap_environment
+from refractal_mujoco.environments.adapter import wrap_environment
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from refractal import RefractalError
-from refractal_mujoco.environments import wrap_environment
+from refractal_mujoco.environments.adapter import wrap_environment
 
 
 class Still(gymnasium.Env):

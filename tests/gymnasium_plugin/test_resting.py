@@ -7,7 +7,7 @@ from gymnasium import spaces, wrappers
 from gymnasium.envs.mujoco import MujocoEnv
 
 from refractal import RefractalError
-from refractal_mujoco.environments import MujocoEnvironment
+from refractal_mujoco.environments.adapter import MujocoEnvironment
 
 ARM = """
 <mujoco>

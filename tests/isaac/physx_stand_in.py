@@ -39,7 +39,7 @@ def launch_simulation(cfg, arguments):
 
 
 def replace_simulation():
-    from refractal_isaac import scenes
+    from refractal_isaac.simulations import scenes
 
     sys.modules.update({name: MagicMock() for name in KIT})
     # Pinned memory needs a GPU's driver.

@@ -8,7 +8,7 @@ from yard_code import Write
 from refractal import Interface, Start
 from refractal.catalog.schema import Metric
 from refractal.loop.opening import probe_capabilities
-from refractal_mujoco.snapshot import Snapshot
+from refractal_mujoco.edits.snapshot import Snapshot
 
 PARAMETERS = [
     {"sled.mass": 1.5},

@@ -11,7 +11,7 @@ from mujoco_episodes import Holder, at, check, play
 
 from refractal import RefractalError
 from refractal_mujoco import MujocoAdapter
-from refractal_mujoco.snapshot import Snapshot
+from refractal_mujoco.edits.snapshot import Snapshot
 
 CAN_SLEEP = hasattr(mujoco.mjtEnableBit, "mjENBL_SLEEP")
 MIXES = ["max", "max", "min", "geometric"] if hasattr(mujoco, "mjtFricMix") else [None]

@@ -6,7 +6,7 @@ from mujoco_episodes import Holder, at, check, play
 
 from refractal import RefractalError
 from refractal_mujoco import MujocoAdapter
-from refractal_mujoco.snapshot import Snapshot
+from refractal_mujoco.edits.snapshot import Snapshot
 
 SERVO = '<position name="a" joint="j" kp="1e6" {}/>'
 TENDON = '<tendon><fixed name="t"><joint joint="j" coef="2"/></fixed></tendon>'

@@ -11,7 +11,7 @@ from mujoco_episodes import Holder, at, play, play_all
 
 from refractal import ActionSpec, Adapter, RefractalError, Start
 from refractal_mujoco import MujocoAdapter, MujocoPrimitives
-from refractal_mujoco.snapshot import Snapshot
+from refractal_mujoco.edits.snapshot import Snapshot
 
 WORLD = """
 <mujoco>

@@ -5,7 +5,7 @@ import numpy as np
 
 from refractal import Start
 from refractal_mujoco import MujocoAdapter, templates
-from refractal_mujoco.snapshot import Snapshot
+from refractal_mujoco.edits.snapshot import Snapshot
 
 MODEL = templates.STARTER / "assets/cube_bowl.xml"
 

@@ -7,9 +7,18 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 import numpy as np
-from numpy.typing import NDArray
 
-from refractal import BatchAdapter, BatchReport, Placement, RefractalError, Start
+from refractal import (
+    BatchAdapter,
+    BatchReport,
+    Floats,
+    Indices,
+    Mask,
+    Observation,
+    Placement,
+    RefractalError,
+    Start,
+)
 from refractal_isaac import runtime  # before Isaac Lab, whose version it checks
 
 # isort: split
@@ -21,17 +30,20 @@ from refractal_isaac import configs
 # These load USD's library, of which Isaac Sim brings its own. So they wait for `runtime.launch`.
 if TYPE_CHECKING:
     from refractal_isaac.lane import Lane
-    from refractal_isaac.simulation import Simulation
+    from refractal_isaac.simulations.base import Simulation
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
-Mask = NDArray[np.bool_]
 
 # MuJoCo's bound on a position, velocity or acceleration.
 _SANE = 1e10
 
 
 class IsaacAdapter(BatchAdapter):
+    """A USD file as `placement.width` worlds. The other arguments are a scene's `adapter_args`.
+
+    An action lasts `substeps` physics steps of `timestep` seconds. `cameras` are rendered at
+    `image_size`. `physics` is newton or physx, and `overrides` edit Isaac Lab's config by path.
+    """
+
     tolerance = 1e-3
 
     def __init__(
@@ -91,12 +103,9 @@ class IsaacAdapter(BatchAdapter):
         simulation = self._simulation
         self.scene, self.env = simulation.scene, simulation.env
         self.action_spec, self.own_max_steps = simulation.action_spec, simulation.max_steps
-        self._lanes = [lane.Lane(self, simulation, index) for index in range(self.width)]
+        self._lanes = [lane.Lane(simulation, index) for index in range(self.width)]
         self._shown: Sequence[str] = ()
         self._wrecked = np.zeros(self.width, bool)
-        # Read for all lanes at once, and kept until the next step or write.
-        self._state: Floats | None = None
-        self._poses: dict[str, Floats] = {}
 
     def reset_batch(self, lanes: Indices, starts: Sequence[Start]) -> None:
         from refractal_isaac import parameters
@@ -112,12 +121,12 @@ class IsaacAdapter(BatchAdapter):
             simulation.begin(rows, starts)
             parameters.apply(simulation.parts, settings)
         finally:
-            self.changed(rows)
+            simulation.changed(rows)
         for start in starts[:1]:
             wanted = start.interface.cameras
             self._shown = [name for name in simulation.cameras if wanted is None or name in wanted]
 
-    def observe_batch(self, lanes: Indices) -> dict[str, Any]:
+    def observe_batch(self, lanes: Indices) -> Observation:
         images = {name: self._simulation.images(name)[lanes] for name in self._shown}
         return {"states": self._simulation.states()[lanes], "images": images}
 
@@ -127,38 +136,25 @@ class IsaacAdapter(BatchAdapter):
         # Every lane is stepped, and the solver would go on trying to mend one that is NaN.
         if (parked := self._wrecked & ~live).any():
             self._restore(np.flatnonzero(parked))
-        self._forget()
+        self._simulation.forget()
         report = self._simulation.step(np.where(live[:, None], actions, 0))
-        watched = np.hstack([self._states(), *self._simulation.accelerations()])
+        watched = np.hstack([self._simulation.whole_states(), *self._simulation.accelerations()])
         self._wrecked = ~(np.abs(watched) < _SANE).all(axis=1)
         faults = self._simulation.overflowed()
         errors = {lane: faults[lane] for lane in faults if live[lane] and not self._wrecked[lane]}
         return attrs.evolve(report, diverged=self._wrecked.copy(), errors=errors)
 
     def state_batch(self, lanes: Indices) -> Floats:
-        return self._states()[lanes]
+        return self._simulation.whole_states()[lanes]
 
     def get_body_pose_batch(self, name: str) -> Floats:
-        if name not in self._poses:
-            parts = self._simulation.parts
-            self._poses[name] = poses = parts.poses(parts.body(name))
-            poses.flags.writeable = False
-        return self._poses[name]
-
-    @property
-    def episode_returns(self) -> Floats:
-        return self._simulation.returns.copy()
+        return self._simulation.poses(name)
 
     def lane(self, index: int) -> "Lane":
         return self._lanes[index]
 
     def referenced_files(self) -> list[Path]:
         return self._files
-
-    def changed(self, lanes: Sequence[int]) -> None:
-        """Have observations follow a write to these lanes."""
-        self._forget()
-        self._simulation.changed(lanes)
 
     def close(self) -> None:
         with runtime.quietly():
@@ -168,21 +164,13 @@ class IsaacAdapter(BatchAdapter):
         self._simulation.snapshot.restore(self._simulation.parts.ids(lanes))
         self._wrecked[lanes] = False
 
-    def _states(self) -> Floats:
-        if self._state is None:
-            self._state = np.hstack([self._simulation.parts.states(), *self._simulation.hidden()])
-        return self._state
-
-    def _forget(self) -> None:
-        self._state, self._poses = None, {}
-
 
 def _simulate(cfg: Any) -> "Simulation":
     if isinstance(cfg, configs.SceneSetup):
-        from refractal_isaac.scenes import SceneSimulation
+        from refractal_isaac.simulations.scenes import SceneSimulation
 
         return SceneSimulation(cfg)
-    from refractal_isaac.tasks import TaskSimulation
+    from refractal_isaac.simulations.tasks import TaskSimulation
 
     return TaskSimulation(cfg)
 

@@ -1,18 +1,15 @@
 """One lane as a `world`, with the primitives."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from refractal import RefractalError
-from refractal_isaac.parts import Body, Floats, Undo
-from refractal_isaac.simulation import Simulation
-
-if TYPE_CHECKING:
-    from refractal_isaac.adapter import IsaacAdapter
+from refractal import Floats, RefractalError, Undo
+from refractal_isaac.parts.named import Body
+from refractal_isaac.simulations.base import Simulation
 
 _IMMOVABLE = "is placed by its joints; only a rigid object or an articulation's root can be moved"
 
@@ -22,8 +19,8 @@ class Lane:
 
     transform_observation = True
 
-    def __init__(self, worlds: "IsaacAdapter", simulation: Simulation, index: int) -> None:
-        self._worlds, self._simulation, self._parts = worlds, simulation, simulation.parts
+    def __init__(self, simulation: Simulation, index: int) -> None:
+        self._simulation, self._parts = simulation, simulation.parts
         self.index, self.scene, self.env = index, simulation.scene, simulation.env
         self.step_sec = simulation.step_sec
 
@@ -32,7 +29,7 @@ class Lane:
         return float(self._simulation.returns[self.index])
 
     def state(self) -> Floats:
-        return np.asarray(self._worlds.state_batch(np.array([self.index]))[0])
+        return np.array(self._simulation.whole_states()[self.index])
 
     def resting_action(self) -> list[float]:
         return self._simulation.resting_action(self.index)
@@ -68,7 +65,7 @@ class Lane:
         return "body", self._parts.body(name).place
 
     def get_body_pose(self, name: str) -> list[float]:
-        return list(self._worlds.get_body_pose_batch(name)[self.index].tolist())
+        return list(self._simulation.poses(name)[self.index].tolist())
 
     def set_body_pose(self, name: str, pose: Sequence[float]) -> None:
         if not (body := self._parts.body(name)).root:
@@ -78,7 +75,7 @@ class Lane:
             raise RefractalError(f"the quaternion's length is {length:g}; it must be 1")
         wanted[3:] /= length
         self._parts.write_poses(body, [self.index], wanted[None])
-        self._worlds.changed([self.index])
+        self._simulation.changed([self.index])
 
     def get_applied_wrench(self, name: str) -> list[float]:
         return self._simulation.pushes.read(self.index, self._parts.body(name))
@@ -102,9 +99,9 @@ class Lane:
     def get_friction(self, name: str) -> list[float]:
         return self._simulation.frictions.read(self.index, name)
 
-    def set_friction(self, name: str, values: Sequence[float]) -> Undo:
+    def set_friction(self, name: str, friction: Sequence[float]) -> Undo:
         return self._simulation.frictions.replace(
-            self.index, name, np.array(values, float, ndmin=1)
+            self.index, name, np.array(friction, float, ndmin=1)
         )
 
     def scale_friction(self, names: Sequence[str], factor: float) -> Undo:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from refractal import Parameter, RefractalError, finite_number, naming_parameters
-from refractal_isaac.parts import Floats, Parts, numbers
+from refractal import Floats, Parameter, RefractalError, finite_number, naming_parameters
+from refractal_isaac.parts.named import Parts, numbers
 
 _AXES = ("x", "y", "z")
 # In the order in which they are written.

@@ -10,7 +10,9 @@ import numpy as np
 from refractal import (
     ActionSpec,
     Adapter,
+    Floats,
     Interface,
+    Observation,
     ProvidedTask,
     RefractalError,
     Start,
@@ -21,10 +23,10 @@ from refractal import (
 from refractal_libero import suites
 from refractal_libero.assets import assets_digest, assets_folder
 from refractal_libero.cameras import Cameras, Image
-from refractal_libero.conventions import CONVENTIONS, Floats, chosen, followed, state_as
+from refractal_libero.conventions import CONVENTIONS, chosen, followed, state_as
 from refractal_libero.installation import engine_version, libero_folder, prepare
 from refractal_libero.primitives import LiberoPrimitives, in_model
-from refractal_libero.world import Readings, World
+from refractal_libero.simulation import Readings, Simulation
 from refractal_mujoco import has_diverged, quieten_warnings
 
 _PARAMETERS = ("init_state_index", "fixture_index")
@@ -32,7 +34,12 @@ _ACTIONS = ("x", "y", "z", "rx", "ry", "rz", "gripper")
 
 
 class LiberoAdapter(LiberoPrimitives, Adapter):
-    """`env` is the task's robosuite environment. Use and close an adapter in one thread."""
+    """One LIBERO world. The arguments are a scene's `external.params`.
+
+    `seed` decides where fixtures stand. A reset lets objects settle for `num_steps_wait` steps.
+    `cameras` are rendered as squares of `image_size`. `env` is the task's robosuite environment.
+    Use and close an adapter in one thread.
+    """
 
     action_spec = ActionSpec(7, _ACTIONS, (-1.0,) * 7, (1.0,) * 7)
     starts_belong_to_task = True
@@ -57,7 +64,7 @@ class LiberoAdapter(LiberoPrimitives, Adapter):
         self.engine_version = engine_version()
         self._scene_cameras = tuple(dict.fromkeys(cameras))
         self._shown: Sequence[str] = ()
-        self._world: World | None = None
+        self._simulation: Simulation | None = None
         self._readings: Readings = {}
         self._state_convention, self._gripper = "vla-eval", "binary"
 
@@ -88,25 +95,25 @@ class LiberoAdapter(LiberoPrimitives, Adapter):
         index = provided.start_index(params)
         fixtures = whole_number("fixture_index", params.get("fixture_index", index), 0, 999)
         self._state_convention, self._gripper = chosen(start.interface)
-        world = self._load(suites.tasks_of(start.ref["suite"])[provided.ref["task_id"]])
+        simulation = self._load(suites.tasks_of(start.ref["suite"])[provided.ref["task_id"]])
         # As vla-eval's class names them, since some servers choose their statistics by the suite.
         self.task_fields = {"suite": start.ref["suite"], **provided.ref, "episode_idx": index}
         self._choose_view(start)
-        self._readings = world.reset(index, fixtures, self._settling_steps)
+        self._readings = simulation.reset(index, fixtures, self._settling_steps)
         if has_diverged(self.data):
             raise RefractalError("MuJoCo cannot simulate this start state")
 
-    def observe(self) -> dict[str, Any]:
+    def observe(self) -> Observation:
         images = {name: self._cameras.image(in_model(name), self._size) for name in self._shown}
         return {"states": self._state_as(self._state_convention), "images": images}
 
     def step(self, action: Floats, observe: bool) -> StepReport:
-        if self._world is None:
+        if self._simulation is None:
             raise RefractalError("reset comes before step")
         action = np.array(action, np.float64)
         if self._gripper == "binary":
             action[-1] = -1.0 if action[-1] < 0 else 1.0
-        self._readings, success = self._world.step(action)
+        self._readings, success = self._simulation.step(action)
         return StepReport(success=success, diverged=has_diverged(self.data))
 
     def state(self) -> Floats:
@@ -119,19 +126,19 @@ class LiberoAdapter(LiberoPrimitives, Adapter):
         return self._cameras.sketch(in_model(camera), size)
 
     def close(self) -> None:
-        if self._world:
+        if self._simulation:
             self._cameras.close()
-            world, self._world = self._world, None
+            simulation, self._simulation = self._simulation, None
             del self.env, self.model, self.data, self._cameras
-            world.close()
+            simulation.close()
 
-    def _load(self, task: suites.Task) -> World:
-        if self._world is None or self._world.task != task:
+    def _load(self, task: suites.Task) -> Simulation:
+        if self._simulation is None or self._simulation.task != task:
             self.close()
-            self._world = world = World(task, self._seed, self._look_again)
-            self.env, self.model, self.data = world.env, world.model, world.data
-            self._cameras = Cameras(world.model, world.data)
-        return self._world
+            self._simulation = simulation = Simulation(task, self._seed, self._look_again)
+            self.env, self.model, self.data = simulation.env, simulation.model, simulation.data
+            self._cameras = Cameras(simulation.model, simulation.data)
+        return self._simulation
 
     def _choose_view(self, start: Start) -> None:
         cameras, size = start.interface.cameras, start.interface.image_size

@@ -10,11 +10,8 @@ from typing import Any
 
 import attrs
 import numpy as np
-from numpy.typing import NDArray
 
-from refractal import Interface, RefractalError, did_you_mean
-
-Floats = NDArray[np.float64]
+from refractal import Floats, Interface, RefractalError, did_you_mean
 
 # These have one shape, so each can be substituted for another.
 ROBOT_STATES = ("vla-eval", "vla-eval-no-antipodal", "openpi", "controller")

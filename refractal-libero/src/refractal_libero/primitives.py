@@ -1,12 +1,12 @@
 """MuJoCo's primitives, for a world whose images date from within the last step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import mujoco
 
-from refractal import RefractalError, did_you_mean
+from refractal import RefractalError, Undo, did_you_mean
 from refractal_libero.conventions import ROBOT_STATES
 from refractal_mujoco import MujocoPrimitives
 
@@ -58,7 +58,7 @@ class LiberoPrimitives(MujocoPrimitives, ABC):
         super().set_camera_pose(in_model(name), pose)
         self._look_again()
 
-    def set_light_intensity(self, name: str, intensity: float) -> Callable[[], None] | None:
+    def set_light_intensity(self, name: str, intensity: float) -> Undo:
         undo = super().set_light_intensity(name, intensity)
         self._look_again()
 

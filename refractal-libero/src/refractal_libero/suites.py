@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from refractal import RefractalError, did_you_mean
+from refractal import Floats, RefractalError, did_you_mean
 from refractal_libero.installation import libero_folder
 
 # The budgets of vla-eval and openpi, which do not count the settling steps.
@@ -59,13 +58,13 @@ def bddl_path(task: Task) -> Path:
 
 
 @cache
-def start_states(task: Task) -> NDArray[np.float64]:
+def start_states(task: Task) -> Floats:
     """One row for each start: the time, `qpos` and `qvel`."""
     path = libero_folder() / "init_files" / task.problem_folder / task.init_states_file
     return read_states(path)
 
 
-def read_states(path: Path) -> NDArray[np.float64]:
+def read_states(path: Path) -> Floats:
     try:
         with zipfile.ZipFile(path) as archive:
             (name,) = (name for name in archive.namelist() if name.endswith("data.pkl"))

@@ -1,5 +1,5 @@
 from .adapter import MujocoAdapter as MujocoAdapter
-from .edits import editing as editing
-from .health import has_diverged as has_diverged
-from .health import quieten_warnings as quieten_warnings
+from .edits.deriving import editing as editing
 from .primitives import MujocoPrimitives as MujocoPrimitives
+from .runtime import has_diverged as has_diverged
+from .runtime import quieten_warnings as quieten_warnings

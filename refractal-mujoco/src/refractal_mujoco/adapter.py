@@ -11,24 +11,36 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from refractal import ActionSpec, Adapter, RefractalError, Start, StepReport, did_you_mean
+from refractal import (
+    ActionSpec,
+    Adapter,
+    Floats,
+    Observation,
+    RefractalError,
+    Start,
+    StepReport,
+    did_you_mean,
+)
 from refractal_mujoco.cameras import Cameras, opengl_backend
-from refractal_mujoco.edits import Edits, state_of
+from refractal_mujoco.edits.deriving import Edits
+from refractal_mujoco.edits.snapshot import Snapshot
 from refractal_mujoco.files import referenced_files
-from refractal_mujoco.health import has_diverged, quieten_warnings
-from refractal_mujoco.names import index_of, label, names_of
 from refractal_mujoco.parameters import Shortcuts, apply_settings, cautions, resolve_parameters
+from refractal_mujoco.parts.names import index_of, label, names_of
+from refractal_mujoco.parts.resting import control_counts, resting_controls
+from refractal_mujoco.parts.state import conventions, put_state, state_of, states_as
 from refractal_mujoco.primitives import MujocoPrimitives
-from refractal_mujoco.profiler import stop_profiler
-from refractal_mujoco.resting import resting_controls
-from refractal_mujoco.snapshot import Snapshot
-from refractal_mujoco.states import conventions, states_as
+from refractal_mujoco.runtime import has_diverged, quieten_warnings, stop_profiler
 
 _log = logging.getLogger("refractal")
 
 
 class MujocoAdapter(MujocoPrimitives, Adapter):
     """One MuJoCo world. `states` is `qpos` then `qvel`, and an action is `ctrl`.
+
+    `model_path` is an MJCF file, and the other arguments are a scene's `adapter_args`. An action
+    lasts `substeps` physics steps. `cameras` are rendered into each observation, at `image_size`
+    as [height, width] or one side. A reset starts from `keyframe` if it names one.
 
     `model` and `data` are the same two objects for life, and every reset restores both. Create,
     use and close an adapter in one thread.
@@ -122,7 +134,7 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
             raise RefractalError("MuJoCo cannot simulate this start state; check the parameters")
         self._is_posed = type(self).step is MujocoAdapter.step
 
-    def observe(self) -> dict[str, Any]:
+    def observe(self) -> Observation:
         images = self._cameras.render(self.data, self._shown, self._size) if self._shown else {}
         return {"states": np.concatenate(self._states), "images": images}
 
@@ -146,7 +158,7 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
     def scene_capabilities(self, scene: object) -> dict[str, Any]:
         return {**super().scene_capabilities(scene), "alternatives": self._alternatives()}
 
-    def step(self, action: NDArray[np.float64], observe: bool) -> StepReport | None:
+    def step(self, action: Floats, observe: bool) -> StepReport | None:
         model, data = self.model, self.data
         # Assignment alone would spread a single number over every control.
         if len(action) != len(self._ctrl):
@@ -178,7 +190,7 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
         pose: list[float] = position.tolist() + quat.tolist()
         return pose
 
-    def state(self) -> NDArray[np.float64]:
+    def state(self) -> Floats:
         """`qpos`, `qvel`, `act`, `mocap_pos` and `mocap_quat`, in that order."""
         data = self.data
         mocap = data.mocap_pos.ravel(), data.mocap_quat.ravel()
@@ -218,7 +230,7 @@ class MujocoAdapter(MujocoPrimitives, Adapter):
             written = state_of(model, data)
             self._reset_data()
             state = np.where(written == untouched, state_of(model, data), written)
-            mujoco.mj_setState(model, data, state, mujoco.mjtState.mjSTATE_INTEGRATION)
+            put_state(model, data, state)
 
     def _restore_model(self) -> None:
         # A subclass that edits the model in `__init__` would otherwise lose the edit unawares.
@@ -248,8 +260,7 @@ def _load(path: Path) -> Any:
 
 def _action_spec(model: Any) -> ActionSpec:
     names = []
-    # In newer releases an actuator may take several controls, or none.
-    for actuator, count in enumerate(getattr(model, "actuator_ctrlnum", [1] * model.nu)):
+    for actuator, count in enumerate(control_counts(model)):
         name = label(model, "actuator", actuator)
         names += [name] if count == 1 else [f"{name}[{i}]" for i in range(count)]
     limited = model.actuator_ctrllimited.astype(bool)[:, None]

@@ -7,12 +7,12 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from refractal_mujoco.bodies import is_dynamic, rails_of, why_immovable
-from refractal_mujoco.contacts import Contacts, colliding
-from refractal_mujoco.friction import why_no_friction
-from refractal_mujoco.lights import intensity_of, lights_of
-from refractal_mujoco.limits import Drives
-from refractal_mujoco.names import index_of, label, names_of
+from refractal_mujoco.parts.bodies import is_dynamic, rails_of, why_immovable
+from refractal_mujoco.parts.contacts import Contacts, colliding
+from refractal_mujoco.parts.friction import why_no_friction
+from refractal_mujoco.parts.lights import intensity_of, lights_of
+from refractal_mujoco.parts.limits import Drives
+from refractal_mujoco.parts.names import index_of, label, names_of
 
 Facts = dict[str, Any]
 

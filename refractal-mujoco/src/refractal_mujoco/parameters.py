@@ -10,8 +10,8 @@ import mujoco
 import numpy as np
 
 from refractal import Parameter, RefractalError, finite_number, naming_parameters
-from refractal_mujoco.bodies import free_joint, with_yaw, write_mass, write_pose, yaw_of
-from refractal_mujoco.friction import (
+from refractal_mujoco.parts.bodies import free_joint, with_yaw, write_mass, write_pose, yaw_of
+from refractal_mujoco.parts.friction import (
     Patch,
     assign_frictions,
     can_touch,
@@ -19,9 +19,9 @@ from refractal_mujoco.friction import (
     dictates,
     patch_named,
 )
-from refractal_mujoco.lights import intensity_of, light_named, lights_of, scale_light
-from refractal_mujoco.names import index_of, names_of
-from refractal_mujoco.sleep import wake
+from refractal_mujoco.parts.lights import intensity_of, light_named, lights_of, scale_light
+from refractal_mujoco.parts.names import index_of, names_of
+from refractal_mujoco.parts.sleep import wake
 
 _AXES = ("x", "y", "z")
 _POSE = (*_AXES, "yaw")

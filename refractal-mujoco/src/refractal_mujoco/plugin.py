@@ -28,7 +28,7 @@ def refractal_providers() -> list[Declaration]:
     return [
         Declaration(
             "gymnasium",
-            "refractal_mujoco.environments:wrap_environment",
+            "refractal_mujoco.environments.adapter:wrap_environment",
             "gymnasium:make, or a subclass of gymnasium.Env.",
             needs=("gymnasium",),
         )

@@ -1,29 +1,25 @@
 """The calls through which predicates, extractors and effects reach a MuJoCo world."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import mujoco
 import numpy as np
-from numpy.typing import NDArray
 
-from refractal import RefractalError, did_you_mean
-from refractal_mujoco.bodies import displace, why_immovable, write_mass
+from refractal import Floats, RefractalError, Undo, did_you_mean
 from refractal_mujoco.capabilities import describe_model, why_camera_is_steered
-from refractal_mujoco.friction import (
+from refractal_mujoco.parts.bodies import displace, why_immovable, write_mass
+from refractal_mujoco.parts.friction import (
     check_friction,
     patch_named,
     read_friction,
     replace_friction,
     scale_friction,
 )
-from refractal_mujoco.lights import intensity_of, light_named, lights_of, scale_light
-from refractal_mujoco.limits import Drives
-from refractal_mujoco.names import find, index_of, names_of
-from refractal_mujoco.poses import present_pose
-from refractal_mujoco.sleep import none_asleep, wake
-
-Undo = Callable[[], None]
+from refractal_mujoco.parts.lights import intensity_of, light_named, lights_of, scale_light
+from refractal_mujoco.parts.limits import Drives
+from refractal_mujoco.parts.names import find, index_of, names_of
+from refractal_mujoco.parts.sleep import SLEEP, none_asleep, wake
 
 _TARGETS = ("body", "actuator", "camera", "light", "geom", "pair", "joint")
 
@@ -37,6 +33,8 @@ class MujocoPrimitives:
 
     model: Any
     data: Any
+    # A model, and spare data for it in which poses are worked out.
+    _aside: tuple[Any, Any] = None, None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -69,7 +67,19 @@ class MujocoPrimitives:
 
     def get_body_pose(self, name: str) -> list[float]:
         """The body's frame in the world, as `[x, y, z, qw, qx, qy, qz]`."""
-        return present_pose(self, index_of(self.model, "body", name))
+        model, data = self.model, self.data
+        body = index_of(model, "body", name)
+        # `mj_step` leaves `data.xpos` one physics step behind the state, and it must stay so.
+        if self._aside[0] is not model:
+            vars(self)["_aside"] = model, mujoco.MjData(model)  # the class may be frozen
+        aside = self._aside[1]
+        aside.qpos = data.qpos
+        if model.nmocap:
+            aside.mocap_pos, aside.mocap_quat = data.mocap_pos, data.mocap_quat
+        if model.opt.enableflags & SLEEP:  # static bodies are then placed by a reset alone
+            aside.xpos, aside.xquat, aside.xmat = data.xpos, data.xquat, data.xmat
+        mujoco.mj_kinematics(model, aside)
+        return [*aside.xpos[body].tolist(), *aside.xquat[body].tolist()]
 
     def set_body_pose(self, name: str, pose: Sequence[float]) -> None:
         """Move a body through its free joint, slide joints or mocap. A position keeps its turn."""
@@ -92,7 +102,7 @@ class MujocoPrimitives:
         """The most force that the actuator can deliver, after its gear; None if it is unlimited."""
         return Drives(self.model).named(name).limit
 
-    def scale_actuator(self, name: str, factor: float) -> Undo | None:
+    def scale_actuator(self, name: str, factor: float) -> Undo:
         """Multiply both ends of the limit that binds now."""
         model, data = self.model, self.data
         drives = Drives(model)
@@ -110,7 +120,7 @@ class MujocoPrimitives:
     def get_body_mass(self, name: str) -> float:
         return float(self.model.body_mass[index_of(self.model, "body", name)])
 
-    def set_body_mass(self, name: str, mass: float) -> Undo | None:
+    def set_body_mass(self, name: str, mass: float) -> Undo:
         """The inertia changes in proportion, and the change in weight is not compensated."""
         return write_mass(self.model, self.data, index_of(self.model, "body", name), mass)
 
@@ -118,7 +128,7 @@ class MujocoPrimitives:
         """For each of a body's geoms in turn, the sliding frictions that its contacts use."""
         return read_friction(self.model, patch_named(self.model, name))
 
-    def set_friction(self, name: str, friction: Sequence[float]) -> Undo | None:
+    def set_friction(self, name: str, friction: Sequence[float]) -> Undo:
         """Replace what `get_friction` gives, or give each colliding geom's contacts one value."""
         model = self.model
         patch = check_friction(model, name)
@@ -126,7 +136,7 @@ class MujocoPrimitives:
         checked = _numbers("friction", friction, *sizes)
         return replace_friction(model, self.data, patch, checked)
 
-    def scale_friction(self, names: Sequence[str], factor: float) -> Undo | None:
+    def scale_friction(self, names: Sequence[str], factor: float) -> Undo:
         """Multiply the sliding friction of each contact that any of these can make, once."""
         patches = [check_friction(self.model, name) for name in names]
         (factor,) = _numbers("factor", [factor], 1)
@@ -152,14 +162,14 @@ class MujocoPrimitives:
         """The sum of the light's diffuse, specular and ambient colours, averaged over RGB."""
         return intensity_of(self.model, light_named(self.model, name))
 
-    def set_light_intensity(self, name: str, intensity: float) -> Undo | None:
+    def set_light_intensity(self, name: str, intensity: float) -> Undo:
         """Scale all three colours alike."""
         if (now := self.get_light_intensity(name)) == intensity:
             return None
         return scale_light(self.model, light_named(self.model, name), intensity / now if now else 1)
 
 
-def _numbers(noun: str, values: Sequence[float], *sizes: int) -> NDArray[np.float64]:
+def _numbers(noun: str, values: Sequence[float], *sizes: int) -> Floats:
     array = np.array(values, float)
     if array.ndim != 1 or len(array) not in sizes or not np.isfinite(array).all():
         wanted = " or ".join(map(str, sizes))

@@ -1,22 +1,28 @@
 """The adapter that runs an MJCF model as a batch."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from refractal import BatchAdapter, BatchReport, Placement, RefractalError, Start
+from refractal import (
+    BatchAdapter,
+    BatchReport,
+    Floats,
+    Indices,
+    Mask,
+    Observation,
+    Placement,
+    RefractalError,
+    Start,
+)
 from refractal_mujoco.adapter import MujocoAdapter
-from refractal_mujoco.mjx.lane import Lane, body_finder
+from refractal_mujoco.mjx.lane import Lane
 from refractal_mujoco.mjx.support import refuse_unsupported
 from refractal_mujoco.mjx.table import Table
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
-Mask = NDArray[np.bool_]
-
+from refractal_mujoco.parts.names import index_of
 
 _CROWDED = (
     "there were more contacts than max_contact_points, and MJX dropped some; raise it in the model"
@@ -41,7 +47,7 @@ class MjxAdapter(BatchAdapter):
         refuse_unsupported(model)
         self._table = table = Table(model, host.data, self.width)
         self._stepper = Stepper(table, host._substeps, placement)
-        self._body = body_finder(model)
+        self._body = cache(partial(index_of, model, "body"))
         self._lanes = [Lane(host, table, index, self._body) for index in range(self.width)]
         self._observed = model.nq + model.nv
         self._digested = len(host.state())
@@ -83,7 +89,7 @@ class MjxAdapter(BatchAdapter):
             table.store(lane)
         self._renders = bool(host._shown)
 
-    def observe_batch(self, lanes: Indices) -> dict[str, Any]:
+    def observe_batch(self, lanes: Indices) -> Observation:
         self._collect()
         states = self.state_batch(lanes)[:, : self._observed]
         if not self._renders:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from refractal import Floats
+
 # The first five are the state that is digested, and they lead so that it is one slice.
 STATE = (
     *("qpos", "qvel", "act", "mocap_pos", "mocap_quat"),
@@ -76,7 +78,7 @@ class Port:
             for name, (span, _) in layout.places.items()
         ]
 
-    def read(self) -> NDArray[np.float64]:
+    def read(self) -> Floats:
         if self._timed:
             self._clock[0] = self._owner.time
         return np.concatenate([view for _, view in self._views], dtype=np.float64)

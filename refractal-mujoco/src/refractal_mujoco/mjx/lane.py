@@ -1,35 +1,49 @@
 """One lane as a `world`. Its primitives are those of the engine `mujoco`, run on the bench."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial, wraps
-from typing import Any
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
+from refractal import Undo
 from refractal_mujoco.adapter import MujocoAdapter
 from refractal_mujoco.mjx.support import least_friction, why_too_slippery
 from refractal_mujoco.mjx.table import Table
-from refractal_mujoco.names import index_of
+
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
 
 
-def _on_bench(method: Callable[..., Any], writes: bool = False) -> Callable[..., Any]:
+def _reading(
+    method: Callable[Concatenate[MujocoAdapter, Arguments], Answer],
+) -> Callable[Concatenate["Lane", Arguments], Answer]:
+    """A method of `MujocoAdapter` as one of a lane, which is put on the bench for it."""
+
     @wraps(method)
-    def call(lane: "Lane", *args: Any, **kwargs: Any) -> Any:
+    def call(lane: "Lane", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
         lane._table.load(lane._index)
-        answer = method(lane._host, *args, **kwargs)
-        if not writes:
-            return answer
-        lane._table.store(lane._index)
-        return answer and partial(_on_bench(lambda _: answer(), writes=True), lane)
+        return method(lane._host, *args, **kwargs)
 
     return call
 
 
-def body_finder(model: Any) -> Callable[[str], int]:
-    return cache(partial(index_of, model, "body"))
+def _writing(
+    method: Callable[Concatenate[MujocoAdapter, Arguments], Undo],
+) -> Callable[Concatenate["Lane", Arguments], Undo]:
+    """As `_reading`, and the lane then takes what was written. So it does after the undo."""
+
+    @wraps(method)
+    def call(lane: "Lane", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Undo:
+        undo = lane._write(partial(method, lane._host, *args, **kwargs))
+        return partial(lane._write, undo) if undo else None
+
+    return call
 
 
 class Lane:
+    """`body` gives the index of a body's name."""
+
     transform_observation = True
 
     def __init__(
@@ -40,9 +54,9 @@ class Lane:
     @property
     def model(self) -> Any:
         """This lane's own `MjModel`, from now on kept in step with the device."""
-        seat = self._table.lend(self._index)
-        seat.remember_model()
-        return seat.model
+        mirror = self._table.lend(self._index)
+        mirror.remember_model()
+        return mirror.model
 
     @property
     def data(self) -> Any:
@@ -87,24 +101,30 @@ class Lane:
                     facts["least_factor_reason"] = f"would have {why_too_slippery(host.model)}"
         return found
 
-    resolve = _on_bench(MujocoAdapter.resolve)
-    observe = _on_bench(MujocoAdapter.observe)
-    state = _on_bench(MujocoAdapter.state)
-    alternative = _on_bench(MujocoAdapter.alternative)
-    resting_action = _on_bench(MujocoAdapter.resting_action)
-    render = _on_bench(MujocoAdapter.render)
+    def _write(self, write: Callable[[], Answer]) -> Answer:
+        self._table.load(self._index)
+        answer = write()
+        self._table.store(self._index)
+        return answer
 
-    get_applied_wrench = _on_bench(MujocoAdapter.get_applied_wrench)
-    get_actuator_limit = _on_bench(MujocoAdapter.get_actuator_limit)
-    get_body_mass = _on_bench(MujocoAdapter.get_body_mass)
-    get_friction = _on_bench(MujocoAdapter.get_friction)
-    get_camera_pose = _on_bench(MujocoAdapter.get_camera_pose)
-    get_light_intensity = _on_bench(MujocoAdapter.get_light_intensity)
+    resolve = _reading(MujocoAdapter.resolve)
+    observe = _reading(MujocoAdapter.observe)
+    state = _reading(MujocoAdapter.state)
+    alternative = _reading(MujocoAdapter.alternative)
+    resting_action = _reading(MujocoAdapter.resting_action)
+    render = _reading(MujocoAdapter.render)
 
-    apply_force = _on_bench(MujocoAdapter.apply_force, writes=True)
-    scale_actuator = _on_bench(MujocoAdapter.scale_actuator, writes=True)
-    set_body_mass = _on_bench(MujocoAdapter.set_body_mass, writes=True)
-    set_friction = _on_bench(MujocoAdapter.set_friction, writes=True)
-    scale_friction = _on_bench(MujocoAdapter.scale_friction, writes=True)
-    set_camera_pose = _on_bench(MujocoAdapter.set_camera_pose, writes=True)
-    set_light_intensity = _on_bench(MujocoAdapter.set_light_intensity, writes=True)
+    get_applied_wrench = _reading(MujocoAdapter.get_applied_wrench)
+    get_actuator_limit = _reading(MujocoAdapter.get_actuator_limit)
+    get_body_mass = _reading(MujocoAdapter.get_body_mass)
+    get_friction = _reading(MujocoAdapter.get_friction)
+    get_camera_pose = _reading(MujocoAdapter.get_camera_pose)
+    get_light_intensity = _reading(MujocoAdapter.get_light_intensity)
+
+    apply_force = _writing(MujocoAdapter.apply_force)
+    scale_actuator = _writing(MujocoAdapter.scale_actuator)
+    set_body_mass = _writing(MujocoAdapter.set_body_mass)
+    set_friction = _writing(MujocoAdapter.set_friction)
+    scale_friction = _writing(MujocoAdapter.scale_friction)
+    set_camera_pose = _writing(MujocoAdapter.set_camera_pose)
+    set_light_intensity = _writing(MujocoAdapter.set_light_intensity)

@@ -11,16 +11,14 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from numpy.typing import NDArray
 
-from refractal import Placement, RefractalError
+from refractal import Mask, Placement, RefractalError
 from refractal_mujoco.mjx import physics
 from refractal_mujoco.mjx.runtime import find_device, jax, keep_compilations, mjx
 from refractal_mujoco.mjx.support import cautions
 from refractal_mujoco.mjx.table import Table
 
 jnp = jax.numpy
-Mask = NDArray[np.bool_]
 
 _log = logging.getLogger("refractal")
 

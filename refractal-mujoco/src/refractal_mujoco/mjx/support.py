@@ -8,9 +8,9 @@ import mujoco
 import numpy as np
 
 from refractal import RefractalError
-from refractal_mujoco.contacts import Contacts, colliding
-from refractal_mujoco.names import label
-from refractal_mujoco.overrides import overrides_of
+from refractal_mujoco.parts.contacts import Contacts, colliding
+from refractal_mujoco.parts.names import label
+from refractal_mujoco.parts.overrides import overrides_of
 
 # Fields that MJX never reads, with the MJCF that sets them.
 _IGNORED = {

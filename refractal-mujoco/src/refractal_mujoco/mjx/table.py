@@ -8,12 +8,12 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from refractal import RefractalError
-from refractal_mujoco.contacts import Contacts
+from refractal import Floats, RefractalError
+from refractal_mujoco.edits.snapshot import Snapshot
 from refractal_mujoco.mjx.fields import HOST, OVERRIDES, STATE, Layout, Port, physics_of
 from refractal_mujoco.mjx.support import refuse_slippery
-from refractal_mujoco.overrides import overrides_of, set_overrides
-from refractal_mujoco.snapshot import Snapshot
+from refractal_mujoco.parts.contacts import Contacts
+from refractal_mujoco.parts.overrides import overrides_of, set_overrides
 
 
 class Table:
@@ -32,7 +32,7 @@ class Table:
         self.physics_layout.add(OVERRIDES, (len(meetings),))
         self.host_layout = Layout(model, HOST)
         # Lanes take turns in this one.
-        self.bench = Seat(self, model, data)
+        self.bench = Mirror(self, model, data)
         self.bench.remember_model()
         state, physics, host = self.bench.read()
         self.state = np.tile(state.astype(np.float32), (width, 1))
@@ -41,8 +41,8 @@ class Table:
         self.poses = np.tile(self.bench.poses().astype(np.float32), (width, 1, 1))
         # The lanes whose `physics` the device has yet to get.
         self.unsent = set(range(width))
-        # A seat of its own for each lane whose code has asked for `model` or `data`.
-        self.lent: dict[int, Seat] = {}
+        # A mirror of its own for each lane whose code has asked for `model` or `data`.
+        self.lent: dict[int, Mirror] = {}
 
     def load(self, lane: int) -> None:
         """Put a lane on the bench."""
@@ -55,47 +55,47 @@ class Table:
         self._take(lane, self.bench)
         self.refresh(lane)
 
-    def lend(self, lane: int) -> "Seat":
+    def lend(self, lane: int) -> "Mirror":
         if lane not in self.lent:
             model = copy.copy(self.bench.model)
-            self.lent[lane] = Seat(self, model, mujoco.MjData(model))
+            self.lent[lane] = Mirror(self, model, mujoco.MjData(model))
             self.refresh(lane)
         return self.lent[lane]
 
     def take_back(self, lane: int) -> None:
-        """End a loan with its episode, as keeping a seat up to date costs time on every step."""
-        if seat := self.lent.pop(lane, None):
-            seat.clear()
+        """End a loan with its episode, as keeping a mirror up to date costs time on every step."""
+        if mirror := self.lent.pop(lane, None):
+            mirror.clear()
 
     def collect(self, lane: int) -> None:
         """Take in what has been written to a lane's own `model` and `data`."""
-        if seat := self.lent.get(lane):
-            seat.refuse_fixed_edits()
-            self._take(lane, seat)
+        if mirror := self.lent.get(lane):
+            mirror.refuse_fixed_edits()
+            self._take(lane, mirror)
 
     def refresh(self, lane: int) -> None:
-        if seat := self.lent.get(lane):
-            seat.write(self.state[lane], self.physics[lane], self.host[lane])
-            mujoco.mj_forward(seat.model, seat.data)
+        if mirror := self.lent.get(lane):
+            mirror.write(self.state[lane], self.physics[lane], self.host[lane])
+            mujoco.mj_forward(mirror.model, mirror.data)
             # The solver's starting point is the device's, and looking must not move it.
-            seat.write(self.state[lane], self.physics[lane], self.host[lane])
+            mirror.write(self.state[lane], self.physics[lane], self.host[lane])
 
-    def _take(self, lane: int, seat: "Seat") -> None:
-        exact_state, exact_physics, host = seat.read()
+    def _take(self, lane: int, mirror: "Mirror") -> None:
+        exact_state, exact_physics, host = mirror.read()
         state, physics = _single(exact_state), _single(exact_physics)
         self.host[lane] = host
         if physics.tobytes() != self.physics[lane].tobytes():
-            refuse_slippery(seat.model)
+            refuse_slippery(mirror.model)
             self.physics[lane] = physics
             self.unsent.add(lane)
         elif state.tobytes() == self.state[lane].tobytes():
             return
         self.state[lane] = state
-        self.poses[lane] = seat.poses()
+        self.poses[lane] = mirror.poses()
 
 
-class Seat:
-    """A model and its data, which can hold any lane."""
+class Mirror:
+    """A MuJoCo model and its data, into which any lane can be copied and from which read back."""
 
     def __init__(self, table: Table, model: Any, data: Any) -> None:
         self.model, self.data = model, data
@@ -108,7 +108,7 @@ class Seat:
         self._varying = {*table.physics_layout.places, *table.host_layout.places}
         self._snapshot: Snapshot | None = None
 
-    def read(self) -> list[NDArray[np.float64]]:
+    def read(self) -> list[Floats]:
         self._overrides[:] = -1
         for geoms, friction in overrides_of(self.model).items():
             self._overrides[self._meetings[geoms]] = friction
@@ -125,7 +125,7 @@ class Seat:
         """Forget the last lane's overrides, which a reset of the model does not."""
         set_overrides(self.model, self.data, {})
 
-    def poses(self) -> NDArray[np.float64]:
+    def poses(self) -> Floats:
         mujoco.mj_kinematics(self.model, self.data)
         return np.concatenate(self._frames, axis=1)
 
@@ -146,7 +146,7 @@ class Seat:
         return self.data.xpos, self.data.xquat
 
 
-def _single(values: NDArray[np.float64]) -> NDArray[np.float32]:
+def _single(values: Floats) -> NDArray[np.float32]:
     try:
         with np.errstate(over="raise"):
             return values.astype(np.float32)

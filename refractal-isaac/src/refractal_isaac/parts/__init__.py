@@ -1,0 +1,1 @@
+"""Reading, writing and restoring each kind of thing in a running scene, one lane at a time."""

@@ -1,0 +1,1 @@
+"""Edits to a compiled model: finding them, making them consistent, and taking them back."""

@@ -1,0 +1,1 @@
+"""The provider `gymnasium`. Nothing outside this folder imports Gymnasium."""

@@ -1,0 +1,68 @@
+"""The primitives that each engine's page says it has, as mypy checks them. This is never run.
+
+An adapter inherits from no protocol, so only these assignments hold it to their signatures.
+"""
+
+from typing import Protocol
+
+from refractal import (
+    BuildsAlternatives,
+    Describes,
+    DimsLights,
+    Films,
+    FinishesObservations,
+    LimitsActuators,
+    MovesBodies,
+    MovesCameras,
+    PushesBodies,
+    Resolves,
+    Rests,
+    SharesContacts,
+    WeighsBodies,
+    World,
+    Worlds,
+)
+from refractal_isaac.lane import Lane as IsaacLane
+from refractal_libero import LiberoAdapter, PerturbableBenchmark
+from refractal_mujoco import MujocoAdapter, MujocoPrimitives
+from refractal_mujoco.environments.adapter import Environment, MujocoEnvironment
+from refractal_mujoco.mjx.adapter import MjxAdapter
+from refractal_mujoco.mjx.lane import Lane as MjxLane
+
+
+class Physical(
+    MovesBodies,
+    PushesBodies,
+    LimitsActuators,
+    WeighsBodies,
+    SharesContacts,
+    Describes,
+    Resolves,
+    Protocol,
+): ...
+
+
+class OfMujoco(Physical, MovesCameras, DimsLights, Protocol): ...
+
+
+class OfEnvironment(FinishesObservations, Describes, Protocol): ...
+
+
+class OfMujocoEnvironment(OfMujoco, OfEnvironment, Rests, Protocol): ...
+
+
+class OfBenchmark(OfMujoco, BuildsAlternatives, Rests, Protocol): ...
+
+
+class OfIsaac(Physical, BuildsAlternatives, Rests, Films, Protocol): ...
+
+
+mujoco: type[World] = MujocoAdapter
+mixin: type[OfMujoco] = MujocoPrimitives
+mjx: type[World] = MjxLane
+mjx_batch: type[Worlds] = MjxAdapter
+environment: type[OfEnvironment] = Environment
+mujoco_environment: type[OfMujocoEnvironment] = MujocoEnvironment
+libero: type[World] = LiberoAdapter
+benchmark: type[OfBenchmark] = PerturbableBenchmark
+isaac: type[OfIsaac] = IsaacLane
