@@ -28,10 +28,10 @@ from vla_eval.protocol.numpy_codec import get_image_format, set_image_format
 import refractal
 from refractal.api.observation import stack
 from refractal.api.policy import Episodes, ServedPolicy
+from refractal.builtin.bridges.vla_eval import VlaEvalSession
 from refractal.serving.address import parse_address
 from refractal.serving.client import connect_policy
 from refractal.serving.dialing import Dialer, Patience
-from refractal.serving.vla_eval import VlaEvalSession
 
 ROUNDS, CALLS = 20, 25
 

@@ -21,9 +21,9 @@ from toy_servers import (
 )
 from vla_eval.protocol.messages import Message, MessageType, pack_message, unpack_message
 
+import refractal
 from refractal import Interface
 from refractal.loop.acting import wanted_images
-from refractal.serving.wire import pack, unpack
 
 PROVENANCE = ("served_by", "identity_verified", "seed_delivered")
 RAMP = np.linspace(1, 0.3, 8)
@@ -226,19 +226,21 @@ def test_openpis_codec_and_ours_read_each_other():
 
     @given(NUMBERS)
     def check(array):
-        assert same_array(codec.unpackb(pack({"a": array.T}, byte_keys=True))["a"], array.T)
-        assert same_array(unpack(codec.packb({"a": array}), 0)["a"], array)
+        assert same_array(
+            codec.unpackb(refractal.pack_message({"a": array.T}, byte_keys=True))["a"], array.T
+        )
+        assert same_array(refractal.unpack_message(codec.packb({"a": array}), 0)["a"], array)
 
     check()
-    assert unpack(codec.packb([np.float32(0.5), np.int64(3)]), 0) == [0.5, 3]
+    assert refractal.unpack_message(codec.packb([np.float32(0.5), np.int64(3)]), 0) == [0.5, 3]
 
 
 @given(NUMBERS)
 def test_vla_evals_codec_and_ours_read_each_other(array):
     frame = {"type": "observation", "payload": {"a": array}, "seq": 1, "timestamp": 0.0}
-    assert same_array(unpack_message(pack(frame)).payload["a"], array)
+    assert same_array(unpack_message(refractal.pack_message(frame)).payload["a"], array)
     theirs = pack_message(Message(type=MessageType.OBSERVATION, payload={"a": array}, seq=1))
-    assert same_array(unpack(theirs, 2**20)["payload"]["a"], array)
+    assert same_array(refractal.unpack_message(theirs, 2**20)["payload"]["a"], array)
 
 
 @pytest.mark.parametrize("shape", [(256, 256), (480, 640), (101, 37), (224, 224)])

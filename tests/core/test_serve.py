@@ -16,7 +16,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import refractal
-from refractal.serving.wire import pack, unpack
+from refractal import pack_message, unpack_message
 
 BATCHED = """
 import os
@@ -220,15 +220,17 @@ def test_bad_messages_get_an_error_and_harm_no_other_client(toy, tmp_path):
     messages = {
         "cannot be read": b"\xc1",
         "text came": "hello",
-        "no vla-eval frame": pack({"observation/state": np.zeros(2)}),
-        "must hold numbers": pack({"type": "observation", "seq": 1, "payload": {"x": objects}}),
-        "cannot send": pack({"type": "action", "seq": 1, "payload": {}}),
+        "no vla-eval frame": pack_message({"observation/state": np.zeros(2)}),
+        "must hold numbers": pack_message(
+            {"type": "observation", "seq": 1, "payload": {"x": objects}}
+        ),
+        "cannot send": pack_message({"type": "action", "seq": 1, "payload": {}}),
     }
     with Served(toy, "new", "--max-message-mb", 1) as new:
         with connect(new.url, proxy=None) as client:
             for words, message in messages.items():
                 client.send(message)
-                assert words in unpack(client.recv(10), 0)["payload"]["error"]
+                assert words in unpack_message(client.recv(10))["payload"]["error"]
             with pytest.raises(ConnectionClosed):  # noqa: PT012
                 client.send(bytes(2**20 + 1))
                 client.recv(10)

@@ -13,6 +13,7 @@ from .api.observation import Interface as Interface
 from .api.observation import Mask as Mask
 from .api.observation import Observation as Observation
 from .api.observation import digest_observation as digest_observation
+from .api.observation import unstack as unstack
 from .api.parameters import MAX_SCENARIOS as MAX_SCENARIOS
 from .api.parameters import Filter as Filter
 from .api.parameters import Generator as Generator
@@ -25,8 +26,13 @@ from .api.policy import BatchPolicy as BatchPolicy
 from .api.policy import Episode as Episode
 from .api.policy import Episodes as Episodes
 from .api.policy import Policy as Policy
+from .api.policy import ServedPolicy as ServedPolicy
 from .api.provider import GlobalRandom as GlobalRandom
 from .api.provider import ProvidedTask as ProvidedTask
+from .api.session import ServerFacts as ServerFacts
+from .api.session import Session as Session
+from .api.session import Wire as Wire
+from .api.session import WireError as WireError
 from .api.simulator import ActionSpec as ActionSpec
 from .api.simulator import Adapter as Adapter
 from .api.simulator import BatchAdapter as BatchAdapter
@@ -83,6 +89,6 @@ from .run.replay import replay_episode as replay_episode
 from .run.runner import evaluate as evaluate
 from .run.runner import render_plan as render_plan
 from .run.runner import run_plan as run_plan
-from .serving.session import ServerFacts as ServerFacts
-from .serving.session import Session as Session
+from .serving.messages import pack_message as pack_message
+from .serving.messages import unpack_message as unpack_message
 from .worker.serve import serve_checkpoint as serve_checkpoint

@@ -48,6 +48,8 @@ class Finding(Protocol):
 if TYPE_CHECKING:
     import polars as pl
 
+    from refractal.api.policy import ServedPolicy
+
 hookspec = pluggy.HookspecMarker("refractal")
 hookimpl = pluggy.HookimplMarker("refractal")
 
@@ -76,6 +78,15 @@ def refractal_prepare_provider(provider: str) -> None:
     """Called with a provider's import string before it is imported, each time a scene opens.
 
     Every plugin is called. A `RefractalError` refuses the scene.
+    """
+
+
+@hookspec(firstresult=True)
+def refractal_bridge_policy(cls: object) -> "type[ServedPolicy] | None":
+    """Called with what a checkpoint's `server` names, each time that it is loaded.
+
+    For another project's kind of policy class, return a bridge, which is then made in its place as
+    `Bridge(cls, path, server_args, interface)`. The first answer that is not None is used.
     """
 
 

@@ -113,11 +113,16 @@ class ManagedPolicy:
 
 
 class ServedPolicy(ManagedPolicy, ABC):
-    """A policy whose episodes are kept by a model server."""
+    """A policy whose episodes are kept by a model server, here or at the end of a connection.
 
-    # The columns of each row that say what could not be checked or sent.
+    Write `act_batch`, and `end_episode` and `close` if there is something to free. Refractal does
+    not look for state in it, so it must itself keep each slot's episode apart from the others.
+    """
+
+    # The columns of each row that say what could not be checked or sent: `served_by`,
+    # `identity_verified` and `seed_delivered`. Empty if the weights are known and the seed is used.
     provenance: Mapping[str, Any] = {}
-    # What its server asks of the scene.
+    # What its server asks of the scene, as in `ServerFacts`.
     wants: Mapping[str, Any] = {}
 
     @abstractmethod

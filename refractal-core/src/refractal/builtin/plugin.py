@@ -127,9 +127,22 @@ def refractal_backends() -> list[Declaration]:
 @hookimpl
 def refractal_protocols() -> list[Declaration]:
     return [
-        Declaration("vla-eval", "refractal.serving.vla_eval:VlaEvalSession", "Plain ws://."),
-        Declaration("openpi", "refractal.serving.openpi:OpenpiSession", "openpi's own server."),
+        Declaration(
+            "vla-eval", "refractal.builtin.bridges.vla_eval:VlaEvalSession", "Plain ws://."
+        ),
+        Declaration(
+            "openpi", "refractal.builtin.bridges.openpi:OpenpiSession", "openpi's own server."
+        ),
     ]
+
+
+@hookimpl
+def refractal_bridge_policy(cls: object) -> type | None:
+    if not any(base.__module__.startswith("vla_eval.") for base in getattr(cls, "__mro__", ())):
+        return None
+    from refractal.builtin.bridges.model_server import ModelServerPolicy  # needs vla-eval too
+
+    return ModelServerPolicy
 
 
 @hookimpl

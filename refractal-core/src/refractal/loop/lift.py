@@ -215,14 +215,14 @@ class _EachExtractor(_EachEpisode):
                 self._lanes.fail(lane, self._label, error)
 
     def result_batch(self, worlds: Worlds, lanes: Indices) -> "Answers":
-        return Answers(_answer(self._results[lane]) for lane in lanes.tolist())
+        return Answers(answer_of(self._results[lane]) for lane in lanes.tolist())
 
 
 class Answers(list[Any]):
     """What single-form code gave for each lane. An exception among them is that lane's."""
 
 
-def _answer(call: Callable[..., Any], *arguments: Any) -> Any:
+def answer_of(call: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return call(*arguments)
     except FAULTS as error:
@@ -262,13 +262,13 @@ class _EachEffect:
 
     def see_batch(self, values: Any, lanes: Indices, open_windows: Mask) -> Answers:
         each = zip(lanes.tolist(), _apart(values), open_windows.tolist(), strict=True)
-        return Answers(_answer(self._effects[lane].see, *seen) for lane, *seen in each)
+        return Answers(answer_of(self._effects[lane].see, *seen) for lane, *seen in each)
 
     def transform_batch(
         self, values: Any, lanes: Indices, contexts: Sequence[EffectContext]
     ) -> Answers:
         each = zip(lanes.tolist(), _apart(values), contexts, strict=True)
-        return Answers(_answer(self._effects[lane].transform, *given) for lane, *given in each)
+        return Answers(answer_of(self._effects[lane].transform, *given) for lane, *given in each)
 
 
 def _apart(values: Any) -> Iterable[Any]:

@@ -10,6 +10,8 @@ import attrs
 from refractal.errors import RefractalError
 
 KEY_VARIABLE = "REFRACTAL_API_KEY"
+# The protocol of an address that names none, which `refractal serve` speaks too.
+PLAIN = "vla-eval"
 _FORM = "write it as ws://HOST:PORT, wss://… or openpi+ws://…"
 
 
@@ -60,7 +62,7 @@ def parse_address(text: str) -> Address:
     if scheme not in ("ws", "wss") or not parts.hostname:
         raise RefractalError(f"it is not a websocket address; {_FORM}")
     return Address(
-        protocol=protocol or "vla-eval",
+        protocol=protocol or PLAIN,
         secure=scheme == "wss",
         host=parts.hostname,
         port=port or (443 if scheme == "wss" else 80),

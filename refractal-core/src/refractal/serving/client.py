@@ -9,35 +9,32 @@ import numpy as np
 from refractal import formats
 from refractal.api.observation import Observation, unstack
 from refractal.api.policy import Episode, Episodes, ServedPolicy, as_array
+from refractal.api.session import Session, WireError
 from refractal.errors import RefractalError
 from refractal.isolation.loaded import Loaded
 from refractal.serving.dialing import Dialer
-from refractal.serving.session import Session
-from refractal.serving.vla_eval import VlaEvalSession
-from refractal.serving.wire import WireError, start_of
+from refractal.serving.messages import NEWS, OURS, WAITING, Frame, read_frame, start_of
 
 
 def connect_policy(dialer: Dialer, action_size: int) -> ServedPolicy:
     session = dialer.dial()
-    if isinstance(session, VlaEvalSession) and session.takes_batches:
-        return _OneConnection(dialer, action_size, session)
-    return _ConnectionForEachLane(dialer, action_size, session)
-
-
-def provenance_of(protocol: str, verified: bool, seeded: bool) -> Mapping[str, Any]:
-    if verified and seeded:
-        return {}
-    return {"served_by": protocol, "identity_verified": verified, "seed_delivered": seeded}
+    return (_OneConnection if dialer.is_ours else _ConnectionForEachLane)(
+        dialer, action_size, session
+    )
 
 
 class _Remote(ServedPolicy):
     def __init__(self, dialer: Dialer, action_size: int, session: Session) -> None:
         self._dialer, self._size = dialer, action_size
         self._idle = [session]
-        if facts := dialer.facts:
-            self.wants = facts.wants
-            verified = facts.checkpoint_hash is not None
-            self.provenance = provenance_of(dialer.address.protocol, verified, facts.takes_seed)
+        facts = dialer.facts
+        self.wants, is_verified = facts.wants, facts.checkpoint_hash is not None
+        if not (is_verified and facts.takes_seed):
+            self.provenance = {
+                "served_by": dialer.address.protocol,
+                "identity_verified": is_verified,
+                "seed_delivered": facts.takes_seed,
+            }
 
     def _checked(self, answer: Any) -> Any:
         array = as_array(answer)
@@ -120,23 +117,42 @@ class _ConnectionForEachLane(_Remote):
 
 
 class _OneConnection(_Remote):
-    """`refractal serve` takes the whole batch in one frame."""
+    """`refractal serve` takes the whole batch in one frame, once a session has greeted it."""
 
     def __init__(self, dialer: Dialer, action_size: int, session: Session) -> None:
         super().__init__(dialer, action_size, session)
         self._ended: list[tuple[int, bool | None, int]] = []
-        self._hear_news(session)
+        self._seq = 1  # the greeting's
+        self._hear_news(self._dialer.facts.metadata)
 
-    def _hear_news(self, session: Any) -> None:
-        self.at_once = session.news.get("at_once")
-        if loaded := session.news.get("loaded"):
+    def _hear_news(self, payload: Mapping[str, Any]) -> None:
+        news = payload.get(NEWS, {})
+        self.at_once = news.get("at_once")
+        if loaded := news.get("loaded"):
             self._dialer.loaded |= formats.from_data(loaded, Loaded)
+
+    def _say(self, kind: str, content: Any) -> None:
+        self._seq += 1
+        self._idle[0].wire.send(Frame(kind, {OURS: content}, self._seq).packed())
+
+    def _hear(self) -> Any:
+        wire = self._idle[0].wire
+        while True:
+            frame = read_frame(wire.receive())
+            if frame.type == "error":
+                raise WireError(str(frame.payload.get("error", frame.payload)))
+            if (frame.type, frame.seq) == ("action", self._seq):
+                self._hear_news(frame.payload)
+                return frame.payload[OURS]
+            if frame.type == WAITING:
+                wire.deadline = time.monotonic() + wire.timeout
+            elif frame.seq >= self._seq:
+                raise WireError(f"{frame.type} {frame.seq} came where action {self._seq} was due")
 
     def act_batch(self, observations: Observation, episodes: Episodes) -> Any:
         if not self._idle:
             self._idle = [self._dialer.dial()]
-            self._hear_news(self._idle[0])
-        session: Any = self._idle[0]
+            self._hear_news(self._dialer.facts.metadata)
         ended, self._ended = self._ended, []
         fresh = np.flatnonzero(episodes.steps == 0).tolist()
         request = {
@@ -148,13 +164,11 @@ class _OneConnection(_Remote):
             "action_size": self._size,
         }
         try:
-            reply = session.ask_batch(request)
-            self._hear_news(session)
-            answers = self._read(reply, episodes)
+            self._say("observation", request)
+            return self._read(self._hear(), episodes)
         except Exception as error:
             self.close()
             return [self._fault(error, episode) for episode in episodes]
-        return answers
 
     def _read(self, reply: Any, episodes: Episodes) -> Any:
         if len(reply) != len(episodes):
@@ -179,10 +193,9 @@ class _OneConnection(_Remote):
     def end_episode(self, episode: Episode, slot: int, success: bool | None, steps: int) -> None:
         self._ended.append((slot, success, steps))
         if self.at_once and self._idle:  # another worker may be waiting for its place
-            session: Any = self._idle[0]
             ended, self._ended = self._ended, []
             try:
-                session.end_batch(ended)
+                self._say("episode_end", ended)
             except WireError:
                 self.close()
 

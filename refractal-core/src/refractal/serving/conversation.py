@@ -8,11 +8,12 @@ import numpy as np
 
 from refractal import formats
 from refractal.api.observation import Observation, stack, take
-from refractal.api.policy import as_array
+from refractal.api.policy import Episode, as_array
+from refractal.api.session import WireError
 from refractal.errors import describe
 from refractal.isolation.loaded import Loaded
-from refractal.serving.gathering import Request, Seat
-from refractal.serving.wire import NEWS, OURS, WAITING, Frame, WireError, episode_from
+from refractal.serving.gathering import Request
+from refractal.serving.messages import NEWS, OURS, WAITING, Frame, episode_from
 
 _LOST = {"error": "the server no longer has this episode"}
 # The slot of a client that plays one episode at a time.
@@ -34,8 +35,8 @@ class Conversation:
         self._hello, self._chunk_steps, self._submit = hello, chunk_steps, submit
         self._news, self._send = news, send
         self._told = Loaded()
-        self._seats: dict[int, Seat] = {}
-        self._ended: list[tuple[Seat, bool | None, int]] = []
+        self._episodes: dict[int, Episode] = {}
+        self._ended: list[tuple[Episode, bool | None, int]] = []
         self._step = 0
         self._chunk: deque[Any] = deque()
 
@@ -45,7 +46,7 @@ class Conversation:
             case "hello":
                 return Frame("hello", self._hello | self._tell(), frame.seq)
             case "episode_start":
-                self._begin_only(payload.get(OURS, {"task": payload.get("task", {})}))
+                self._begin_only({"task": payload.get("task", {})})
             case "episode_end":
                 self._end(_ONLY, payload.get("metrics", {}).get("success"), self._step)
                 for slot, success, count in payload.get(OURS, ()):
@@ -71,13 +72,13 @@ class Conversation:
         return {NEWS: news}
 
     def close(self) -> None:
-        for slot in list(self._seats):
+        for slot in list(self._episodes):
             self._end(slot)
         self._submit(Request(sender=self, ended=self._ended))
 
     def _begin(self, slot: int, start: dict[str, Any]) -> None:
         self._end(slot)
-        self._seats[slot] = Seat(episode_from(start))
+        self._episodes[slot] = episode_from(start)
 
     def _begin_only(self, start: dict[str, Any]) -> None:
         self._begin(_ONLY, start)
@@ -85,17 +86,17 @@ class Conversation:
         self._chunk.clear()
 
     def _end(self, slot: int, success: bool | None = None, steps: int = 0) -> None:
-        if seat := self._seats.pop(slot, None):
-            self._ended.append((seat, success, steps))
+        if episode := self._episodes.pop(slot, None):
+            self._ended.append((episode, success, steps))
 
     def _ask(self, slots: list[int], steps: list[int], observations: Observation) -> list[Any]:
         _check_rows(observations, len(slots))
-        seats = [self._seats[slot] for slot in slots]
-        for seat, text in zip(seats, observations.get("task_description", ()), strict=False):
-            seat.episode.instruction = text
+        episodes = [self._episodes[slot] for slot in slots]
+        for episode, text in zip(episodes, observations.get("task_description", ()), strict=False):
+            episode.instruction = text
         ended, self._ended = self._ended, []
         request = Request(
-            sender=self, ended=ended, seats=seats, steps=steps, observations=observations
+            sender=self, ended=ended, episodes=episodes, steps=steps, observations=observations
         )
         self._submit(request)
         while True:
@@ -107,7 +108,7 @@ class Conversation:
 
     def _answer_one(self, observation: Observation) -> Any:
         """vla-eval's client applies each answer as one action, so chunks are played from here."""
-        if _ONLY not in self._seats:
+        if _ONLY not in self._episodes:
             self._begin_only({})
         if not self._chunk:
             (answer,) = self._ask([_ONLY], [self._step], stack([observation]))
@@ -134,7 +135,7 @@ class Conversation:
         for slot, start in zip(slots[steps == 0].tolist(), starts, strict=True):
             self._begin(slot, start)
         # After a reconnection, an episode that was playing a chunk meanwhile is unknown here.
-        known = np.array([slot in self._seats for slot in slots.tolist()], bool)
+        known = np.array([slot in self._episodes for slot in slots.tolist()], bool)
         if not known.all():
             observations = take(observations, np.flatnonzero(known))
         asked = slots[known].tolist()

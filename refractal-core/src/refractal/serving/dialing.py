@@ -12,20 +12,22 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 
 from refractal.api.observation import Floats, Observation
 from refractal.api.policy import Episode
+from refractal.api.session import ServerFacts, Session, WireError
 from refractal.errors import Halted, RefractalError, describe
 from refractal.isolation.loaded import Loaded
 from refractal.isolation.probing import varied
 from refractal.plan.model import PlannedCheckpoint
-from refractal.serving.address import KEY_VARIABLE, Address
+from refractal.serving.address import KEY_VARIABLE, PLAIN, Address
 from refractal.serving.likeness import Likeness, answers_alike, digests_of, joined, sample
-from refractal.serving.session import ServerFacts, Session, Wire
-from refractal.serving.wire import NEWS, OURS, WireError, pack, unpack
+from refractal.serving.messages import NEWS, OURS, pack_message, unpack_message
+from refractal.serving.wire import Websocket
 
 # Fewer failing episodes than this may be at fault themselves, and their own tries are bounded.
 _WITNESSES = 3
 _LONGEST_PAUSE_SEC = 2.0
 # Far enough apart that two models are unlikely to be saturated at all of them.
 _VARIATIONS = (0.0, -0.9, 0.5)
+_UNMET = ServerFacts()
 
 
 @attrs.frozen(kw_only=True)
@@ -62,7 +64,7 @@ class Dialer:
         self._planned, self._key, self._protocol = planned, key, protocol
         self._patience, self._stopped = patience, stopped
         self.address = address
-        self.facts: ServerFacts | None = None
+        self.facts = _UNMET
         self._failing_since: float | None = None
         self._pause = 0.0
         self._witnesses: set[object] = set()
@@ -78,6 +80,15 @@ class Dialer:
                     raise self._halt(cause) from error
                 self._note_failure(began)
                 self._give_up_if_late(error)
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it has reached `refractal serve`."""
+        return bool(self._ours(self.facts))
+
+    def _ours(self, facts: ServerFacts) -> Any:
+        """What `refractal serve` adds to vla-eval's greeting."""
+        return self.address.protocol == PLAIN and facts.metadata.get(OURS)
 
     def answered(self) -> None:
         self._failing_since, self._pause = None, 0.0
@@ -98,7 +109,7 @@ class Dialer:
         probes: list[bytes] = []
         answers, greetings = [], []
         for amount in _VARIATIONS:
-            probe = pack(varied(observation, amount) | ({OURS: dict(task)} if task else {}))
+            probe = pack_message(varied(observation, amount) | ({OURS: dict(task)} if task else {}))
             try:
                 with self._connected() as (session, facts):
                     answers.append(joined(_answers(session, [probe])))
@@ -124,10 +135,18 @@ class Dialer:
             yield self._connect(stack)
 
     def _connect(self, stack: ExitStack) -> tuple[Session, ServerFacts]:
-        wire = Wire(self.address, self._key, self._patience.request_sec, self._attend)
+        wire = Websocket(self.address, self._key, self._patience.request_sec, self._attend)
         stack.callback(wire.close)
         session = self._protocol(wire, self._planned.checkpoint.interface.keys or {})
-        self._recognise(facts := session.greet())
+        facts = session.greet()
+        if ours := self._ours(facts):
+            facts = attrs.evolve(
+                facts,
+                name=str(ours.get("checkpoint_id") or facts.name),
+                checkpoint_hash=ours.get("checkpoint_hash"),
+                takes_seed=ours.get("takes_seed", False),
+            )
+        self._recognise(facts)
         return session, facts
 
     def _open(self) -> Session:
@@ -170,7 +189,7 @@ class Dialer:
             )
         if facts.checkpoint_hash and NEWS not in facts.metadata and OURS in facts.metadata:
             raise self._halt("is an older Refractal, which lets state cross episodes; upgrade it")
-        if self.facts not in (None, facts):
+        if self.facts is not _UNMET and self.facts != facts:
             raise self._halt(f"has become another server during the run: {facts.name}")
         self.facts = facts
 
@@ -212,7 +231,7 @@ def _said(facts: ServerFacts) -> dict[str, str]:
 def _answers(session: Session, probes: Sequence[bytes]) -> list[Any]:
     """Each as the first step of an episode, since a server may play a chunk from its own queue."""
     answers = []
-    for observation in (unpack(probe, len(probe)) for probe in probes):
+    for observation in map(unpack_message, probes):
         text, task = observation.get("task_description", ""), observation.pop(OURS, {})
         session.begin(Episode(rng=np.random.default_rng(0), instruction=text, task=task))
         session.send(observation)

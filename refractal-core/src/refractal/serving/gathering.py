@@ -18,28 +18,21 @@ from refractal.api.observation import Observation, take, unstack
 from refractal.api.policy import Episode, Episodes, as_array, copy_of
 from refractal.errors import FAULTS, RefractalError, describe
 from refractal.isolation.keeping import StartAgain
+from refractal.loop.lift import answer_of
 
 log = logging.getLogger(__name__)
 
 
-@attrs.define(eq=False)
-class Seat:
-    """An episode under way. It has a `slot` among the policy's from its first call to its end."""
-
-    episode: Episode
-    slot: int | None = None
-
-
 @attrs.frozen(kw_only=True, eq=False)
 class Request:
-    """`ended` is dealt with first. `answers` gets an entry for each seat, which may be an error.
+    """`ended` is dealt with first. `answers` gets an entry for each episode, which may be an error.
 
     `queued` is set while it waits for another sender's episode to end.
     """
 
     sender: object
-    ended: Sequence[tuple[Seat, bool | None, int]] = ()
-    seats: Sequence[Seat] = ()
+    ended: Sequence[tuple[Episode, bool | None, int]] = ()
+    episodes: Sequence[Episode] = ()
     steps: Sequence[int] = ()
     observations: Observation = attrs.Factory(dict)
     answers: Future[list[Any]] = attrs.Factory(Future)
@@ -51,6 +44,8 @@ class Gatherer:
         self._policy, self._max_batch = policy, max_batch
         # Not SimpleQueue, which in Python 3.11 can wait for ever once a timeout has run out.
         self.requests: queue.Queue[Request] = queue.Queue()
+        # An episode has a slot from its first call to its end.
+        self._slots: dict[Episode, int] = {}
         self._by_slot: list[Any] = []
         self._free: list[int] = []
         # Who asked in each of the last two calls, and so is likely to ask again soon.
@@ -69,16 +64,16 @@ class Gatherer:
             alike: dict[Hashable, list[Request]] = defaultdict(list)
             for request in requests:
                 self._end(request)
-                if request.seats and self._policy.at_once:
+                if request.episodes and self._policy.at_once:
                     self._queue.append(request)
-                elif request.seats:
+                elif request.episodes:
                     alike[_form(request.observations)].append(request)
             if alike:
                 began = time.monotonic()
                 for group in alike.values():
                     self._answer(group)
                 self._last_call_sec = time.monotonic() - began
-                self._regulars = [self._regulars[1], {r.sender for r in requests if r.seats}]
+                self._regulars = [self._regulars[1], {r.sender for r in requests if r.episodes}]
             self._answer_in_turn()
 
     def _answer_in_turn(self) -> None:
@@ -96,7 +91,7 @@ class Gatherer:
         requests = [first]
         expected = set.union(*self._regulars) if hasattr(self._policy, "act_batch") else set()
         until = time.monotonic() + self._last_call_sec / 3
-        while sum(len(request.seats) for request in requests) < self._max_batch:
+        while sum(len(request.episodes) for request in requests) < self._max_batch:
             expected.discard(requests[-1].sender)
             try:
                 wait = max(until - time.monotonic(), 0) if expected else 0
@@ -106,18 +101,20 @@ class Gatherer:
         return requests
 
     def _end(self, request: Request) -> None:
-        for seat, success, steps in request.ended:
-            if seat.slot is not None:
-                self._by_slot[seat.slot] = None
-                heapq.heappush(self._free, seat.slot)
+        for episode, success, steps in request.ended:
+            if (slot := self._slots.pop(episode, None)) is not None:
+                self._by_slot[slot] = None
+                heapq.heappush(self._free, slot)
                 try:
-                    if self._policy.is_playing(seat.episode):
-                        self._policy.end_episode(seat.episode, seat.slot, success, steps)
+                    if self._policy.is_playing(episode):
+                        self._policy.end_episode(episode, slot, success, steps)
                 except FAULTS as error:
                     log.warning("ending an episode failed: %s", describe(error))
 
     def _answer(self, group: list[Request]) -> None:
-        slots = np.array([self._slot(seat) for each in group for seat in each.seats], np.intp)
+        slots = np.array(
+            [self._slot(episode) for each in group for episode in each.episodes], np.intp
+        )
         steps = np.array([step for each in group for step in each.steps], np.intp)
         observations = _joined([each.observations for each in group])
         answers: list[Any] = []
@@ -131,39 +128,33 @@ class Gatherer:
             answers = [StartAgain()] * len(answers)
         remaining = iter(answers)
         for each in group:
-            for seat in each.seats if self._policy.at_once else ():
-                if self._policy.is_playing(seat.episode):
-                    self._playing = each.sender, seat.episode
-            each.answers.set_result(list(itertools.islice(remaining, len(each.seats))))
+            for episode in each.episodes if self._policy.at_once else ():
+                if self._policy.is_playing(episode):
+                    self._playing = each.sender, episode
+            each.answers.set_result(list(itertools.islice(remaining, len(each.episodes))))
 
-    def _slot(self, seat: Seat) -> int:
-        if seat.slot is None:
+    def _slot(self, episode: Episode) -> int:
+        if episode not in self._slots:
             if not self._free:
                 self._free.append(len(self._by_slot))
                 self._by_slot.append(None)
-            seat.slot = heapq.heappop(self._free)
-            self._by_slot[seat.slot] = seat.episode
-        return seat.slot
+            self._slots[episode] = slot = heapq.heappop(self._free)
+            self._by_slot[slot] = episode
+        return self._slots[episode]
 
     def _call(self, observations: Observation, episodes: Episodes) -> list[Any]:
-        if not hasattr(self._policy, "act_batch"):
-            return [self._act(unstack(observations, row), e) for row, e in enumerate(episodes)]
-        try:
-            answers = self._policy.act_batch(observations, episodes)
-        except FAULTS as error:
-            return [_kept(error)] * len(episodes)
+        policy = self._policy
+        if not hasattr(policy, "act_batch"):
+            each = enumerate(episodes)
+            return [_kept(answer_of(policy.act, unstack(observations, row), e)) for row, e in each]
+        if isinstance(answers := answer_of(policy.act_batch, observations, episodes), FAULTS):
+            return [_kept(answers)] * len(episodes)
         rows = answers if isinstance(answers, list | tuple) else np.atleast_1d(as_array(answers))
         if len(rows) != len(episodes):
             # No one episode's failure: which were gathered together is chance.
             fault = f"act_batch returned {len(rows)} rows for {len(episodes)} episodes"
             return [RefractalError(fault)] * len(episodes)
         return [_kept(row) for row in rows]
-
-    def _act(self, observation: Observation, episode: Episode) -> Any:
-        try:
-            return _kept(self._policy.act(observation, episode))
-        except FAULTS as error:
-            return _kept(error)
 
 
 def _kept(answer: Any) -> Any:

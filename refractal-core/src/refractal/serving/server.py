@@ -24,8 +24,8 @@ from refractal.plan.model import PlannedCheckpoint
 from refractal.serving.address import KEY_VARIABLE, Address, is_loopback
 from refractal.serving.conversation import Conversation
 from refractal.serving.gathering import Gatherer
-from refractal.serving.session import quiet
-from refractal.serving.wire import HELLO, MEGABYTE, OURS, Frame, read_frame
+from refractal.serving.messages import MEGABYTE, OURS, Frame, read_frame
+from refractal.serving.wire import quiet
 
 
 @attrs.frozen(kw_only=True)
@@ -126,7 +126,8 @@ def _hello(policy: Any, planned: PlannedCheckpoint) -> dict[str, Any]:
     }
     wants = {"observation_params": policy.wants} if isinstance(policy, ServedPolicy) else {}
     return {
-        **HELLO,
+        "harness_version": "refractal",
+        "protocol_version": 1,
         "model_server": planned.checkpoint.server,
         "capabilities": {},
         **wants,

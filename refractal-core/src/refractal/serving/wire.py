@@ -1,127 +1,93 @@
-"""What is sent: arrays in msgpack, inside vla-eval's frames. Nothing here can run code."""
+"""The websocket that a session is given."""
 
-import io
+import logging
+import socket
+import ssl
+import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from contextlib import ExitStack, suppress
 
-import attrs
-import msgpack
-import numpy as np
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
 
-from refractal.api.policy import Episode
-from refractal.errors import RefractalError
+from refractal.api.session import Wire, WireError
+from refractal.serving.address import Address
+from refractal.serving.messages import MAX_REPLY
 
-MEGABYTE = 2**20
+_LOOK_UP_SEC = 0.2
 
-
-class WireError(RefractalError):
-    """A message that could not be sent, did not come in time, or made no sense."""
-
-
-def pack(message: Any, *, byte_keys: bool = False) -> bytes:
-    """openpi spells an array's keys as bytes, and vla-eval as text."""
-    key: Callable[[str], Any] = str.encode if byte_keys else str
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.generic):
-            return value.item()
-        array = np.asarray(value)
-        data = np.ascontiguousarray(array).reshape(-1).view(_numeric(array.dtype)).data
-        fields = {"__ndarray__": True, "data": data, "dtype": array.dtype.str, "shape": array.shape}
-        return {key(name): field for name, field in fields.items()}
-
-    return bytes(msgpack.packb(message, default=plain))
+# At debug level websockets logs each header, the API key among them.
+quiet = logging.getLogger("refractal.serving.websockets")
+quiet.disabled = True
 
 
-def unpack(frame: bytes | str, limit: int) -> Any:
-    """`limit` is the most bytes that compressed images may grow to."""
-    room = limit
+class Websocket(Wire):
+    """Nothing on it waits for longer than `timeout` seconds.
 
-    def restore(fields: dict[Any, Any]) -> Any:
-        nonlocal room
-        if b"__ndarray__" in fields:
-            return _array(fields[b"data"], fields[b"dtype"], fields[b"shape"])
-        if b"__npgeneric__" in fields:
-            return fields[b"data"]
-        if "__ndarray__" in fields or ("__image__" in fields and fields["format"] == "raw"):
-            return _array(fields["data"], fields["dtype"], fields["shape"])
-        if "__image__" in fields:
-            image = _image(fields["data"], room)
-            room -= image.nbytes
-            return image
-        return fields
+    `attend` is called a few times a second while waiting, and may raise to give up.
+    """
 
-    if isinstance(frame, str):
-        raise WireError(f"text came where msgpack was due: {frame[:80]!r}")
-    try:
-        return msgpack.unpackb(frame, object_hook=restore, strict_map_key=False)
-    except Exception as error:
-        cause = str(error) or type(error).__name__
-        raise WireError(f"a message of {len(frame)} bytes cannot be read: {cause}") from error
+    def __init__(
+        self, address: Address, key: str | None, timeout: float, attend: Callable[[], None]
+    ) -> None:
+        self.timeout, self._attend = timeout, attend
+        self.deadline = time.monotonic() + timeout
+        self._stack = ExitStack()
+        # Given a socket, websockets follows no redirect, which would carry the key elsewhere.
+        link = socket.create_connection((address.host, address.port), min(timeout, 10))
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        link.settimeout(None)
+        opening = connect(
+            address.url,
+            sock=link,
+            ssl=ssl.create_default_context() if address.secure else None,
+            additional_headers={"Authorization": f"Api-Key {key}"} if key else None,
+            compression=None,
+            open_timeout=timeout,
+            close_timeout=0.1,
+            ping_interval=None,  # a server that is busy inferring answers no ping
+            max_size=MAX_REPLY,
+            logger=quiet,
+        )
+        self._socket = self._stack.enter_context(opening)
+        self._sending, closed = False, threading.Event()
+        self._stack.callback(closed.set)
+        threading.Thread(target=self._cut_if_stalled, args=(closed,), daemon=True).start()
 
+    def send(self, frame: bytes) -> None:
+        self.deadline = time.monotonic() + self.timeout
+        self._sending = True
+        try:
+            self._socket.send(frame)
+        except ConnectionClosed as error:
+            raise WireError(f"the connection was lost ({error})") from error
+        finally:
+            self._sending = False
 
-def _numeric(dtype: Any) -> np.dtype[Any]:
-    known: np.dtype[Any] = np.dtype(dtype)
-    if known.kind not in "biuf":
-        raise WireError(f"arrays must hold numbers, not {known}")
-    return known
+    def receive(self) -> bytes | str:
+        while True:
+            left = self.deadline - time.monotonic()
+            if (frame := self.poll(max(min(left, _LOOK_UP_SEC), 0))) is not None:
+                return frame
+            if left <= 0:
+                raise WireError(f"no answer came within {self.timeout:g} s (--request-timeout)")
+            self._attend()
 
+    def poll(self, seconds: float = 0) -> bytes | str | None:
+        try:
+            return self._socket.recv(seconds)
+        except TimeoutError:
+            return None
+        except ConnectionClosed as error:
+            raise WireError(f"the connection was lost ({error})") from error
 
-def _array(data: bytes, dtype: str, shape: list[int]) -> Any:
-    return np.frombuffer(data, _numeric(dtype)).reshape(shape).copy()
+    def close(self) -> None:
+        self._stack.close()
 
-
-def _image(data: bytes, room: int) -> Any:
-    from PIL import Image
-
-    with Image.open(io.BytesIO(data), formats=("PNG", "JPEG")) as image:
-        if image.width * image.height * len(image.getbands()) > room:
-            raise WireError("its images are past the size limit")
-        return np.array(image)
-
-
-OURS = "refractal"
-# Beside an answer: how many episodes the policy can play at once, and what it has loaded.
-NEWS = "refractal.news"
-# Sent while a request waits for another client's episode to end.
-WAITING = "refractal.waiting"
-HELLO = {"harness_version": "refractal", "protocol_version": 1}
-
-
-@attrs.frozen
-class Frame:
-    type: str
-    payload: dict[str, Any]
-    seq: int
-
-    def packed(self) -> bytes:
-        fields = {"type": self.type, "payload": self.payload, "seq": self.seq}
-        return pack({**fields, "timestamp": time.time()})
-
-
-def read_frame(content: bytes | str, limit: int) -> Frame:
-    match unpack(content, limit):
-        case {"type": str(kind), "payload": dict(payload), "seq": int(seq)}:
-            return Frame(kind, payload, seq)
-    raise WireError("a message is no vla-eval frame; is the other side speaking openpi?")
-
-
-def start_of(episode: Episode) -> dict[str, Any]:
-    """All that a server needs to make the same `Episode`. msgpack has no 256-bit integers."""
-    sequence: Any = episode.rng.bit_generator.seed_seq
-    start = {"seed": episode.seed, "stream": f"{sequence.entropy:x}"}
-    return start | {"task": dict(episode.task)} if episode.task else start
-
-
-def task_of(episode: Episode) -> dict[str, Any]:
-    """The task of an `episode_start`, by which some servers choose their statistics or weights."""
-    fields = {"name": None, **episode.task}
-    return {key: episode.instruction if value is None else value for key, value in fields.items()}
-
-
-def episode_from(start: dict[str, Any]) -> Episode:
-    """With fresh randomness for a client that sends none."""
-    key = int(start["stream"], 16) if "stream" in start else None
-    rng = np.random.Generator(np.random.PCG64(key))
-    return Episode(rng=rng, seed=int(start.get("seed", 0)), task=dict(start.get("task", {})))
+    def _cut_if_stalled(self, closed: threading.Event) -> None:
+        """A server that reads nothing would block `send` for ever."""
+        while not closed.wait(_LOOK_UP_SEC):
+            if self._sending and time.monotonic() > self.deadline:
+                with suppress(OSError):
+                    self._socket.socket.shutdown(socket.SHUT_RDWR)

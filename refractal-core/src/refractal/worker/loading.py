@@ -27,6 +27,7 @@ from refractal.isolation.tracing import Trace, Tracer
 from refractal.loop.opening import load_policy
 from refractal.plan.model import Plan, PlannedCheckpoint
 from refractal.plan.planfile import REPLAN
+from refractal.plugins import Plugins
 
 _PACKAGE = "huggingface_hub"
 # What a caller may give by position, ahead of the revision.
@@ -67,7 +68,11 @@ def _held(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def load_checkpoint(
-    planned: PlannedCheckpoint, tracer: Tracer, handling: Handling | None, spare: str | None
+    planned: PlannedCheckpoint,
+    tracer: Tracer,
+    handling: Handling | None,
+    spare: str | None,
+    plugins: Plugins | None = None,
 ) -> Keeper | ServedPolicy:
     """Only if its weights are those that were locked. With no `handling`, it will be probed."""
     checkpoint, root = planned.checkpoint, tracer.root
@@ -81,14 +86,15 @@ def load_checkpoint(
 
     def keep(cls: Any, path: str) -> Keeper | ServedPolicy:
         make = partial(_make, planned, root, trace, path)
-        if not any(base.__module__.startswith("vla_eval.") for base in getattr(cls, "__mro__", ())):
-            new = partial(make, lambda text: cls(text, **checkpoint.server_args))
-            choose = partial(choose_handling, in_new_process=afresh)
-            return Keeper(cls, new, trace, choose, handling, spare)
-        from refractal.serving.bridge import Bridge, construct  # needs vla-eval, as `cls` does
-
-        server = make(lambda text: construct(cls, text, checkpoint.server_args))
-        return Bridge(server, checkpoint.interface.keys or {})
+        arguments = checkpoint.server_args
+        if bridge := plugins and plugins.hook.refractal_bridge_policy(cls=cls):
+            served: ServedPolicy = make(
+                lambda text: bridge(cls, text, arguments, checkpoint.interface)
+            )
+            return served
+        new = partial(make, lambda text: cls(text, **arguments))
+        choose = partial(choose_handling, in_new_process=afresh)
+        return Keeper(cls, new, trace, choose, handling, spare)
 
     with trace.loading(checkpoint.server_args):
         policy: Keeper | ServedPolicy = load_policy(checkpoint, root, keep)

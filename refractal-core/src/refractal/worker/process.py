@@ -194,7 +194,9 @@ class Host:
                 handling = self.settings.found.handlings.get(name)
                 is_wide = any(a.envs > 1 for each in self.plan.workers for a in each.assignments)
                 spare = "act" if to_serve else None if is_wide else "act_batch"
-                self.policies[name] = load_checkpoint(planned, self.tracer, handling, spare)
+                self.policies[name] = load_checkpoint(
+                    planned, self.tracer, handling, spare, self.plugins
+                )
                 self.loaded()
         return self.policies[name]
 

@@ -1,6 +1,7 @@
 """A class with vla-eval's benchmark interface, as an adapter. vla-eval itself is not imported."""
 
 import asyncio
+import hashlib
 import inspect
 import io
 import os
@@ -13,14 +14,25 @@ from typing import Any
 
 import attrs
 import numpy as np
+import rfc8785
 
-from refractal.api.observation import ARRAYS, Floats, Interface, Observation
-from refractal.api.provider import START_PARAMETER, GlobalRandom, ProvidedTask
-from refractal.api.simulator import ActionSpec, Adapter, Start, StepReport
+from refractal import (
+    ActionSpec,
+    Adapter,
+    Floats,
+    GlobalRandom,
+    Interface,
+    Observation,
+    ProvidedTask,
+    RefractalError,
+    Start,
+    StepReport,
+    did_you_mean,
+)
 from refractal.builtin.bridges import habits
-from refractal.errors import RefractalError, did_you_mean
-from refractal.hashing import canonical, digest_text
 
+_START = "init_state_index"
+_ARRAYS = ("states", "images")
 _STEPPED = ("get_tasks", "reset", "step", "make_obs", "get_step_result")
 _AWAITED = ("get_tasks", "start_episode", "apply_action", "get_observation", "is_done")
 
@@ -105,8 +117,8 @@ class BenchmarkAdapter(Adapter):
 
     def reset(self, start: Start) -> None:
         chosen = self.task_of(start)
-        for name in sorted(start.params.keys() - {START_PARAMETER}):
-            raise RefractalError(f"the only parameter here is {START_PARAMETER}, not {name}")
+        for name in sorted(start.params.keys() - {_START}):
+            raise RefractalError(f"the only parameter here is {_START}, not {name}")
         starts = next(starts for provided, starts in self._tasks if provided is chosen)
         index = chosen.start_index(start.params)
         self._task = {"episode_idx": index, **starts[index if len(starts) > 1 else 0]}
@@ -158,7 +170,7 @@ class BenchmarkAdapter(Adapter):
         # vla-eval looks once a step, so a benchmark may give a field only to the first who asks.
         self._given = {**self._given, **given}
         observation: Observation = {"images": {}}
-        observation |= {key: _copied(value, key in ARRAYS) for key, value in self._given.items()}
+        observation |= {key: _copied(value, key in _ARRAYS) for key, value in self._given.items()}
         if not isinstance(text := given.get("task_description", ""), str):
             raise RefractalError(f"the benchmark's task_description is {text!r:.60}, not text")
         return observation
@@ -287,13 +299,14 @@ def _provided(
 ) -> ProvidedTask:
     first, *others = each = [_described(task, metadata) for task in starts]
     if habits.is_unseeded(cls):
-        return attrs.evolve(first, definition={**first.definition, "seeded_by": START_PARAMETER})
+        return attrs.evolve(first, definition={**first.definition, "seeded_by": _START})
     if "episode_idx" not in starts[0]:
         return first
+    identities = rfc8785.dumps([one.identity for one in each])
     return attrs.evolve(
         first,
         ref={k: v for k, v in first.ref.items() if all(o.ref.get(k) == v for o in others)},
-        definition={"starts": digest_text(canonical([one.identity for one in each]))},
+        definition={"starts": hashlib.sha256(identities).hexdigest()},
         start_states=len(each),
     )
 
@@ -323,7 +336,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     try:
-        canonical(value)
+        rfc8785.dumps(value)
     except ValueError:
         return repr(value) if isinstance(value, int | float) else None
     return value

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refractal.errors import RefractalError
+from refractal import RefractalError
 
 # They reset with no seed, so a start is decided by how many came before it.
 _UNSEEDED = {"ManiSkill2Benchmark", "MIKASABenchmark"}

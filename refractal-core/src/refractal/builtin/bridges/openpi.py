@@ -4,10 +4,16 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from refractal.api.observation import Observation
-from refractal.serving.requests import actions_in, for_openpi
-from refractal.serving.session import MAX_REPLY, ServerFacts, Session, Wire
-from refractal.serving.wire import WireError, pack, unpack
+from refractal import (
+    Observation,
+    ServerFacts,
+    Session,
+    Wire,
+    WireError,
+    pack_message,
+    unpack_message,
+)
+from refractal.builtin.bridges.fields import actions_in, for_openpi
 
 _EXTRA = "the server answered one observation twice"
 
@@ -29,7 +35,7 @@ class OpenpiSession(Session):
 
     def greet(self) -> ServerFacts:
         try:
-            metadata = unpack(self.wire.receive(), MAX_REPLY)
+            metadata = unpack_message(self.wire.receive())
         except WireError as error:
             raise WireError(f"{error}; is the server speaking vla-eval's protocol?") from error
         return ServerFacts(metadata=metadata if isinstance(metadata, dict) else {})
@@ -38,7 +44,7 @@ class OpenpiSession(Session):
         if self.wire.poll() is not None:
             raise WireError(_EXTRA)
         self._sent_at = time.monotonic()
-        self.wire.send(pack(for_openpi(observation, self.keys), byte_keys=True))
+        self.wire.send(pack_message(for_openpi(observation, self.keys), byte_keys=True))
 
     def receive(self) -> Any:
         frame = self.wire.receive()
@@ -47,7 +53,7 @@ class OpenpiSession(Session):
         self._slowest = max(self._slowest, time.monotonic() - self._sent_at)
         self._repeated |= hash(frame) in self._heard
         self._heard.add(hash(frame))
-        return actions_in(unpack(frame, MAX_REPLY), self.keys)
+        return actions_in(unpack_message(frame), self.keys)
 
     def end(self, success: bool | None, steps: int) -> None:
         if self._repeated and self.wire.poll(0.05 + 3 * self._slowest) is not None:

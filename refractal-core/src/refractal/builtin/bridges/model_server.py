@@ -12,12 +12,17 @@ import anyio
 from anyio.from_thread import start_blocking_portal
 from vla_eval.model_servers.base import SessionContext
 
-from refractal.api.observation import Observation, unstack
-from refractal.api.policy import Episode, Episodes, ServedPolicy
-from refractal.errors import RefractalError, describe
-from refractal.serving.client import provenance_of
-from refractal.serving.requests import actions_in, for_vla_eval, requests_in
-from refractal.serving.wire import task_of
+from refractal import (
+    Episode,
+    Episodes,
+    Interface,
+    Observation,
+    RefractalError,
+    ServedPolicy,
+    unstack,
+)
+from refractal.builtin.bridges.fields import actions_in, for_vla_eval
+from refractal.builtin.bridges.vla_eval import end_of, start_of, wants_of
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +48,7 @@ class _Context(SessionContext):  # type: ignore[misc,unused-ignore]
         self.sent.append(action)
 
 
-def construct(cls: Any, path: str, arguments: Mapping[str, Any]) -> Any:
+def _construct(cls: Any, path: str, arguments: Mapping[str, Any]) -> Any:
     """Such a class takes its weights by keyword, and often not as its first argument."""
     free = {
         name: each
@@ -57,18 +62,24 @@ def construct(cls: Any, path: str, arguments: Mapping[str, Any]) -> Any:
     return cls(**dict.fromkeys(named[:1], path), **arguments)
 
 
-class Bridge(ServedPolicy):
+class ModelServerPolicy(ServedPolicy):
     """The server's coroutines run on one event loop of its own, as they would under vla-eval."""
 
-    provenance = provenance_of("vla-eval", verified=True, seeded=False)
-
-    def __init__(self, server: Any, keys: Mapping[str, str]) -> None:
-        self._server, self._keys = server, keys
+    def __init__(
+        self, cls: Any, path: str, arguments: Mapping[str, Any], interface: Interface
+    ) -> None:
+        self._server = server = _construct(cls, path, arguments)
+        self._keys = interface.keys or {}
+        self.provenance = {
+            "served_by": "vla-eval",
+            "identity_verified": True,
+            "seed_delivered": False,
+        }
         self._contexts: dict[int, _Context] = {}
         actions = {}
         with suppress(NotImplementedError):
             actions = {name: part.format for name, part in server.get_action_spec().items()}
-        self.wants = requests_in(server.get_observation_params(), actions)
+        self.wants = wants_of(server.get_observation_params(), actions)
         self._stack = ExitStack()
         self._portal = self._stack.enter_context(start_blocking_portal())
         background, _ = self._portal.start_task(self._serve)
@@ -94,12 +105,12 @@ class Bridge(ServedPolicy):
         try:
             return await self._converse(slot, observation, episode)
         except SystemExit as error:  # it would end the event loop
-            raise RefractalError(describe(error)) from error
+            return error
 
     async def _converse(self, slot: int, observation: Observation, episode: Episode) -> Any:
         if not episode.step:
             self._contexts[slot] = _Context()
-            await self._server.on_episode_start({"task": task_of(episode)}, self._contexts[slot])
+            await self._server.on_episode_start(start_of(episode), self._contexts[slot])
         context = self._contexts[slot]
         await self._server.on_observation(for_vla_eval(observation, self._keys), context)
         sent, context.sent = context.sent, []
@@ -110,8 +121,7 @@ class Bridge(ServedPolicy):
 
     def end_episode(self, episode: Episode, slot: int, success: bool | None, steps: int) -> None:
         if context := self._contexts.pop(slot, None):
-            result = {} if success is None else {"metrics": {"success": success}, "steps": steps}
-            self._portal.call(self._server.on_episode_end, result, context)
+            self._portal.call(self._server.on_episode_end, end_of(success, steps), context)
 
     def close(self) -> None:
         self._stack.close()

@@ -1,0 +1,123 @@
+"""What is sent: arrays in msgpack, inside vla-eval's frames. Nothing here can run code."""
+
+import io
+import time
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import msgpack
+import numpy as np
+
+from refractal.api.policy import Episode
+from refractal.api.session import WireError
+
+MEGABYTE = 2**20
+MAX_REPLY = 64 * MEGABYTE
+
+
+def pack_message(message: Any, *, byte_keys: bool = False) -> bytes:
+    """A message as msgpack, with each array as a map of its `data`, `dtype` and `shape`.
+
+    Those keys are text, as vla-eval spells them, or with `byte_keys` bytes, as openpi does.
+    """
+    key: Callable[[str], Any] = str.encode if byte_keys else str
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        array = np.asarray(value)
+        data = np.ascontiguousarray(array).reshape(-1).view(_numeric(array.dtype)).data
+        fields = {"__ndarray__": True, "data": data, "dtype": array.dtype.str, "shape": array.shape}
+        return {key(name): field for name, field in fields.items()}
+
+    return bytes(msgpack.packb(message, default=plain))
+
+
+def unpack_message(frame: bytes | str, limit: int = MAX_REPLY) -> Any:
+    """The reverse of `pack_message`, for both spellings. What it cannot read is a `WireError`.
+
+    Arrays may hold only numbers. `limit` is the most bytes that compressed images may grow to.
+    """
+    room = limit
+
+    def restore(fields: dict[Any, Any]) -> Any:
+        nonlocal room
+        if b"__ndarray__" in fields:
+            return _array(fields[b"data"], fields[b"dtype"], fields[b"shape"])
+        if b"__npgeneric__" in fields:
+            return fields[b"data"]
+        if "__ndarray__" in fields or ("__image__" in fields and fields["format"] == "raw"):
+            return _array(fields["data"], fields["dtype"], fields["shape"])
+        if "__image__" in fields:
+            image = _image(fields["data"], room)
+            room -= image.nbytes
+            return image
+        return fields
+
+    if isinstance(frame, str):
+        raise WireError(f"text came where msgpack was due: {frame[:80]!r}")
+    try:
+        return msgpack.unpackb(frame, object_hook=restore, strict_map_key=False)
+    except Exception as error:
+        cause = str(error) or type(error).__name__
+        raise WireError(f"a message of {len(frame)} bytes cannot be read: {cause}") from error
+
+
+def _numeric(dtype: Any) -> np.dtype[Any]:
+    known: np.dtype[Any] = np.dtype(dtype)
+    if known.kind not in "biuf":
+        raise WireError(f"arrays must hold numbers, not {known}")
+    return known
+
+
+def _array(data: bytes, dtype: str, shape: list[int]) -> Any:
+    return np.frombuffer(data, _numeric(dtype)).reshape(shape).copy()
+
+
+def _image(data: bytes, room: int) -> Any:
+    from PIL import Image
+
+    with Image.open(io.BytesIO(data), formats=("PNG", "JPEG")) as image:
+        if image.width * image.height * len(image.getbands()) > room:
+            raise WireError("its images are past the size limit")
+        return np.array(image)
+
+
+OURS = "refractal"
+# Beside an answer: how many episodes the policy can play at once, and what it has loaded.
+NEWS = "refractal.news"
+# Sent while a request waits for another client's episode to end.
+WAITING = "refractal.waiting"
+
+
+@attrs.frozen
+class Frame:
+    type: str
+    payload: dict[str, Any]
+    seq: int
+
+    def packed(self) -> bytes:
+        fields = {"type": self.type, "payload": self.payload, "seq": self.seq}
+        return pack_message({**fields, "timestamp": time.time()})
+
+
+def read_frame(content: bytes | str, limit: int = MAX_REPLY) -> Frame:
+    match unpack_message(content, limit):
+        case {"type": str(kind), "payload": dict(payload), "seq": int(seq)}:
+            return Frame(kind, payload, seq)
+    raise WireError("a message is no vla-eval frame; is the other side speaking openpi?")
+
+
+def start_of(episode: Episode) -> dict[str, Any]:
+    """All that a server needs to make the same `Episode`. msgpack has no 256-bit integers."""
+    sequence: Any = episode.rng.bit_generator.seed_seq
+    start = {"seed": episode.seed, "stream": f"{sequence.entropy:x}"}
+    return start | {"task": dict(episode.task)} if episode.task else start
+
+
+def episode_from(start: dict[str, Any]) -> Episode:
+    """With fresh randomness for a client that sends none."""
+    key = int(start["stream"], 16) if "stream" in start else None
+    rng = np.random.Generator(np.random.PCG64(key))
+    return Episode(rng=rng, seed=int(start.get("seed", 0)), task=dict(start.get("task", {})))
