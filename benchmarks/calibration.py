@@ -20,18 +20,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from ruamel.yaml import YAML
 from scipy.optimize import brentq
-from scipy.special import expit
+from scipy.special import expit, ndtri
 from scipy.stats import binom
 
 import refractal
 from refractal_stats import compare, plan_power
 from refractal_stats.comparing.estimation import Contrast, Judge
 from refractal_stats.methods import breaking, resampling, score, sequence, sizing
-from refractal_stats.methods.score import ALPHA, CRITICAL_Z, DIFFERENCE, RATE, Floats, Sample
+from refractal_stats.methods.score import ALPHA, DIFFERENCE, RATE, Floats, Sample
 
 MOST_ALARMS, LEAST_COVERAGE, MOST_USED = 0.06, 0.93, 0.35
 SHARED, OWN = 1.5, 1.0
 SIZES, SEEDS, BASES = (10, 20, 50, 200), (1, 3, 10), (0.5, 0.7, 0.9, 0.97)
+CRITICAL_Z = float(ndtri(1 - ALPHA / 2))
 FIXED = 500
 # For a rate from one seed, whose counts are coarse, and for a breaking level.
 LEAST_ELSEWHERE = 0.9

@@ -17,7 +17,7 @@ from refractal import RefractalError, open_results
 from refractal_stats import Comparison, estimates, plugin
 from refractal_stats.commands.compare import command
 from refractal_stats.commands.power import command as power
-from refractal_stats.sizes import Size
+from refractal_stats.power import Size
 
 WORSE = {"old": "1" * 20, "new": "0" * 10 + "1" * 10}
 TIED = {"old": "10" * 25, "new": "10" * 25}

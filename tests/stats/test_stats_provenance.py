@@ -50,11 +50,11 @@ def test_only_packages_that_both_arms_used_can_differ(warnings):
 
 
 def test_pairs_that_ran_in_different_lanes_or_widths_are_pointed_out(warnings):
-    seat = {"lane": 1, "width": 4}
-    assert warnings(seat, seat) == ""
+    lane = {"lane": 1, "width": 4}
+    assert warnings(lane, lane) == ""
     for other in ({"lane": 2}, {"width": 8}):
         assert "ran 12 pairs in different lanes or at different widths" in warnings(
-            seat, seat | other
+            lane, lane | other
         )
 
 

@@ -1,60 +1,18 @@
 """What `compare` returns."""
 
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 from rich.console import RenderableType
 
-from refractal_stats import estimates, places, sentence
-from refractal_stats.estimates import Verdict
+from refractal_stats import sentence
+from refractal_stats.findings import Findings
 from refractal_stats.views import terminal
 
 
 @attrs.frozen(kw_only=True)
-class Comparison:
-    """Each checkpoint against the baseline. Attributes have the names of the JSON's keys."""
-
-    plan_id: str
-    margin: float | None
-    gate: estimates.Gate
-    dichotomy: estimates.Dichotomy
-    needs_baseline: bool
-    needs_starts: bool
-    complete: bool
-    episodes_planned: int
-    episodes_missing: int
-    stopping: estimates.Stopped | None
-    checkpoints: tuple[estimates.Rate, ...]
-    comparisons: tuple[estimates.Overall, ...]
-    letters: dict[str, str] | None
-    tasks: tuple[estimates.Task, ...]
-    scenes: tuple[estimates.Scene, ...]
-    sweeps: tuple[estimates.Sweep, ...]
-    perturbed_sets: tuple[estimates.Level, ...]
-    patterns: tuple[estimates.Pattern, ...]
-    phases: tuple[estimates.Share, ...]
-    failure_reasons: tuple[estimates.Share, ...]
-    exploratory_regions: tuple[estimates.Region, ...]
-    repeats: tuple[estimates.Repeat, ...]
-    draws: tuple[estimates.Draws, ...]
-    origins: tuple[estimates.Origin, ...]
-    warnings: tuple[str, ...] = ()
-
-    @property
-    def verdict(self) -> Verdict | Literal["incomplete"]:
-        """The gravest verdict of any candidate."""
-        # Episodes that finish first are no random sample, so not even a regression is final.
-        if not self.complete:
-            return "incomplete"
-        verdicts = [each.gated for each in self.comparisons]
-        if any(level.refused for _, level in places.levels(self)):
-            verdicts.append("unanswerable")
-        return estimates.gravest(*verdicts)
-
-    @property
-    def exit_code(self) -> int:
-        """0 for no regression found, 1 for a regression, 2 for no answer, 3 for incomplete."""
-        return estimates.exit_code(self.verdict)
+class Comparison(Findings):
+    """What `compare` found, with its verdict in words and as JSON. Rich prints it as tables."""
 
     @property
     def sentence(self) -> str:

@@ -1,16 +1,13 @@
 """The tasks and perturbation levels of a comparison, each with a phrase that names it."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from refractal_stats.estimates import Difference, Level, Overall, Task
+from refractal_stats.findings import Findings
 from refractal_stats.wording import listing
 
-if TYPE_CHECKING:
-    from refractal_stats.comparison import Comparison
 
-
-def levels(comparison: "Comparison") -> Iterator[tuple[str, Level]]:
+def levels(comparison: Findings) -> Iterator[tuple[str, Level]]:
     for sweep in comparison.sweeps:
         unperturbed, *perturbed = sweep.levels
         yield f"on {sweep.id} unperturbed", unperturbed
@@ -21,12 +18,12 @@ def levels(comparison: "Comparison") -> Iterator[tuple[str, Level]]:
         yield f"on {level.id}", level
 
 
-def arms(comparison: "Comparison") -> list[tuple[str, str]]:
+def arms(comparison: Findings) -> list[tuple[str, str]]:
     """The baseline with each candidate."""
     return list(dict.fromkeys((each.baseline, each.candidate) for each in comparison.comparisons))
 
 
-def tasks(comparison: "Comparison", overall: Overall) -> list[tuple[Task, Difference]]:
+def tasks(comparison: Findings, overall: Overall) -> list[tuple[Task, Difference]]:
     """Those of an overall difference. A lone task would only be that difference again."""
     own = [task for task in comparison.tasks if task.scenario_set == overall.scenario_set]
     return [(task, of(task.comparisons, overall.candidate)) for task in own if len(own) > 1]
@@ -36,7 +33,7 @@ def of(comparisons: Sequence[Difference], candidate: str) -> Difference:
     return next(each for each in comparisons if each.candidate == candidate)
 
 
-def differences(comparison: "Comparison", overall: Overall) -> Iterator[tuple[str, Difference]]:
+def differences(comparison: Findings, overall: Overall) -> Iterator[tuple[str, Difference]]:
     """What else decides for an overall difference's candidate under `--gate any`."""
     within = f" in {overall.scenario_set}" * bool(overall.scenario_set)
     for task, each in tasks(comparison, overall):
@@ -46,11 +43,11 @@ def differences(comparison: "Comparison", overall: Overall) -> Iterator[tuple[st
             yield place, of(level.comparisons, overall.candidate)
 
 
-def judged(comparison: "Comparison", overall: Overall, verdict: str) -> list[str]:
+def judged(comparison: Findings, overall: Overall, verdict: str) -> list[str]:
     return [place for place, each in differences(comparison, overall) if each.verdict == verdict]
 
 
-def without_effect(comparison: "Comparison") -> dict[tuple[str, ...], list[str]]:
+def without_effect(comparison: Findings) -> dict[tuple[str, ...], list[str]]:
     """The sweeps and sets that had no effect at all, by the checkpoints that they had none on."""
     found: dict[tuple[str, ...], list[str]] = {}
     for sweep in comparison.sweeps:
@@ -65,5 +62,5 @@ def unaffected(level: Level) -> tuple[str, ...]:
     return tuple(rate.id for rate in level.checkpoints if rate.no_effect)
 
 
-def refused(comparison: "Comparison") -> list[str]:
+def refused(comparison: Findings) -> list[str]:
     return [place for place, level in levels(comparison) if level.refused]

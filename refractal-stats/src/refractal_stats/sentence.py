@@ -1,13 +1,9 @@
 """The verdict as one sentence, which carries its own caveats as it may be quoted alone."""
 
-from typing import TYPE_CHECKING
-
 from refractal_stats import places
 from refractal_stats.estimates import Difference, Overall, exit_code
+from refractal_stats.findings import Findings
 from refractal_stats.wording import confidence, count, listing, points, span
-
-if TYPE_CHECKING:
-    from refractal_stats.comparison import Comparison
 
 NO_BASELINE = (
     "The results do not say which checkpoint is the baseline, and the verdict depends on that;"
@@ -24,7 +20,7 @@ _WHY = {
 }
 
 
-def of(comparison: "Comparison") -> str:
+def of(comparison: Findings) -> str:
     stopped, perturbed = comparison.stopping, comparison.sweeps or comparison.perturbed_sets
     parts = [
         on_set(each.scenario_set)
@@ -75,13 +71,13 @@ def on_set(scenario_set: str | None) -> str:
     return f"on {scenario_set}, " * bool(scenario_set)
 
 
-def repeated(comparison: "Comparison") -> str:
+def repeated(comparison: Findings) -> str:
     """Each task's repeats, from wherever it has most."""
     most = {e.task: e for e in sorted(comparison.repeats, key=lambda each: each.scenarios)}
     return listing([f"{e.scenarios:,} as {e.units:,} on {e.task}" for _, e in sorted(most.items())])
 
 
-def drawn(comparison: "Comparison") -> str:
+def drawn(comparison: Findings) -> str:
     return listing(
         [f"{e.scenarios:,} drew {count(e.starts, 'start')} on {e.task}" for e in comparison.draws]
     )
@@ -145,7 +141,7 @@ def clause(each: Difference, margin: float | None, *, anytime: bool, noun: str =
     )
 
 
-def _exceptions(comparison: "Comparison", each: Overall) -> str:
+def _exceptions(comparison: Findings, each: Overall) -> str:
     if each.verdict == "worse":
         return ""
     deciding = comparison.gate == "any"
@@ -161,7 +157,7 @@ def _exceptions(comparison: "Comparison", each: Overall) -> str:
     return ""
 
 
-def _left_out(comparison: "Comparison") -> str:
+def _left_out(comparison: Findings) -> str:
     parts = []
     if errors := sum(each.errors for each in comparison.origins):
         parts.append(f"{count(errors, 'episode')} that ended in an error")

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 import refractal
-from refractal_stats import video
 from refractal_stats.output import write_whole
+from refractal_stats.report import video
 from refractal_stats.wording import count
 
 _LONGEST_SIDE = 4096

@@ -90,8 +90,10 @@ def _versions(comparison: Comparison, grid: Grid) -> Iterator[str]:
 
 
 def _lanes(comparison: Comparison, grid: Grid) -> Iterator[str]:
-    for baseline, candidate in places.arms(comparison) if grid.episodes.own["seat"].count() else ():
-        first, second = _sides(grid, "seat", baseline, candidate)
+    for baseline, candidate in (
+        places.arms(comparison) if grid.episodes.own["lane_and_width"].count() else ()
+    ):
+        first, second = _sides(grid, "lane_and_width", baseline, candidate)
         if apart := int((first != second).sum()):
             yield (
                 f"{baseline} and {candidate} ran {count(apart, 'pair')} in different"

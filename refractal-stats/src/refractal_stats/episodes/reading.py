@@ -48,7 +48,7 @@ _OWN = (
     "start",
     "final",
     "pair",
-    "seat",
+    "lane_and_width",
     "steps",
 )
 
@@ -140,7 +140,9 @@ def _columns(unit: str) -> list[str | pl.Expr]:
         "final": key("final_digest"),
         "pair": pair_key(),
         "steps": pl.col("steps").cast(pl.UInt32, wrap_numerical=True),
-        "seat": (pl.col("width") * 2**16 + pl.col("lane")).cast(pl.UInt32, wrap_numerical=True),
+        "lane_and_width": (pl.col("width") * 2**16 + pl.col("lane")).cast(
+            pl.UInt32, wrap_numerical=True
+        ),
     }
     passing = ("params", "failure_detail", "start_state", "final_state")
     names = (*_SHARED, *_OWN, *passing)

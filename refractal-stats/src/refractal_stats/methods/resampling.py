@@ -55,5 +55,5 @@ def sign_flip_p(sample: Sample) -> float:
 
 
 def mcnemar_p(wins: int, losses: int) -> float:
-    """Exact and two-sided."""
+    """Exact and two-sided. It is what `scipy.stats.binomtest` gives, without that slow import."""
     return min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5)))

@@ -19,7 +19,6 @@ Floats = NDArray[np.float64]
 ALPHA = 0.05
 RATE = (0.0, 1.0)
 DIFFERENCE = (-1.0, 1.0)
-CRITICAL_Z = float(ndtri(1 - ALPHA / 2))
 _FEW_EVENTS = 3
 
 
@@ -101,7 +100,7 @@ def rate_interval(sample: Sample) -> tuple[float, float]:
 
 def holm(p_values: Sequence[float]) -> list[float]:
     """The p-values of one family, adjusted so that any false alarm in it has chance `ALPHA`."""
-    # statsmodels has this, and the tests compare the two; importing it takes a second.
+    # Not statsmodels' `multipletests`: every comparison would wait for it to import pandas.
     order = np.argsort(p_values, kind="stable")
     scaled = np.asarray(p_values, dtype=np.float64)[order] * np.arange(len(order), 0, -1)
     adjusted: list[float] = np.maximum.accumulate(scaled).clip(max=1)[order.argsort()].tolist()

@@ -29,6 +29,9 @@ def for_gap(gap: float, variance: float, repeats: float, power: float, alpha: fl
 
 def for_margin(margin: float, gap: float, variance: float, power: float, alpha: float) -> float:
     """Units that put the lower bound above `-margin`, when the true difference is `gap`."""
+    # Slow to import, and only `power` comes here.
+    from statsmodels.stats.power import normal_sample_size_one_tail
+
     critical, distance = -float(ndtri(alpha / 2)), gap + margin
     # The test takes its variance from the margin, where it is not zero even if all units tie.
     moved = min(1.0, max(abs(gap), variance + gap**2))
@@ -36,8 +39,8 @@ def for_margin(margin: float, gap: float, variance: float, power: float, alpha: 
     counts = np.rint(shares * 1e12).astype(np.int64)
     expected = score.Sample(np.array([-1.0, 0.0, 1.0]), counts, score.DIFFERENCE)
     at_margin = distance * math.sqrt(expected.size) / score.z_score(expected, -margin)
-    spread = critical * at_margin + float(ndtri(power)) * math.sqrt(variance)
-    return max(_normal(distance, variance, power, critical), (spread / distance) ** 2)
+    units = normal_sample_size_one_tail(distance, power, alpha / 2, at_margin, math.sqrt(variance))
+    return max(_normal(distance, variance, power, critical), float(units))
 
 
 def detectable(

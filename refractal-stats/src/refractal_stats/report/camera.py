@@ -8,8 +8,8 @@ from typing import Any
 from PIL import Image
 
 from refractal import RefractalError, Results, open_results, replay_episode
-from refractal_stats import video
 from refractal_stats.output import write_whole
+from refractal_stats.report import video
 
 _SIZE = (270, 360)
 

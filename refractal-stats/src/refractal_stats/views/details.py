@@ -2,26 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from refractal_stats.estimates import Share
+from refractal_stats.findings import Findings
 from refractal_stats.views.tables import ABSENT, Table, contender, interval_header
 from refractal_stats.wording import exact, p_value, percent, points, rounded, span
-
-if TYPE_CHECKING:
-    from refractal_stats.comparison import Comparison
 
 _PASSES = {"majority": "more than half", "any": "any", "all": "all"}
 _MOST_ACROSS = 3
 _LONGEST_HEADER = 14
 
 
-def tables(comparison: "Comparison", most: int | None) -> Iterator[Table]:
+def tables(comparison: Findings, most: int | None) -> Iterator[Table]:
     every = (cross_checks, patterns, phases, failure_reasons, regions)
     return (table.cut(most) for table in (make(comparison) for make in every) if table.rows)
 
 
-def cross_checks(comparison: "Comparison") -> Table:
+def cross_checks(comparison: Findings) -> Table:
     headers = ["Candidate", "Bootstrap", "Sign-flip p", "Won, lost", "McNemar p", "Design effect"]
     rows = [
         [
@@ -38,21 +36,21 @@ def cross_checks(comparison: "Comparison") -> Table:
     return Table("Other methods (these never decide)", headers, rows)
 
 
-def patterns(comparison: "Comparison") -> Table:
+def patterns(comparison: Findings) -> Table:
     rows = [[", ".join(each.passed) or "(none)", f"{each.units:,}"] for each in comparison.patterns]
     return Table("Outcome patterns", ["Passed by", "Scenarios"], rows, [_passing(comparison)])
 
 
-def phases(comparison: "Comparison") -> Table:
+def phases(comparison: Findings) -> Table:
     return _shares(comparison, "Episodes that reached each phase", "Phase", comparison.phases)
 
 
-def failure_reasons(comparison: "Comparison") -> Table:
+def failure_reasons(comparison: Findings) -> Table:
     title = "Episodes that failed, by reason"
     return _shares(comparison, title, "Reason", comparison.failure_reasons)
 
 
-def regions(comparison: "Comparison") -> Table:
+def regions(comparison: Findings) -> Table:
     rows, shown = [], [each.comparison for each in comparison.exploratory_regions]
     for each in comparison.exploratory_regions:
         found = each.comparison
@@ -71,7 +69,7 @@ def regions(comparison: "Comparison") -> Table:
     )
 
 
-def _shares(comparison: "Comparison", title: str, noun: str, shares: Sequence[Share]) -> Table:
+def _shares(comparison: Findings, title: str, noun: str, shares: Sequence[Share]) -> Table:
     names = [each.id for each in comparison.checkpoints]
     if len(names) > _MOST_ACROSS or max(map(len, names)) > _LONGEST_HEADER:
         rows = [[each.task, each.name, each.checkpoint, _share(each)] for each in shares]
@@ -87,7 +85,7 @@ def _share(each: Share) -> str:
     return f"{percent(each.count / each.episodes)}% ({each.count:,})"
 
 
-def _passing(comparison: "Comparison") -> str:
+def _passing(comparison: Findings) -> str:
     return f"A scenario is passed when {_PASSES[comparison.dichotomy]} of its episodes succeed."
 
 

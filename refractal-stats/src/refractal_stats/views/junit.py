@@ -5,8 +5,8 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from refractal_stats import places, sentence
-from refractal_stats.comparison import Comparison
 from refractal_stats.estimates import Difference
+from refractal_stats.findings import Findings
 from refractal_stats.wording import printable
 
 _TAGS = {
@@ -24,17 +24,17 @@ class _Case(NamedTuple):
     tag: str | None
 
 
-def render(comparison: Comparison) -> str:
-    return _document(_cases(comparison), [comparison.sentence, *comparison.warnings])
+def render(comparison: Findings) -> str:
+    return _document(_cases(comparison), [sentence.of(comparison), *comparison.warnings])
 
 
 def refusal(message: str) -> str:
     return _document([_Case("run", "can be compared", message, "error")], [message])
 
 
-def _cases(comparison: Comparison) -> Iterator[_Case]:
+def _cases(comparison: Findings) -> Iterator[_Case]:
     if not comparison.complete:
-        yield _Case("run", "is complete", comparison.sentence, "error")
+        yield _Case("run", "is complete", sentence.of(comparison), "error")
     if comparison.needs_baseline:
         yield _Case("run", "has a baseline", f"{sentence.NO_BASELINE}.", "error")
     if comparison.needs_starts:
@@ -49,7 +49,7 @@ def _cases(comparison: Comparison) -> Iterator[_Case]:
                 yield _case(comparison, place, each)
 
 
-def _case(comparison: Comparison, name: str, each: Difference) -> _Case:
+def _case(comparison: Findings, name: str, each: Difference) -> _Case:
     message = sentence.clause(each, comparison.margin, anytime=comparison.stopping is not None)
     answered = comparison.complete and not (comparison.needs_baseline or comparison.needs_starts)
     tag = _TAGS.get(each.verdict) if answered else "skipped"

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from refractal_stats.comparison import Comparison
+from refractal_stats import sentence
+from refractal_stats.findings import Findings
 from refractal_stats.views import details, tables
 from refractal_stats.wording import printable
 
@@ -12,8 +13,8 @@ _MOST_ROWS = 50
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|&~#$@!]|:(?=\S)|(?<=www)\.")
 
 
-def render(comparison: Comparison) -> str:
-    blocks = [f"**{_escape(comparison.sentence)}**"]
+def render(comparison: Findings) -> str:
+    blocks = [f"**{_escape(sentence.of(comparison))}**"]
     blocks += [f"> Warning: {_escape(warning)}" for warning in comparison.warnings]
     blocks += [block for each in tables.main(comparison, _MOST_ROWS) for block in _table(each)]
     more = [block for each in details.tables(comparison, _MOST_ROWS) for block in _table(each)]

@@ -1,12 +1,12 @@
 """The main tables of a comparison, as plain text that each view escapes and lays out."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import attrs
 
 from refractal_stats import places
 from refractal_stats.estimates import Breaking, Difference, Level, Overall, Rate, Sweep
+from refractal_stats.findings import Findings
 from refractal_stats.wording import (
     confidence,
     count,
@@ -19,9 +19,6 @@ from refractal_stats.wording import (
     rounded,
     span,
 )
-
-if TYPE_CHECKING:
-    from refractal_stats.comparison import Comparison
 
 ABSENT = "-"
 RESULT = "Result"
@@ -57,7 +54,7 @@ class Table:
         return attrs.evolve(self, rows=self.rows[:most], notes=[*self.notes, note])
 
 
-def main(comparison: "Comparison", most: int | None) -> Iterator[Table]:
+def main(comparison: Findings, most: int | None) -> Iterator[Table]:
     """Those that every reader sees, each with at most `most` tasks or scenes."""
     yield rates(comparison)
     yield overall(comparison)
@@ -69,7 +66,7 @@ def main(comparison: "Comparison", most: int | None) -> Iterator[Table]:
     yield from perturbed_sets(comparison)
 
 
-def rates(comparison: "Comparison") -> Table:
+def rates(comparison: Findings) -> Table:
     headers = ["Checkpoint", "Success", "95% interval", "Episodes", "Errors"]
     rows = [
         [each.id, _rate(each), _rate_span(each), f"{each.episodes:,}", f"{each.errors:,}"]
@@ -83,7 +80,7 @@ def rates(comparison: "Comparison") -> Table:
     return Table("", [*headers, "Group"], rows, [*notes, note])
 
 
-def _scope(comparison: "Comparison") -> list[str]:
+def _scope(comparison: Findings) -> list[str]:
     """A note on which episodes the first tables are of, where that is not all of them."""
     if comparison.comparisons[0].scenario_set:
         return ["No episodes are unperturbed, so each perturbed set is judged by itself."]
@@ -103,7 +100,7 @@ def _weighting(rates: Sequence[Rate]) -> list[str]:
     ]
 
 
-def overall(comparison: "Comparison") -> Table:
+def overall(comparison: Findings) -> Table:
     notes = []
     if stopped := comparison.stopping:
         notes.append(
@@ -132,7 +129,7 @@ def contender(each: Overall) -> str:
     return each.candidate + f" on {each.scenario_set}" * bool(each.scenario_set)
 
 
-def tasks(comparison: "Comparison", most: int | None) -> Iterator[Table]:
+def tasks(comparison: Findings, most: int | None) -> Iterator[Table]:
     for each in comparison.comparisons:
         if not (shown := places.tasks(comparison, each)):
             continue
@@ -148,7 +145,7 @@ def tasks(comparison: "Comparison", most: int | None) -> Iterator[Table]:
         yield Table(title, headers, rows, _outside_tasks(comparison, each))
 
 
-def _outside_tasks(comparison: "Comparison", each: Difference) -> list[str]:
+def _outside_tasks(comparison: Findings, each: Difference) -> list[str]:
     """A note for an overall rate that is below, or above, that of every task."""
     by_task = [_arms(task.checkpoints, each) for task in comparison.tasks]
     for whole, *parts in zip(_arms(comparison.checkpoints, each), *by_task, strict=True):
@@ -163,7 +160,7 @@ def clearest(each: Difference) -> tuple[bool, float]:
     return each.verdict != "worse", 2 if each.p is None else each.p
 
 
-def scenes(comparison: "Comparison") -> Iterator[Table]:
+def scenes(comparison: Findings) -> Iterator[Table]:
     rows = [
         [scene.id, each.id, _rate(each), _rate_span(each), f"{each.episodes:,}", _pooled(each)]
         for scene in comparison.scenes
@@ -191,7 +188,7 @@ def sweep_notes(sweep: Sweep) -> list[str]:
     return [note] * bool(sweep.others) + [idle] * bool(sweep.no_effect)
 
 
-def sweep_tables(comparison: "Comparison", sweep: Sweep) -> Iterator[Table]:
+def sweep_tables(comparison: Findings, sweep: Sweep) -> Iterator[Table]:
     for table in _levels(comparison, sweep_title(sweep), sweep.argument, sweep.levels):
         yield attrs.evolve(table, notes=[*table.notes, *sweep_notes(sweep)])
     if sweep.breaking:
@@ -200,7 +197,7 @@ def sweep_tables(comparison: "Comparison", sweep: Sweep) -> Iterator[Table]:
         yield Table("", headers, rows, ["Breaking is falling to half its own unperturbed rate."])
 
 
-def perturbed_sets(comparison: "Comparison") -> Iterator[Table]:
+def perturbed_sets(comparison: Findings) -> Iterator[Table]:
     sets = comparison.perturbed_sets
     lone = [e.id for e in sets if not (e.refused or any(rate.twins for rate in e.checkpoints))]
     note = (
@@ -212,7 +209,7 @@ def perturbed_sets(comparison: "Comparison") -> Iterator[Table]:
 
 
 def _levels(
-    comparison: "Comparison", title: str, name: str, levels: Sequence[Level]
+    comparison: Findings, title: str, name: str, levels: Sequence[Level]
 ) -> Iterator[Table]:
     # With no unperturbed episodes, the sets are what decides.
     role = "" if comparison.comparisons[0].scenario_set else _role(comparison)
@@ -260,7 +257,7 @@ def _breaking(each: Breaking, sweep: Sweep) -> list[str]:
     return [level, beyond if low == high == beyond else f"{low} to {high}", between]
 
 
-def _role(comparison: "Comparison") -> str:
+def _role(comparison: Findings) -> str:
     return " (does not decide)" if comparison.gate == "overall" else ""
 
 
@@ -269,7 +266,7 @@ def interval_header(shown: Sequence[Difference]) -> str:
     return f"{confidence(next((e.confidence for e in shown if e.confidence), None))} interval"
 
 
-def _tested(comparison: "Comparison", shown: Sequence[Difference]) -> list[str]:
+def _tested(comparison: Findings, shown: Sequence[Difference]) -> list[str]:
     p = "p (margin)" if comparison.margin else "Adj. p"
     return ["Points", interval_header(shown), p, RESULT]
 

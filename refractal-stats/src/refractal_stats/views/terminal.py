@@ -1,18 +1,16 @@
 """A comparison for a terminal. Every cell is `Text`, so no id is read as markup."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from refractal_stats import sentence
+from refractal_stats.findings import Findings
 from refractal_stats.views import details, tables
 from refractal_stats.wording import printable
-
-if TYPE_CHECKING:
-    from refractal_stats.comparison import Comparison
 
 _MOST_ROWS = 20
 _STYLES = {
@@ -23,14 +21,14 @@ _STYLES = {
 }
 
 
-def render(comparison: "Comparison", *, detailed: bool = False) -> RenderableType:
+def render(comparison: Findings, *, detailed: bool = False) -> RenderableType:
     shown = [*tables.main(comparison, _MOST_ROWS)]
     shown += details.tables(comparison, _MOST_ROWS) if detailed else ()
     blocks = [table(each) for each in shown]
     if comparison.warnings:
         blocks.append(warnings(comparison.warnings))
-    sentence = text(comparison.sentence, f"bold {_STYLES.get(comparison.verdict, '')}")
-    return Group(*(part for block in blocks for part in (block, Text())), sentence)
+    verdict = text(sentence.of(comparison), f"bold {_STYLES.get(comparison.verdict, '')}")
+    return Group(*(part for block in blocks for part in (block, Text())), verdict)
 
 
 def table(plain: tables.Table) -> RenderableType:
