@@ -211,6 +211,13 @@ PRIMITIVES = tuple(
 )
 
 
+def accessors(ability: type) -> tuple[str, str]:
+    """The name of a protocol's getter, which starts with `get_`, and that of its setter."""
+    names = [n for each in ability.__mro__ if each.__module__ == __name__ for n in _members(each)]
+    getter = next(name for name in names if name.startswith("get_"))
+    return getter, next(name for name in names if name != getter)
+
+
 def has_primitive(world: object, name: str) -> bool:
     """A subclass takes away one that it inherits by setting it to None or False."""
     member = getattr(world, name, None)
