@@ -3,6 +3,7 @@
 import json
 import random
 import runpy
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,10 +12,12 @@ import pytest
 from toy_catalog import cli
 
 from refractal import ObservationEffect, Placement, RefractalError, StepReport, generators
-from refractal.builtin.effects.signals import NoiseObservation
+from refractal.api.world import PRIMITIVES
+from refractal.builtin.effects.signals import DelayObservation, FreezeObservation, NoiseObservation
 from refractal.builtin.effects.world import ScaleMass
 from refractal.testing import AdapterSuite, EffectSuite, GeneratorSuite, PolicySuite, check_adapter
 from refractal.testing.checking import RULES
+from refractal.testing.writes import KINDS
 
 SOURCE = Path(__file__).parent / "doubles" / "sled_engine.py"
 sleds = SimpleNamespace(**runpy.run_path(SOURCE))
@@ -29,6 +32,7 @@ PHYSICS = {
     "writes_wake_resting_bodies",
     "lights_are_all_listed",
 }
+CALLS = "primitives_take_their_arguments"
 FORM, TRUE = "observations_keep_their_form", "capabilities_are_true"
 
 
@@ -108,6 +112,19 @@ def test_a_subclass_that_is_not_inert_is_caught():
 
 def test_every_rule_catches_something():
     assert {*sleds.BROKEN.values(), *yards.BROKEN.values(), "subclass_is_inert"} == set(RULES)
+
+
+def test_the_kit_writes_through_every_getter_and_setter_of_the_protocols():
+    assert {kind.getter for kind in KINDS} == {n for n in PRIMITIVES if n.startswith("get_")}
+    assert {kind.setter: (kind.getter, kind.lasting) for kind in KINDS} == {
+        "scale_actuator": ("get_actuator_limit", True),
+        "apply_force": ("get_applied_wrench", True),
+        "set_body_pose": ("get_body_pose", False),
+        "set_body_mass": ("get_body_mass", True),
+        "set_friction": ("get_friction", True),
+        "set_camera_pose": ("get_camera_pose", True),
+        "set_light_intensity": ("get_light_intensity", True),
+    }
 
 
 def test_a_declared_tolerance_is_honoured():
@@ -212,6 +229,12 @@ def test_an_adapter_that_cannot_play_at_all_is_told_why(factory, words):
         (sled_with(observe=lambda s: {"states": s.state(), "images": None}), FORM, "give {}"),
         (sled_with(scene_capabilities=lambda *_: {"body": {}}), TRUE, "did you mean bodies?"),
         (sled_with(get_body_pose=lambda *_: [0.0] * 7), TRUE, "quaternion of length 1"),
+        (sled_with(resolve=lambda _: 0), CALLS, "resolve(name) cannot be called"),
+        (
+            type("Mine", (sleds.Sleds,), {"get_body_pose_batch": lambda _, name, lanes: 0}),
+            CALLS,
+            "get_body_pose_batch(name) cannot be called: missing",
+        ),
         (sled_with(tolerance=np.inf), "repeatable", "promises nothing"),
         (sled_with(close=lambda _: 1 / 0), "repeatable", "ZeroDivisionError"),
         (lambda: sleds.Sleds(Placement()), "lanes_are_independent", "the argument placement"),
@@ -311,28 +334,67 @@ class Lingering(ScaleMass):
 
 
 def signal_effect(transform):
-    return type("Effect", (ObservationEffect,), {"transform": lambda _, x, __: transform(x)})(
-        "states"
-    )
+    members = {"transform": lambda _, x, __: transform(x)}
+    return partial(type("Effect", (ObservationEffect,), members), "states")
+
+
+class Summing(ObservationEffect):
+    """Has the array form alone. It gives the sum of the episode's frames, with noise."""
+
+    every_frame = True
+
+    def __init__(self):
+        super().__init__("states")
+        self.sums = np.zeros((8, 4))
+
+    def reset_batch(self, lanes):
+        self.sums[lanes] = 0
+
+    def see_batch(self, values, lanes, open_windows):
+        self.sums[lanes] += values
+
+    def transform_batch(self, values, lanes, contexts):
+        return self.sums[self.rows(lanes)] + self.noise(contexts)
+
+    def rows(self, lanes):
+        return lanes
+
+    def noise(self, contexts):
+        return np.array([each.rng.normal(size=4) for each in contexts])
+
+
+def summing_with(**members):
+    return type("Effect", (Summing,), members)
 
 
 @pytest.mark.parametrize(
-    ("effect", "broken"),
+    ("make", "broken"),
     [
-        (ScaleMass("sled", 2), ""),
-        (NoiseObservation("states", 0.1), ""),
-        (ScaleMass("sled", 1), "changes_something"),
-        (Lingering("sled", 2), "an_end_takes_it_back"),
-        (signal_effect(lambda x: x.astype("f4")), "keeps_its_form"),
-        (signal_effect(lambda x: x + np.random.normal()), "only_randomness"),
+        (partial(ScaleMass, "sled", 2), []),
+        (partial(NoiseObservation, "states", 0.1), []),
+        (partial(DelayObservation, "states", 1), []),
+        (partial(FreezeObservation, "states"), []),
+        (Summing, []),
+        (summing_with(noise=lambda *_: 0), []),
+        (partial(ScaleMass, "sled", 1), ["changes_something"]),
+        (partial(Lingering, "sled", 2), ["an_end_takes_it_back"]),
+        (signal_effect(lambda x: x.astype("f4")), ["keeps_its_form"]),
+        (signal_effect(lambda x: x + np.random.normal()), ["only_randomness", "other_lanes"]),
+        (summing_with(transform_batch=lambda _, x, *__: x), ["changes_something"]),
+        (summing_with(transform_batch=lambda _, x, *__: x - x.mean(axis=0)), ["other_lanes"]),
+        (summing_with(reset_batch=lambda *_: None), ["other_lanes"]),
+        (summing_with(reset_batch=lambda self, _: self.sums.fill(0)), ["other_lanes"]),
+        (summing_with(rows=lambda _, lanes: np.arange(len(lanes))), ["other_lanes"]),
+        (summing_with(noise=lambda _, c: c[0].rng.normal(size=(len(c), 4))), ["other_lanes"]),
     ],
 )
-def test_the_effect_suite(effect, broken):
+def test_the_effect_suite(make, broken):
     found = broken_tests(
         EffectSuite,
-        make_effect=lambda self: effect,
+        make_effect=staticmethod(make),
         make_adapter=lambda self: sleds.Sled(),
         scenario=sleds.SCENARIOS[0],
-        values=[np.ones(4)],
+        values=[np.ones(4), np.arange(4.0)],
     )
-    assert [broken in name for name in found] == [True] * bool(broken)
+    assert len(found) == len(broken)
+    assert all(words in name for words, name in zip(broken, found, strict=True))

@@ -267,11 +267,34 @@ class SharesAContactAndNamesItsMotorTwice(Sled):
 
 
 # The rule that must be the first to fail, for each broken adapter.
+@sound()
+class NamesItsArgumentsOtherwise(Sled):
+    def apply_force(self, body, push, /, point=None):
+        return super().apply_force(body, push)
+
+
+@sound()
+class TakesAwayAnInheritedAbility(Sled):
+    get_body_mass = set_body_mass = None
+
+
 BROKEN = {}
 
 
 def breaks(rule):
     return lambda cls: BROKEN.update({cls: rule}) or cls
+
+
+@breaks("primitives_take_their_arguments")
+class RendersWithNoCamera(Sled):
+    def render(self):
+        return self.image()
+
+
+@breaks("primitives_take_their_arguments")
+class NeedsAPointToPushAt(Sled):
+    def apply_force(self, name, wrench, point):
+        super().apply_force(name, wrench)
 
 
 @breaks("writes_act_after_a_reset")

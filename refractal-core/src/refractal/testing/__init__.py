@@ -1,7 +1,6 @@
 """The conformance kit: rules that an adapter, generator, effect, policy or backend must keep."""
 
-from refractal.testing.catalogs import check_catalog
-from refractal.testing.checking import Verdict, check_adapter
+from refractal.testing.checking import Verdict, check_adapter, check_catalog
 from refractal.testing.suites import (
     AdapterSuite,
     BackendSuite,

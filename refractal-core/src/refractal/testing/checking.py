@@ -1,36 +1,35 @@
-"""Running the adapter rules, and saying what each found."""
+"""Running the adapter rules, on a factory or on a catalog's scenes, and saying what each found."""
 
 import inspect
+import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 import attrs
 import numpy as np
 
 from refractal.api.simulator import Adapter, BatchAdapter, Placement, Start
+from refractal.catalog.loading import Catalog, load_catalog
+from refractal.catalog.modules import importing_from
+from refractal.catalog.scenarios import generate
+from refractal.catalog.schema import Scene
 from refractal.errors import FAULTS, RefractalError, did_you_mean
 from refractal.loop.lift import Lifted
-from refractal.testing import (
-    acting,
-    bodies,
-    episodes,
-    friction,
-    lanes,
-    limits,
-    primitives,
-    seeing,
-    sequences,
-    undoing,
-)
+from refractal.loop.loop import start_of
+from refractal.loop.opening import check_subclasses, open_scene
+from refractal.loop.trial import Setup, Trial
+from refractal.plugins import Plugins
 from refractal.testing.lab import Inapplicable, Lab, Opener, Subject
 from refractal.testing.rig import Broken, seen_in
+from refractal.testing.rules import acting, dynamics, episodes, friction, mixing, primitives
 
 BUDGET = 20
 _CALLS_SHOWN = 24
 
 # A rule relies on those before it, so the first that is broken is the one to look at.
-# One that holds may return what it could not try.
 RULES: dict[str, Callable[[Lab], str | None]] = {
     rule.__name__: rule
     for rule in (
@@ -38,6 +37,7 @@ RULES: dict[str, Callable[[Lab], str | None]] = {
         episodes.repeatable,
         episodes.own_randomness,
         episodes.nothing_is_aliased,
+        primitives.primitives_take_their_arguments,
         primitives.unknown_names_raise,
         primitives.capabilities_are_true,
         acting.writes_act,
@@ -51,22 +51,22 @@ RULES: dict[str, Callable[[Lab], str | None]] = {
         primitives.a_zero_limit_is_a_limit,
         primitives.writes_read_back,
         primitives.writes_touch_only_their_target,
-        limits.the_limit_is_the_one_that_binds,
+        dynamics.the_limit_is_the_one_that_binds,
         friction.contacts_use_the_friction,
         friction.friction_is_not_masked,
         friction.frictions_scale_together,
-        bodies.added_mass_weighs,
-        bodies.writes_wake_resting_bodies,
-        bodies.poses_are_current,
-        undoing.writes_are_taken_back,
-        seeing.lights_are_all_listed,
+        dynamics.added_mass_weighs,
+        dynamics.writes_wake_resting_bodies,
+        dynamics.poses_are_current,
+        acting.writes_are_taken_back,
+        acting.lights_are_all_listed,
         primitives.displacements_show_at_once,
         primitives.alternatives_keep_their_type,
         primitives.the_observation_is_finished,
         episodes.divergence_is_reported,
-        lanes.lanes_are_independent,
+        mixing.lanes_are_independent,
         episodes.subclass_is_inert,
-        sequences.any_order_works,
+        mixing.any_order_works,
     )
 }
 
@@ -139,10 +139,7 @@ def _judge(name: str, rule: Callable[[Lab], str | None], lab: Lab, is_waived: bo
     except FAULTS as error:
         # The episode that went wrong, and the one before it; a shrunk sequence needs them all.
         resets = [i for i, call in enumerate(lab.calls) if call.startswith("reset(")]
-        is_whole = len(resets) < 3 or rule in (
-            sequences.any_order_works,
-            lanes.lanes_are_independent,
-        )
+        is_whole = len(resets) < 3 or rule.__module__ == mixing.__name__
         calls = tuple(lab.calls[0 if is_whole else resets[-2] :])
         _discard(lab)  # so that the damage is not blamed on the next rule
         return attrs.evolve(passed, status="failed", detail=seen_in(error), calls=calls)
@@ -204,3 +201,66 @@ def check_adapter(
         original=original and opener_of(original),
     )
     return list(check_subject(subject, budget, seed, skip))
+
+
+def check_catalog(
+    folder: str | Path,
+    *,
+    scenes: Collection[str] = (),
+    providers: Mapping[str, str] | None = None,
+    budget: int = BUDGET,
+    seed: int = 0,
+    skip: Collection[str] = (),
+    plugins: Plugins | None = None,
+) -> Iterator[tuple[str, Verdict]]:
+    """Each scene's id with each rule's verdict, as they come. It writes nothing."""
+    catalog, plugins, providers = load_catalog(folder), plugins or Plugins(), providers or {}
+    check_subclasses(catalog.scenes, providers)
+    known = {scene.id: scene for scene in catalog.scenes}
+    for name in set(scenes) - known.keys():
+        raise RefractalError(f"the catalog has no scene {name}{did_you_mean(name, known)}")
+    with importing_from(catalog.root):
+        for scene in (known[name] for name in scenes or known):
+            opener = partial(open_scene, scene, catalog.root, plugins)
+            subject = Subject(
+                open=partial(opener, subclass=providers.get(scene.id)),
+                starts=starts_of(_starts(catalog, scene), seed),
+                original=opener if scene.id in providers else None,
+                scene=scene,
+            )
+            try:
+                yield from ((scene.id, each) for each in check_subject(subject, budget, seed, skip))
+            except RefractalError as error:
+                raise RefractalError(f"scene {scene.id}: {error}") from error
+
+
+def _starts(catalog: Catalog, scene: Scene) -> list[Start]:
+    """Scenarios of its first set, in that set's first task."""
+    for each in catalog.scenario_sets:
+        if each.scene == scene.id and (tasks := catalog.tasks_of(each)):
+            rows, setup = (
+                generate(catalog, [each])[each.id],
+                Setup(scene=scene, task=tasks[0], policy=None),
+            )
+            return [start_of(setup, Trial(params=row)) for row in _spread(rows)]
+    raise RefractalError(
+        f"scene {scene.id} has no scenario set with a task, so nothing to start from"
+    )
+
+
+def _spread(rows: Sequence[str]) -> list[str]:
+    """The first, middle and last, and others until each parameter that varies has two values."""
+    chosen, first = [rows[i] for i in (0, len(rows) // 2, -1)], json.loads(rows[0])
+
+    def varied_in(row: str) -> set[str]:
+        params = json.loads(row)
+        return {name for name, value in first.items() if params.get(name, value) != value}
+
+    constant = set(first).difference(*map(varied_in, chosen))
+    for row in rows:
+        if not constant:
+            break
+        if varied := constant & varied_in(row):
+            constant -= varied
+            chosen.append(row)
+    return chosen

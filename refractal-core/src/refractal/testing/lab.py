@@ -1,22 +1,26 @@
 """What the rules share: the adapter under test, a diary of the calls made, and a plain episode."""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from typing import Any, TypeVar, cast
 
 import attrs
 import numpy as np
 
 from refractal.api.observation import Floats
 from refractal.api.simulator import BatchAdapter, Placement, Start
+from refractal.api.world import World, has_primitive
 from refractal.errors import RefractalError
-from refractal.testing.rig import Broken, Frame, Rig, gap, global_seed, unlike
-from refractal.testing.writes import FRICTION, KINDS, LIMIT, Kind
+from refractal.testing.rig import FLAGS, Broken, Frame, Rig, gap, global_seed, unlike
+from refractal.testing.writes import FRICTION, KINDS, LIMIT, Kind, agrees, shown
 
 STEPS = 4
 Opener = Callable[[Placement], BatchAdapter]
 Write = tuple[Kind, str]
+# How two frames differ, if by more than a tolerance.
+View = Callable[[Frame, Frame, float], str | None]
+_Found = TypeVar("_Found")
 
 
 class Inapplicable(Exception):
@@ -45,13 +49,19 @@ class Lab:
         self.findings: dict[object, Any] = {}
         # What the setter of the last `write` returned.
         self.returned: object = None
-        self._targets: dict[Kind, list[str]] = {}
-        self._actions: dict[int, Floats] = {}
+        self.targets, self.action = cache(self._targets), cache(self._action)
         self._rig: Rig | None = None
 
     @property
     def rig(self) -> Rig:
         return self._rig or self.fresh()
+
+    @property
+    def world(self) -> World:
+        return self.rig.world()
+
+    def read(self, kind: Kind, target: str) -> Floats:
+        return kind.read(self.world, target)
 
     def fresh(self, width: int = 1, opener: Opener | None = None, ambient: int = 0) -> Rig:
         self.close()
@@ -83,12 +93,6 @@ class Lab:
         self.calls.append(", together with ".join(said))
         rig.reset(starts)
 
-    def action(self, number: int) -> Floats:
-        """Near the ends of its range, where a limit shows."""
-        if number not in self._actions:
-            self._actions[number] = self._draw_action(number)
-        return self._actions[number]
-
     @cached_property
     def bounds(self) -> tuple[Floats, Floats]:
         """The action's, infinite where it has none."""
@@ -104,7 +108,8 @@ class Lab:
             np.abs(high) < 1e30, high, np.inf
         )
 
-    def _draw_action(self, number: int) -> Floats:
+    def _action(self, number: int) -> Floats:
+        """Near the ends of its range, where a limit shows."""
         spec, rng = self.rig.worlds.action_spec, np.random.default_rng([self.seed, number])
         low, high = self.bounds
         has_low, has_high = np.isfinite(low), np.isfinite(high)
@@ -137,7 +142,7 @@ class Lab:
 
     def call(self, primitive: str, target: object, value: Any) -> object:
         self.calls.append(f"{primitive}({target!r}, {np.round(value, 4).tolist()})")
-        return getattr(self.rig.world(), primitive)(target, value)
+        return getattr(self.world, primitive)(target, value)
 
     def undo(self, returned: object) -> bool:
         """Take a write back, if its setter returned the means."""
@@ -168,11 +173,9 @@ class Lab:
     @cached_property
     def capabilities(self) -> dict[str, Any]:
         self.reset()
-        holders = (self.rig.world(), self.rig.worlds)
-        probe = next(
-            (h.scene_capabilities for h in holders if hasattr(h, "scene_capabilities")), None
-        )
-        found = dict(probe(self.subject.scene)) if probe else {}
+        holders = (self.world, cast(World, self.rig.worlds))
+        holder = next((each for each in holders if has_primitive(each, "scene_capabilities")), None)
+        found = {} if holder is None else dict(holder.scene_capabilities(self.subject.scene))
         for section in dict.fromkeys(
             name for kind in KINDS for name in (kind.section, *kind.parts)
         ):
@@ -188,15 +191,10 @@ class Lab:
     @cached_property
     def offered(self) -> list[Kind]:
         self.reset()
-        return [kind for kind in KINDS if kind.offered_by(self.rig.world())]
+        return [kind for kind in KINDS if kind.offered_by(self.world)]
 
-    def targets(self, kind: Kind) -> list[str]:
+    def _targets(self, kind: Kind) -> list[str]:
         """All that are declared able, with those first that can also be moved."""
-        if kind not in self._targets:
-            self._targets[kind] = self._find_targets(kind)
-        return self._targets[kind]
-
-    def _find_targets(self, kind: Kind) -> list[str]:
         if kind not in self.offered:
             return []
         if kind.in_images and not self.plain[0].observation.get("images"):
@@ -222,10 +220,7 @@ class Lab:
 
     def readings(self) -> dict[str, Floats]:
         """Of the sampled values that only a write should change."""
-        world = self.rig.world()
-        return {
-            f"{k.getter}({name!r})": k.read(world, name) for k, name in self.writes if k.lasting
-        }
+        return {f"{k.getter}({name!r})": self.read(k, name) for k, name in self.writes if k.lasting}
 
     def shared_with(self, kind: Kind, target: str) -> set[str]:
         """The readings that a write may change: its own, and those that are partly the same thing.
@@ -242,23 +237,53 @@ class Lab:
     def _covers(self, actuator: str) -> set[str]:
         return {actuator, *self.capabilities["actuators"][actuator].get("within", ())}
 
-    def departure(self, ours: list[Frame], theirs: list[Frame], seen: bool = False) -> str | None:
-        """How two episodes differ: in state or report, or with `seen` in observation."""
-        for step, (first, second) in enumerate(zip(ours, theirs, strict=False)):
-            when = f"after {step} steps" if step else "before the first step"
-            if seen and (field := unlike(first.observation, second.observation, self.tolerance)):
-                return f"{field} differs {when}"
-            if not seen and (size := gap(first.state, second.state)) > self.tolerance:
-                return f"the state differs by {size:.3g} {when}"
-            for flag in () if seen else ("success", "terminated", "truncated", "diverged"):
-                if (said := getattr(first.report, flag)) != getattr(second.report, flag):
-                    return f"{flag} is {said} and not {not said} {when}"
-        return None if len(ours) == len(theirs) else "one of them ends sooner"
+    def drifts(self, before: Mapping[str, Floats]) -> Iterator[tuple[str, str, str]]:
+        """Each of the `readings` that is not as it was: its name, and its old and new value."""
+        for name, value in self.readings().items():
+            if not agrees(value, before[name]):
+                yield name, shown(before[name]), shown(value)
 
-    def expect_plain(self, frames: list[Frame], what: str, *views: bool) -> None:
-        for seen in views or (False, True):
-            if found := self.departure(frames, self.plain, seen):
-                raise Broken(f"{what}, {found}")
+    def departure(self, ours: list[Frame], theirs: list[Frame], *views: View) -> str | None:
+        """How two episodes differ, in these views or else in both."""
+        for view in views or VIEWS:
+            for step, (first, second) in enumerate(zip(ours, theirs, strict=False)):
+                if found := view(first, second, self.tolerance):
+                    return f"{found} {f'after {step} steps' if step else 'before the first step'}"
+            if len(ours) != len(theirs):
+                return "one of them ends sooner"
+        return None
+
+    def expect_plain(self, frames: list[Frame], what: str, *views: View) -> None:
+        if found := self.departure(frames, self.plain, *views):
+            raise Broken(f"{what}, {found}")
+
+
+def in_state(first: Frame, second: Frame, tolerance: float) -> str | None:
+    if (size := gap(first.state, second.state)) > tolerance:
+        return f"the state differs by {size:.3g}"
+    for flag in FLAGS:
+        if (said := getattr(first.report, flag)) != getattr(second.report, flag):
+            return f"{flag} is {said} and not {not said}"
+    return None
+
+
+def in_sight(first: Frame, second: Frame, tolerance: float) -> str | None:
+    field = unlike(first.observation, second.observation, tolerance)
+    return f"{field} differs" if field else None
+
+
+VIEWS = (in_state, in_sight)
+
+
+def once(find: Callable[[Lab], _Found]) -> Callable[[Lab], _Found]:
+    """For what several rules need, and takes episodes to find."""
+
+    def found(lab: Lab) -> _Found:
+        if find not in lab.findings:
+            lab.findings[find] = find(lab)
+        return cast(_Found, lab.findings[find])
+
+    return found
 
 
 def _in(lane: int) -> str:

@@ -11,8 +11,11 @@ import numpy as np
 
 from refractal.api.observation import Floats, Observation, digest_observation, unstack
 from refractal.api.simulator import BatchAdapter, BatchReport, Start, StepReport
+from refractal.api.world import World
 from refractal.errors import RefractalError, describe
-from refractal.loop.lift import Lifted
+from refractal.loop.lift import Lifted, world_of
+
+FLAGS = tuple(attrs.fields_dict(StepReport))
 
 
 class Broken(Exception):
@@ -56,6 +59,10 @@ def gap(first: Any, second: Any) -> float:
     return float(np.abs(ours[differing] - theirs[differing]).max(initial=0))
 
 
+def digest_of(value: Any) -> str:
+    return digest_observation({"": value})
+
+
 def fields_of(observation: Observation, prefix: str = "") -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, value in observation.items():
@@ -81,7 +88,7 @@ def unlike(first: Observation, second: Observation, tolerance: float) -> str | N
         if one.dtype.kind not in "biuf":
             alike = not distance(one, other)
         elif not tolerance or one.shape != other.shape:
-            alike = digest_observation({name: one}) == digest_observation({name: other})
+            alike = digest_of(one) == digest_of(other)
         elif name == "states" or one.ndim < 2:
             alike = gap(one, other) <= tolerance
         else:  # a state that moves within the tolerance moves the edges in an image
@@ -98,7 +105,9 @@ class Rig:
     """
 
     def __init__(self, worlds: BatchAdapter, ambient: int = 0) -> None:
-        self.worlds, self.is_lifted = worlds, isinstance(worlds, Lifted)
+        self.worlds = worlds
+        # Single adapters are called directly, so that the kit sees what each returns or raises.
+        self.adapters = worlds.adapters if isinstance(worlds, Lifted) else ()
         self.ambient, self.litter = ambient, 0.123
         self.reports: dict[int, StepReport] = {}
 
@@ -111,8 +120,8 @@ class Rig:
             if last.terminated or last.truncated or last.diverged
         }
 
-    def world(self, lane: int = 0) -> Any:
-        return self.worlds.lane(lane)
+    def world(self, lane: int = 0) -> World:
+        return world_of(self.worlds, lane)
 
     def reset(self, starts: Mapping[int, Start]) -> None:
         fresh = [
@@ -120,9 +129,9 @@ class Rig:
             for each in starts.values()
         ]
         with global_seed(self.ambient):
-            if self.is_lifted:
+            if self.adapters:
                 for lane, start in zip(starts, fresh, strict=True):
-                    self.world(lane).reset(start)
+                    self.adapters[lane].reset(start)
             else:
                 self.worlds.reset_batch(np.array([*starts], np.intp), fresh)
         self.reports |= dict.fromkeys(starts, StepReport(success=False))
@@ -133,10 +142,10 @@ class Rig:
         for lane in lanes:
             batch[lane] = actions[lane]
         with global_seed(self.ambient):
-            if self.is_lifted:
+            if self.adapters:
                 for lane in lanes:
                     self.reports[lane] = _single(
-                        self.world(lane).step(batch[lane], lane in observed)
+                        self.adapters[lane].step(batch[lane], lane in observed)
                     )
             elif lanes:
                 live = np.isin(everyone, lanes)
@@ -147,13 +156,13 @@ class Rig:
     def observe(self, lane: int = 0) -> Observation:
         """The adapter's own arrays."""
         with global_seed(self.ambient):
-            if self.is_lifted:
-                found: Observation = self.world(lane).observe()
+            if self.adapters:
+                found: Observation = self.adapters[lane].observe()
             else:
                 found = self.worlds.observe_batch(np.array([lane], np.intp))
         if not isinstance(found, dict):
             raise Broken(f"the observation is of the type {type(found).__name__}, and no dict")
-        return found if self.is_lifted else dict(unstack(found, 0))
+        return found if self.adapters else dict(unstack(found, 0))
 
     def state(self, lane: int = 0) -> Floats:
         return np.array(self.worlds.state_batch(np.array([lane], np.intp))[0], float)
@@ -167,12 +176,7 @@ def _single(report: Any) -> StepReport:
     if not isinstance(report, StepReport | None):
         raise Broken(f"step returned a {type(report).__name__}, and not None or a StepReport")
     report = report or StepReport()
-    return StepReport(
-        success=bool(report.success),
-        terminated=bool(report.terminated),
-        truncated=bool(report.truncated),
-        diverged=bool(report.diverged),
-    )
+    return StepReport(**{name: bool(getattr(report, name)) for name in FLAGS})
 
 
 def _row(report: Any, lane: int, width: int) -> StepReport:
@@ -182,7 +186,7 @@ def _row(report: Any, lane: int, width: int) -> StepReport:
     report, flags = report or BatchReport(), {}
     if lane in report.errors:
         raise report.errors[lane]
-    for name in ("success", "terminated", "truncated", "diverged"):
+    for name in FLAGS:
         if (mask := getattr(report, name)) is not None and np.shape(mask) != (width,):
             raise Broken(f"the report's {name} has the shape {np.shape(mask)}, not ({width},)")
         flags[name] = mask is not None and bool(mask[lane])

@@ -3,26 +3,29 @@
 import copy
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 from unittest import SkipTest
 
 import numpy as np
 
-from refractal.api.effect import Effect, EffectContext, SignalEffect, WorldEffect
-from refractal.api.observation import Observation, digest_observation, stack
+from refractal.api.effect import EffectContext, SignalEffect, WorldEffect
+from refractal.api.observation import Observation, stack
 from refractal.api.policy import Episode, Episodes
 from refractal.api.simulator import Placement, Start
+from refractal.api.world import World, has_primitive
 from refractal.build.builder import build_catalog
 from refractal.errors import RefractalError
 from refractal.hashing import canonical_row
+from refractal.loop.lift import lift_effect
 from refractal.plan.planner import make_plan
 from refractal.results.folder import open_results
 from refractal.run.runner import run_plan
 from refractal.testing.checking import BUDGET, RULES, Verdict, check_adapter, opener_of, starts_of
-from refractal.testing.rig import Rig, global_seed
+from refractal.testing.rig import Rig, digest_of, global_seed
 from refractal.testing.writes import agrees
 
 
@@ -168,36 +171,41 @@ class PolicySuite:
 
 
 class EffectSuite:
-    """Define `make_effect(self)` and `make_adapter(self)`.
+    """Define `make_effect(self)`, which makes a new one, and `make_adapter(self)`.
 
-    An observation or action effect also needs some `values` of its field to be shown in turn.
+    An observation or action effect, of either form, also needs some `values` of its field to be
+    shown in turn.
     """
 
-    make_effect: Callable[..., Effect]
+    make_effect: Callable[..., Any]
     make_adapter: Callable[..., Any]
     scenario: ClassVar[Mapping[str, Any] | Start] = {}
     values: ClassVar[Sequence[Any]] = ()
 
+    @contextmanager
+    def _world(self, ambient: int = 0) -> Iterator[World]:
+        with closing(opener_of(self.make_adapter)(Placement())) as worlds, global_seed(ambient):
+            (rig := Rig(worlds)).reset({0: starts_of([self.scenario], 0)[0]})
+            for name in self.make_effect().primitives:
+                _require(has_primitive(rig.world(), name), f"the adapter lacks {name}")
+            yield rig.world()
+
     def _apply(self, ambient: int = 0) -> tuple[list[Any], list[Any], list[Any]]:
         """Readings before, after, and as they should be after."""
-        worlds, effect = opener_of(self.make_adapter)(Placement()), self.make_effect()
-        with closing(worlds), global_seed(ambient):
-            (rig := Rig(worlds)).reset({0: starts_of([self.scenario], 0)[0]})
-            for name in effect.primitives:
-                _require(hasattr(rig.world(), name), f"the adapter lacks {name}")
-            rng = np.random.default_rng(0)
-            context = EffectContext(world=rig.world(), rng=rng, step_rng=lambda: rng, shared={})
-            if isinstance(effect, WorldEffect):
+        with self._world(ambient) as world:
+            if isinstance(effect := self.make_effect(), WorldEffect):
+                rng = np.random.default_rng(0)
+                context = EffectContext(world=world, rng=rng, step_rng=lambda: rng, shared={})
                 return _write(effect, context)
-            assert isinstance(effect, SignalEffect)
             _require(self.values, "give it `values`")
-            after = [_transform(effect, value, context) for value in self.values]
+            (signals := _Signals(self.make_effect, world, self.values)).begin({0: 0})
+            after = [signals.step([0])[0] for _ in self.values]
             return [*self.values], after, after
 
     def test_it_changes_something_and_keeps_its_form(self) -> None:
         before, after, _ = self._apply()
         pairs = [*zip(before, after, strict=True)]
-        _require(any(_digest(old) != _digest(new) for old, new in pairs), "it changed nothing")
+        _require(any(digest_of(old) != digest_of(new) for old, new in pairs), "it changed nothing")
         for old, new in (
             (np.asarray(o), np.asarray(n)) for o, n in pairs if not isinstance(o, str)
         ):
@@ -208,12 +216,85 @@ class EffectSuite:
             _require(found is wanted or agrees(found, wanted), f"it reads {found}, not {wanted}")
 
     def test_the_contexts_streams_are_its_only_randomness(self) -> None:
-        first, second = ([*map(_digest, self._apply(ambient)[1])] for ambient in (0, 1))
+        first, second = ([*map(digest_of, self._apply(ambient)[1])] for ambient in (0, 1))
         _require(first == second, "draw only from context.rng or context.step_rng()")
 
+    def test_a_lane_owes_nothing_to_other_lanes_or_episodes(self) -> None:
+        if isinstance(self.make_effect(), WorldEffect):  # it has no array form
+            return
+        _require(self.values, "give it `values`")
+        # Long enough for the neighbours to do all that they can, however few the values are.
+        steps = range(max(len(self.values), 4))
+        with self._world() as world:
+            (alone := _Signals(self.make_effect, world, self.values)).begin({0: 0})
+            wanted = [digest_of(alone.step([0])[0]) for _ in steps]
+            (crowd := _Signals(self.make_effect, world, self.values)).begin({0: 1, 1: 2, 2: 3})
+            crowd.step([0, 1, 2])
+            crowd.begin({1: 0})
+            for step in steps:
+                if step == 2:
+                    crowd.begin({0: 4})
+                # Its row changes, as the neighbours' windows close and open.
+                _require(
+                    digest_of(crowd.step([[0, 1, 2], [1, 2], [0, 1]][step % 3])[1]) == wanted[step],
+                    f"on step {step}, lane 1 gives another value than the same episode alone; keep"
+                    " state by lane, clear it in reset_batch, and give each row its own context",
+                )
 
-def _digest(value: Any) -> str:
-    return digest_observation({"": value})
+
+class _Signals:
+    """An observation or action effect, driven as the loop drives it. Episodes are numbered."""
+
+    def __init__(
+        self, make: Callable[[], SignalEffect], world: World, values: Sequence[Any]
+    ) -> None:
+        self._effect, self._sees = lift_effect(make), make().every_frame
+        self._world, self._values = world, values
+        self._episodes: dict[int, int] = {}
+        self._steps: dict[int, int] = {}
+        self._contexts: dict[int, EffectContext] = {}
+
+    def begin(self, episodes: Mapping[int, int]) -> None:
+        self._effect.reset_batch(np.array([*episodes], np.intp))
+        for lane, episode in episodes.items():
+            self._episodes[lane], self._steps[lane] = episode, 0
+            self._contexts[lane] = EffectContext(
+                world=self._world,
+                rng=np.random.default_rng(episode),
+                step_rng=partial(self._step_rng, lane),
+                shared={},
+            )
+
+    def _step_rng(self, lane: int) -> np.random.Generator:
+        return np.random.default_rng([self._episodes[lane], self._steps[lane], 1])
+
+    def _value(self, lane: int) -> Any:
+        """Episode 0 has the values as they were given, and each other has its own."""
+        episode = self._episodes[lane]
+        value = self._values[(self._steps[lane] + episode) % len(self._values)]
+        if isinstance(value, str) or not episode:
+            return value
+        return (np.asarray(value) / (1 + episode)).astype(np.asarray(value).dtype)
+
+    def step(self, opened: Sequence[int]) -> dict[int, Any]:
+        """What arrives in each of the lanes whose window is open."""
+        if self._sees:
+            lanes = np.array([*self._episodes], np.intp)
+            values = stack([*map(self._value, self._episodes)], as_array=True)
+            _raise_any(self._effect.see_batch(values, lanes, np.isin(lanes, opened)) or ())
+        old, contexts = [*map(self._value, opened)], [self._contexts[lane] for lane in opened]
+        new = self._effect.transform_batch(stack(old, as_array=True), np.array(opened), contexts)
+        _raise_any(new)
+        _require(len(new) == len(opened), "transform_batch must give a row for each lane")
+        self._steps = {lane: step + 1 for lane, step in self._steps.items()}
+        each = zip(opened, old, copy.deepcopy(new), strict=True)
+        return {lane: before if after is None else after for lane, before, after in each}
+
+
+def _raise_any(answers: Iterable[Any]) -> None:
+    for answer in answers:
+        if isinstance(answer, BaseException):
+            raise answer
 
 
 def _write(effect: WorldEffect, context: EffectContext) -> tuple[list[Any], list[Any], list[Any]]:
@@ -227,13 +308,6 @@ def _write(effect: WorldEffect, context: EffectContext) -> tuple[list[Any], list
         effect.end(context)
         after, wanted = [*after, read()], [*wanted, first]
     return [first] * len(after), after, wanted
-
-
-def _transform(effect: SignalEffect, value: Any, context: EffectContext) -> Any:
-    if effect.every_frame:
-        effect.see(copy.deepcopy(value), True)
-    new = effect.transform(copy.deepcopy(value), context)
-    return value if new is None else new
 
 
 class BackendSuite:

@@ -7,8 +7,9 @@ import attrs
 import numpy as np
 
 from refractal.api.observation import Floats, Interface
+from refractal.api.world import has_primitive
 from refractal.errors import RefractalError
-from refractal.testing.lab import STEPS, Lab
+from refractal.testing.lab import STEPS, Lab, once
 from refractal.testing.rig import gap
 from refractal.testing.writes import FORCE, POSE, mass_of
 
@@ -45,18 +46,21 @@ def trace(
             break
         lab.act(action)
         if not lab.rig.reports[0].diverged:
-            row[:] = POSE.read(lab.rig.world(), body)[:3] if body else lab.rig.state()
+            row[:] = lab.read(POSE, body)[:3] if body else lab.rig.state()
     return rows
 
 
 def idle(lab: Lab, steps: int) -> list[Floats]:
     """Actions that leave the robot where an episode begins."""
-    if idle not in lab.findings:
-        begin(lab)
-        low, high = lab.bounds
-        resting = getattr(lab.rig.world(), "resting_action", None)
-        lab.findings[idle] = np.clip(np.nan_to_num(resting() if resting else 0 * low), low, high)
-    return [lab.findings[idle]] * steps
+    return [_resting_action(lab)] * steps
+
+
+@once
+def _resting_action(lab: Lab) -> Floats:
+    begin(lab)
+    low, high = lab.bounds
+    resting = lab.world.resting_action() if has_primitive(lab.world, "resting_action") else 0 * low
+    return np.asarray(np.clip(np.nan_to_num(resting), low, high))
 
 
 def wait(lab: Lab, actions: Sequence[Floats]) -> Call:
@@ -75,7 +79,7 @@ def push(lab: Lab, body: str, *acceleration: float) -> Call:
     def call() -> None:
         wrench = np.zeros(6)
         wrench[: len(acceleration)] = acceleration
-        lab.call(FORCE.setter, body, (wrench * mass_of(lab.rig.world(), body)).tolist())
+        lab.call(FORCE.setter, body, (wrench * mass_of(lab.world, body)).tolist())
 
     return call
 
@@ -85,8 +89,8 @@ def nudge(lab: Lab, bodies: Sequence[str]) -> Call:
 
     def call() -> None:
         for body in bodies:
-            now = FORCE.read(lab.rig.world(), body)
-            lab.call(FORCE.setter, body, (now + 1e-7 * mass_of(lab.rig.world(), body)).tolist())
+            now = lab.read(FORCE, body)
+            lab.call(FORCE.setter, body, (now + 1e-7 * mass_of(lab.world, body)).tolist())
 
     return call
 

@@ -1,14 +1,31 @@
 """The kinds of thing that primitives write, and how the kit writes and reads each."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import cached_property
+from types import NoneType
+from typing import Any, get_type_hints
 
 import attrs
 import numpy as np
 
 from refractal.api.observation import Floats
+from refractal.api.world import (
+    Capabilities,
+    DimsLights,
+    HasFriction,
+    LimitsActuators,
+    MovesBodies,
+    MovesCameras,
+    PushesBodies,
+    WeighsBodies,
+    World,
+    accessors,
+    has_primitive,
+)
 from refractal.errors import RefractalError
 
+# What single precision leaves of a pose that is read and written, or taken off a lane's origin.
+ROUNDING = 1e-4
 # Small, and along each axis in turn, since a body on rails may refuse some directions.
 SHIFT = 0.03
 _SHIFTS = [sign * SHIFT * axis for sign in (1, -1) for axis in np.eye(3)]
@@ -16,24 +33,36 @@ _SHIFTS = [sign * SHIFT * axis for sign in (1, -1) for axis in np.eye(3)]
 
 @attrs.frozen
 class Kind:
-    """`changed` gives clearly different values to try in turn. A `lasting` write stays.
+    """`ability` is its protocol. A target is a name in `section` for which all `facts` hold.
 
-    `parts` are further sections, whose names the same primitives take.
+    `changed` gives clearly different values to try in turn. `parts` are further sections, whose
+    names the same primitives take.
     """
 
-    getter: str
-    setter: str
+    ability: type
     section: str
     facts: tuple[str, ...]
-    changed: Callable[[Any, str, Floats], list[Floats]]
-    lasting: bool = True
+    changed: Callable[[World, str, Floats], list[Floats]]
     in_images: bool = False
     parts: tuple[str, ...] = ()
 
-    def offered_by(self, world: Any) -> bool:
-        return hasattr(world, self.getter) and hasattr(world, self.setter)
+    @cached_property
+    def getter(self) -> str:
+        return accessors(self.ability)[0]
 
-    def declared(self, capabilities: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    @cached_property
+    def setter(self) -> str:
+        return accessors(self.ability)[1]
+
+    @cached_property
+    def lasting(self) -> bool:
+        """Whether a write stays, and so can be undone."""
+        return get_type_hints(getattr(World, self.setter))["return"] is not NoneType
+
+    def offered_by(self, world: World) -> bool:
+        return has_primitive(world, self.getter) and has_primitive(world, self.setter)
+
+    def declared(self, capabilities: Capabilities) -> dict[str, Mapping[str, Any]]:
         """Each name's facts. A name that two sections have is the first one's."""
         found: dict[str, Mapping[str, Any]] = {}
         for section in (self.section, *self.parts):
@@ -41,15 +70,15 @@ class Kind:
                 found.setdefault(name, facts)
         return found
 
-    def targets(self, capabilities: Mapping[str, Any]) -> list[str]:
+    def targets(self, capabilities: Capabilities) -> list[str]:
         named = self.declared(capabilities).items()
         return [name for name, facts in named if all(facts.get(f, True) for f in self.facts)]
 
-    def read(self, world: Any, target: str) -> Floats:
+    def read(self, world: World, target: str) -> Floats:
         value = getattr(world, self.getter)(target)
         return np.array([] if value is None else value, float).reshape(-1)
 
-    def write(self, world: Any, target: str) -> tuple[str, Floats, object]:
+    def write(self, world: World, target: str) -> tuple[str, Floats, object]:
         """The call that was made, what should now read back, and what the setter returned."""
         now = self.read(world, target)
         *first, last = self.changed(world, target, now)
@@ -62,58 +91,41 @@ class Kind:
 
     def argument(self, value: Floats) -> Any:
         """What the setter takes to replace a reading with this one."""
-        return value.item() if self in (MASS, LIGHT) else value.tolist()
+        is_number = get_type_hints(getattr(World, self.getter))["return"] is float
+        return value.item() if is_number else value.tolist()
 
-    def _set(self, world: Any, target: str, value: Floats) -> tuple[str, Floats, object]:
+    def _set(self, world: World, target: str, value: Floats) -> tuple[str, Floats, object]:
         argument = _WEAKER if self is LIMIT else self.argument(value)
         returned = getattr(world, self.setter)(target, argument)
         return f"{self.setter}({target!r}, {np.round(argument, 4).tolist()})", value, returned
 
 
-def mass_of(world: Any, body: str) -> float:
+def mass_of(world: World, body: str) -> float:
     """Or a guess, by which to size a push."""
-    return float((hasattr(world, "get_body_mass") and world.get_body_mass(body)) or 0.3)
+    return float((has_primitive(world, MASS.getter) and world.get_body_mass(body)) or 0.3)
 
 
-def _pushed(world: Any, target: str, now: Floats) -> list[Floats]:
+def _pushed(world: World, target: str, now: Floats) -> list[Floats]:
     """Sideways and down, at several g, so that a resting body slides."""
     return [now / 2 + mass_of(world, target) * np.array([30.0, 20.0, -10.0, 0, 0, 0])]
 
 
-def _shifted(_world: Any, _target: str, now: Floats) -> list[Floats]:
+def _shifted(_world: World, _target: str, now: Floats) -> list[Floats]:
     return [np.concatenate([now[:3] + shift, now[3:]]) for shift in _SHIFTS]
 
 
-def _scaled(*factors: float) -> Callable[[Any, str, Floats], list[Floats]]:
+def _scaled(*factors: float) -> Callable[[World, str, Floats], list[Floats]]:
     return lambda _world, _target, now: [now * factor for factor in factors]
 
 
 _WEAKER = 2**-7
-LIMIT = Kind(
-    "get_actuator_limit", "scale_actuator", "actuators", ("force_limited",), _scaled(_WEAKER)
-)
-FORCE = Kind("get_applied_wrench", "apply_force", "bodies", ("dynamic",), _pushed)
-POSE = Kind("get_body_pose", "set_body_pose", "bodies", ("movable",), _shifted, lasting=False)
-MASS = Kind("get_body_mass", "set_body_mass", "bodies", ("dynamic", "has_mass"), _scaled(4))
-FRICTION = Kind(
-    "get_friction",
-    "set_friction",
-    "bodies",
-    ("friction",),
-    _scaled(0.125, 4),
-    parts=("geoms", "pairs"),
-)
-CAMERA = Kind(
-    "get_camera_pose",
-    "set_camera_pose",
-    "cameras",
-    ("rendered", "movable"),
-    _shifted,
-    in_images=True,
-)
-LIGHT = Kind(
-    "get_light_intensity", "set_light_intensity", "lights", ("lit",), _scaled(0.25), in_images=True
-)
+LIMIT = Kind(LimitsActuators, "actuators", ("force_limited",), _scaled(_WEAKER))
+FORCE = Kind(PushesBodies, "bodies", ("dynamic",), _pushed)
+POSE = Kind(MovesBodies, "bodies", ("movable",), _shifted)
+MASS = Kind(WeighsBodies, "bodies", ("dynamic", "has_mass"), _scaled(4))
+FRICTION = Kind(HasFriction, "bodies", ("friction",), _scaled(0.125, 4), parts=("geoms", "pairs"))
+CAMERA = Kind(MovesCameras, "cameras", ("rendered", "movable"), _shifted, in_images=True)
+LIGHT = Kind(DimsLights, "lights", ("lit",), _scaled(0.25), in_images=True)
 KINDS = (LIMIT, FORCE, POSE, MASS, FRICTION, CAMERA, LIGHT)
 
 

@@ -8,8 +8,7 @@ import click
 
 from refractal.cli.options import chatter_to_stderr, echo_json, json_option, provider_option
 from refractal.cli.views import say
-from refractal.testing.catalogs import check_catalog
-from refractal.testing.checking import BUDGET
+from refractal.testing.checking import BUDGET, check_catalog
 
 
 @click.command("check", context_settings={"show_default": True})

@@ -1,4 +1,4 @@
-"""Rules for resets, steps and observations. Each docstring is the promise and the usual cause."""
+"""Rules for resets, steps and observations."""
 
 import copy
 from typing import Any
@@ -9,9 +9,9 @@ import numpy as np
 from refractal.api.observation import Interface, digest_observation
 from refractal.api.simulator import Start
 from refractal.errors import FAULTS, RefractalError
-from refractal.testing.lab import STEPS, Inapplicable, Lab, Write
+from refractal.testing.lab import STEPS, VIEWS, Inapplicable, Lab, Write, in_sight, in_state
 from refractal.testing.rig import Broken, Frame, distance, fields_of, gap
-from refractal.testing.writes import FORCE, KINDS, agrees, shown
+from refractal.testing.writes import FORCE, KINDS, shown
 
 UNKNOWN = "no_such_name"
 _LONG = 200
@@ -100,9 +100,9 @@ def nothing_is_aliased(lab: Lab) -> None:
     for litter in (usual, -usual, usual):
         lab.rig.litter = litter
         plays.append(lab.play())
-    for seen in (False, True):
-        found = lab.departure(plays[1], plays[2], seen)
-        if found and not lab.departure(plays[0], plays[2], seen):
+    for view in VIEWS:
+        found = lab.departure(plays[1], plays[2], view)
+        if found and not lab.departure(plays[0], plays[2], view):
             raise Broken(f"with other numbers put in an action's array after its step, {found}")
 
 
@@ -118,13 +118,12 @@ def reset_forgets(lab: Lab) -> None:
     `reset` restores positions, but not velocities, counters, flags, controllers, edits to the
     model or a parameter's default.
     """
-    lab.expect_plain(lab.play(), "against the first episode of a new adapter", False)
+    lab.expect_plain(lab.play(), "against the first episode of a new adapter", in_state)
     before = lab.readings()
     lab.play(1, lab.writes)
-    lab.expect_plain(lab.play(), "after another episode", False)
-    for name, value in lab.readings().items():
-        if not agrees(value, before[name]):
-            raise Broken(f"{name} was {shown(before[name])}, and is {shown(value)} after a reset")
+    lab.expect_plain(lab.play(), "after another episode", in_state)
+    for name, old, new in lab.drifts(before):
+        raise Broken(f"{name} was {old}, and is {new} after a reset")
     if lab.subject.starts[0].params:
         _defaults_return(lab)
 
@@ -138,7 +137,7 @@ def _defaults_return(lab: Lab) -> None:
     except FAULTS:  # it has no defaults
         return
     lab.reset(1)
-    if found := lab.departure(lab.play(bare), alone):
+    if found := lab.departure(lab.play(bare), alone, in_state):
         raise Broken(f"with no parameters, after an episode that had some, {found}")
 
 
@@ -154,10 +153,9 @@ def nothing_accumulates(lab: Lab) -> None:
         lab.reset(number)
         lab.step(number, observe=False)
     lab.calls[calls:] = [f"reset and step {count} times"]
-    lab.expect_plain(lab.play(), f"after {count} resets", False)
-    for name, value in lab.readings().items():
-        if not agrees(value, before[name]):
-            raise Broken(f"{name} drifted from {shown(before[name])} to {shown(value)}")
+    lab.expect_plain(lab.play(), f"after {count} resets", in_state)
+    for name, old, new in lab.drifts(before):
+        raise Broken(f"{name} drifted from {old} to {new}")
 
 
 def first_frame_is_fresh(lab: Lab) -> None:
@@ -173,10 +171,10 @@ def first_frame_is_fresh(lab: Lab) -> None:
     ):
         raise Broken(f"in {STEPS} steps the state moved by {size:.3g}, and the observation stayed")
     lab.play(1)
-    lab.expect_plain(lab.play(), "after another episode", True)
+    lab.expect_plain(lab.play(), "after another episode", in_sight)
     lab.reset(1)
     lab.step(observe=False)
-    lab.expect_plain(lab.play(), "after an episode whose last step was not observed", True)
+    lab.expect_plain(lab.play(), "after an episode whose last step was not observed", in_sight)
 
 
 def looking_changes_nothing(lab: Lab) -> None:
@@ -187,12 +185,12 @@ def looking_changes_nothing(lab: Lab) -> None:
     lab.reset()
     for number in range(steps := len(lab.plain) - 1):
         lab.step(number * 2 // STEPS, observe=number == steps - 1)
-    for seen in (False, True):
-        if found := lab.departure([lab.rig.frame()], lab.plain[-1:], seen):
-            raise Broken(f"with only the last step observed, {found.partition(' before')[0]}")
+    for view in VIEWS:
+        if found := view(lab.rig.frame(), lab.plain[-1], lab.tolerance):
+            raise Broken(f"with only the last step observed, {found}")
     start = lab.subject.starts[0]
     blind = attrs.evolve(start, interface=Interface(cameras=()))
-    lab.expect_plain(lab.play(blind), "for a checkpoint that is sent no camera", False)
+    lab.expect_plain(lab.play(blind), "for a checkpoint that is sent no camera", in_state)
 
 
 def parameters_apply(lab: Lab) -> str | None:
@@ -211,14 +209,15 @@ def parameters_apply(lab: Lab) -> str | None:
         if not values:
             untried.append(name)
             continue
-        frames = lab.play(attrs.evolve(first, params={**first.params, name: values[-1]}))
+        other = attrs.evolve(first, params={**first.params, name: values[-1]})
+        frames = lab.play(other)
         moved = _distances(frames, lab.plain)
         if not (
             any(size > 1000 * noise.get(field, 0) for field, size in moved.items())
-            or any(lab.departure(frames, lab.plain, seen) for seen in (False, True))
-            or any(not agrees(now, before[key]) for key, now in lab.readings().items())
-            or _shows_anywhere(lab, name, values[-1])
-            or _shows_later(lab, name, values[-1])
+            or lab.departure(frames, lab.plain)
+            or any(lab.drifts(before))
+            or _shows_anywhere(lab, first, other)
+            or _shows_later(lab, first, other)
         ):
             raise Broken(f"{name} = {value!r} and {values[-1]!r} give the same episode")
     try:
@@ -238,25 +237,22 @@ def _distances(ours: list[Frame], theirs: list[Frame]) -> dict[str, float]:
     return found
 
 
-def _shows_anywhere(lab: Lab, name: str, value: object) -> bool:
+def _shows_anywhere(lab: Lab, first: Start, other: Start) -> bool:
     """Whether any getter shows it, of all targets and not only the sampled ones."""
-    first = lab.subject.starts[0]
     found: list[list[Any]] = []
-    for start in (first, attrs.evolve(first, params={**first.params, name: value})):
+    for start in (first, other):
         lab.reset(start)
-        world = lab.rig.world()
-        found.append([k.read(world, t) for k in KINDS for t in lab.targets(k)])
+        found.append([lab.read(k, t) for k in KINDS for t in lab.targets(k)])
     return any(gap(one, other) > lab.tolerance for one, other in zip(*found, strict=True))
 
 
-def _shows_later(lab: Lab, name: str, value: object) -> bool:
+def _shows_later(lab: Lab, first: Start, other: Start) -> bool:
     """A size, say, acts only once something lands on it or is pushed against it."""
-    first, calls = lab.subject.starts[0], len(lab.calls)
-    other = attrs.evolve(first, params={**first.params, name: value})
+    calls = len(lab.calls)
     pushes = [[(FORCE, body)] for body in lab.targets(FORCE)[: 1 + lab.budget // 4]]
     for writes in ([], *pushes):
         ours, theirs = (_long_play(lab, start, writes) for start in (first, other))
-        if any(lab.departure(ours, theirs, seen) for seen in (False, True)):
+        if lab.departure(ours, theirs):
             return True
     lab.calls[calls:] = [f"and both for {_LONG} steps, with and without a push"]
     return False
@@ -307,7 +303,7 @@ def divergence_is_reported(lab: Lab) -> None:
             raise Broken("the state is not finite, and no step reported that")
         if largest < 10 * (1 + np.abs(lab.plain[-1].state).max()):
             raise Broken("the world looks healthy after a push that nothing could withstand")
-    lab.expect_plain(lab.play(), "after an episode that blew up", False)
+    lab.expect_plain(lab.play(), "after an episode that blew up", in_state)
     lab.findings[blow_up] = body
 
 

@@ -1,17 +1,19 @@
-"""Rules for the primitives. Each docstring is the promise and the usual cause."""
+"""Rules for what primitives take, declare and read back."""
 
+import inspect
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
-from refractal.api.observation import Floats, digest_observation
+from refractal.api.observation import Floats
+from refractal.api.world import PRIMITIVES, World, Worlds, has_primitive
 from refractal.errors import FAULTS, RefractalError
-from refractal.testing.episodes import UNKNOWN, move_on
-from refractal.testing.lab import STEPS, Inapplicable, Lab
-from refractal.testing.rig import Broken, gap, unlike
-from refractal.testing.trials import begin
+from refractal.testing.lab import STEPS, Inapplicable, Lab, in_state
+from refractal.testing.rig import Broken, digest_of, gap, unlike
+from refractal.testing.rules.episodes import UNKNOWN, move_on
+from refractal.testing.trials import begin, push
 from refractal.testing.writes import (
     CAMERA,
     FORCE,
@@ -23,13 +25,36 @@ from refractal.testing.writes import (
     POSE,
     Kind,
     agrees,
-    mass_of,
     shown,
 )
 
 _SECTIONS = {"alternatives", *(kind.section for kind in KINDS)}
 # Short words, which an adapter's own keys could resemble by chance.
-_PARTS = {"geoms", "pairs"}
+_PARTS = {part for kind in KINDS for part in kind.parts}
+
+
+def primitives_take_their_arguments(lab: Lab) -> None:
+    """Each primitive can be called with the arguments that its protocol gives it.
+
+    It lacks one or needs another, or a method of the simulator's own has a primitive's name. Set
+    that name to None if it is not meant as one.
+    """
+    lab.reset()
+    methods = [name for name in PRIMITIVES if callable(getattr(World, name, None))]
+    offers: list[tuple[object, type, str]] = [(lab.world, World, name) for name in methods]
+    if not lab.rig.adapters:
+        offers.append((lab.rig.worlds, Worlds, "get_body_pose_batch"))
+    if not (offers := [each for each in offers if has_primitive(each[0], each[2])]):
+        raise Inapplicable("it has no primitives")
+    for holder, protocol, name in offers:
+        _, *arguments = inspect.signature(getattr(protocol, name)).parameters
+        try:
+            # A decorator may supply arguments of the function that it wraps.
+            inspect.signature(getattr(holder, name), follow_wrapped=False).bind(*arguments)
+        except ValueError:  # compiled code may have no signature
+            continue
+        except TypeError as error:
+            raise Broken(f"{name}({', '.join(arguments)}) cannot be called: {error}") from None
 
 
 def capabilities_are_true(lab: Lab) -> None:
@@ -38,9 +63,9 @@ def capabilities_are_true(lab: Lab) -> None:
     The capabilities were written by hand, and the model has moved on.
     """
     lab.reset()
-    world = lab.rig.world()
+    world = lab.world
     for kind in KINDS:
-        if hasattr(world, kind.setter) and not hasattr(world, kind.getter):
+        if has_primitive(world, kind.setter) and not has_primitive(world, kind.getter):
             raise Broken(f"it has {kind.setter} but no {kind.getter}, so no write can be proved")
     if not lab.capabilities:
         raise Inapplicable("it has no scene_capabilities")
@@ -55,7 +80,7 @@ def capabilities_are_true(lab: Lab) -> None:
             raise Broken(f"{name} has force_limited {limit is None}, and the limit {limit}")
     for kind, target in lab.writes:
         lab.reset()
-        if kind in (POSE, CAMERA) and not _is_pose(pose := kind.read(lab.rig.world(), target)):
+        if kind in (POSE, CAMERA) and not _is_pose(pose := lab.read(kind, target)):
             raise Broken(
                 f"{kind.getter}({target!r}) gives {shown(pose)}; a pose is"
                 " [x, y, z, qw, qx, qy, qz] with a quaternion of length 1, or [x, y, z]"
@@ -72,7 +97,7 @@ def _takes_any_factor(lab: Lab, kind: Kind, target: str) -> None:
     """`plan` lets a level through unless the facts bound it, and a refusal then costs the run."""
     facts = kind.declared(lab.capabilities)[target]
     begin(lab)
-    first, now = kind.read(lab.rig.world(), target), 1.0
+    first, now = lab.read(kind, target), 1.0
     least, most = 1.001 * facts.get("least_factor", 0), 0.999 * facts.get("most_factor", np.inf)
     for factor in (max(0.1, least), min(4.0, most)):
         value = factor / now if kind is LIMIT else kind.argument(first * factor)
@@ -104,13 +129,13 @@ def unknown_names_raise(lab: Lab) -> None:
     A lookup returns -1 or None, which then addresses the last thing or nothing.
     """
     lab.reset()
-    world = lab.rig.world()
+    world = lab.world
     values = {LIMIT: 0.5, FORCE: [1.0] * 6, POSE: [0.0] * 3, MASS: 1.0, FRICTION: [0.5]}
     values |= {CAMERA: [0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0], LIGHT: 0.5}
     calls: list[tuple[Any, ...]] = [("resolve", UNKNOWN), *((k.getter, UNKNOWN) for k in KINDS)]
     calls += ((kind.setter, UNKNOWN, value) for kind, value in values.items())
     calls += [("alternative", "state", UNKNOWN), ("alternative", UNKNOWN, UNKNOWN)]
-    if not (calls := [call for call in calls if hasattr(world, call[0])]):
+    if not (calls := [call for call in calls if has_primitive(world, call[0])]):
         raise Inapplicable("it has no primitives")
     for name, *arguments in calls:
         try:
@@ -121,7 +146,7 @@ def unknown_names_raise(lab: Lab) -> None:
 
 
 def _read_back(lab: Lab, kind: Kind, target: str, wanted: Any, when: str = "") -> None:
-    if wanted is not None and not agrees(found := kind.read(lab.rig.world(), target), wanted):
+    if wanted is not None and not agrees(found := lab.read(kind, target), wanted):
         raise Broken(f"{kind.getter}({target!r}) gives {shown(found)}{when}, not {shown(wanted)}")
 
 
@@ -143,8 +168,7 @@ def a_zero_limit_is_a_limit(lab: Lab) -> None:
     """
     for kind, target in lab.need_writes(LIMIT):
         lab.reset()
-        lab.calls.append(f"scale_actuator({target!r}, 0.0)")
-        lab.rig.world().scale_actuator(target, 0.0)
+        lab.call(kind.setter, target, 0.0)
         _read_back(lab, kind, target, np.zeros(1))
 
 
@@ -173,9 +197,9 @@ def writes_touch_only_their_target(lab: Lab) -> None:
         lab.step()
         before, state = lab.readings(), lab.rig.state()
         lab.write(kind, target)
-        for name, value in lab.readings().items():
-            if name not in lab.shared_with(kind, target) and not agrees(value, before[name]):
-                raise Broken(f"{name} went from {shown(before[name])} to {shown(value)}")
+        for name, old, new in lab.drifts(before):
+            if name not in lab.shared_with(kind, target):
+                raise Broken(f"{name} went from {old} to {new}")
         if kind.lasting and (size := gap(lab.rig.state(), state)):
             raise Broken(f"the state moved by {size:.3g} with no step")
         if kind is FORCE and target in lab.targets(POSE):
@@ -186,9 +210,9 @@ def _push_moves(lab: Lab, body: str) -> None:
     lab.reset()
     if lab.write(POSE, body) is None:  # one that only turns keeps its position
         return
-    without, rest = lab.play(), POSE.read(lab.rig.world(), body)
+    without, rest = lab.play(), lab.read(POSE, body)
     pushed = lab.play(writes=[(FORCE, body)])
-    if lab.departure(pushed, without) and not gap(POSE.read(lab.rig.world(), body), rest):
+    if lab.departure(pushed, without, in_state) and not gap(lab.read(POSE, body), rest):
         raise Broken(f"a push on {body} changed the state, and not get_body_pose({body!r})")
     unpushed = list(_path(lab, body))
     for axis, name in enumerate("xy"):
@@ -202,19 +226,16 @@ def _push_moves(lab: Lab, body: str) -> None:
 def _path(lab: Lab, body: str, axis: int | None = None) -> Iterator[Floats]:
     """The body's position after each step, with a push of 3 g along an axis."""
     lab.reset()
-    world = lab.rig.world()
     if axis is not None:
-        wrench = (30 * mass_of(world, body) * np.eye(6)[axis]).tolist()
-        lab.calls.append(f"apply_force({body!r}, {np.round(wrench, 4).tolist()})")
         try:
-            world.apply_force(body, wrench)
+            push(lab, body, *30 * np.eye(3)[axis])()
         except RefractalError:
             return
     for _ in range(STEPS):
         lab.step()
         if lab.rig.over:
             return
-        yield POSE.read(lab.rig.world(), body)[:3]
+        yield lab.read(POSE, body)[:3]
 
 
 def displacements_show_at_once(lab: Lab) -> None:
@@ -223,7 +244,9 @@ def displacements_show_at_once(lab: Lab) -> None:
     It is cached from the last step, or the renderer reads poses that only a step updates.
     """
     lab.reset()
-    if not (_promises(lab) and lab.plain[0].observation.get("images")):
+    if not (
+        has_primitive(lab.world, "transform_observation") and lab.plain[0].observation.get("images")
+    ):
         raise Inapplicable("it has no cameras, or does not declare transform_observation")
     for write in lab.need_writes(POSE):
         # With a frame taken before the write, which a cache would then return again.
@@ -238,10 +261,6 @@ def displacements_show_at_once(lab: Lab) -> None:
         is_visible = unlike(stepped["images"], usual["images"], lab.tolerance)
         if is_visible and not unlike(after["images"], before["images"], 0):
             raise Broken(f"the images show {write[1]}'s new place only after a step")
-
-
-def _promises(lab: Lab) -> bool:
-    return bool(getattr(lab.rig.world(), "transform_observation", False))
 
 
 def _alternatives(lab: Lab) -> dict[str, list[str]]:
@@ -261,7 +280,7 @@ def alternatives_keep_their_type(lab: Lab) -> None:
     names, frame = _alternatives(lab).get("state", []), lab.rig.frame()
     for name in names:
         lab.calls.append(f"alternative('state', {name!r})")
-        kind = np.asarray(lab.rig.world().alternative("state", name)).dtype
+        kind = np.asarray(lab.world.alternative("state", name)).dtype
         if kind != frame.observation["states"].dtype:
             raise Broken(f"{name} is {kind}, and states is {frame.observation['states'].dtype}")
     now = lab.rig.frame()
@@ -275,13 +294,12 @@ def the_observation_is_finished(lab: Lab) -> None:
     An alternative is taken before a crop, flip or scaling, or the variant in use is not listed.
     """
     lab.reset()
-    if callable(getattr(lab.rig.world(), "transform_observation", None)):
+    if callable(getattr(lab.world, "transform_observation", None)):
         raise Broken("transform_observation is a method, which nothing calls; set it to True")
-    declared, world, observation = _alternatives(lab), lab.rig.world(), lab.rig.frame().observation
+    declared, world, observation = _alternatives(lab), lab.world, lab.rig.frame().observation
 
     def matches(kind: str, name: str, value: Any) -> bool:
-        built = world.alternative(kind, name)
-        return digest_observation({"": built}) == digest_observation({"": value})
+        return digest_of(world.alternative(kind, name)) == digest_of(value)
 
     names = declared.get("state", [])
     if names and not any(matches("state", name, observation["states"]) for name in names):

@@ -1,4 +1,4 @@
-"""Whether contacts use the friction that was written. Rules' docstrings: promise, then cause."""
+"""Rules that contacts use the friction that was written."""
 
 import itertools
 from collections.abc import Iterator
@@ -7,7 +7,8 @@ import attrs
 import numpy as np
 
 from refractal.api.observation import Floats
-from refractal.testing.lab import STEPS, Inapplicable, Lab
+from refractal.api.world import has_primitive
+from refractal.testing.lab import STEPS, Inapplicable, Lab, once
 from refractal.testing.rig import Broken, gap
 from refractal.testing.trials import (
     CLEARLY,
@@ -49,14 +50,13 @@ class Slide:
         return trace(lab, *land, *writes, slide, actions=actions, body=body if watch else None)
 
 
+@once
 def slides(lab: Lab) -> list[Slide]:
     """Of a few bodies, those first that get far, as a finger does not."""
-    if slides not in lab.findings:
-        bodies = sorted(loose_bodies(lab), key=lambda body: body not in lab.targets(FRICTION))
-        found = [Slide(lab, body, _landing(lab, body)) for body in bodies[: 2 + lab.budget // 4]]
-        found.sort(key=lambda slide: not np.ptp(slide(watch=True)[:, 0]) > 0.05)
-        lab.findings[slides] = found[: 1 + lab.budget // 10] or [Slide(lab, None)]
-    return list(lab.findings[slides])
+    bodies = sorted(loose_bodies(lab), key=lambda body: body not in lab.targets(FRICTION))
+    found = [Slide(lab, body, _landing(lab, body)) for body in bodies[: 2 + lab.budget // 4]]
+    found.sort(key=lambda slide: not np.ptp(slide(watch=True)[:, 0]) > 0.05)
+    return found[: 1 + lab.budget // 10] or [Slide(lab, None)]
 
 
 def _landing(lab: Lab, body: str) -> int:
@@ -72,19 +72,17 @@ def scaled(lab: Lab, name: str, factor: float) -> Call:
     """By no less than the scene says that it can."""
     least = FRICTION.declared(lab.capabilities)[name].get("least_factor", 0)
     factor = max(factor, min(1.001 * least, 1))
-    return lambda: lab.call(
-        FRICTION.setter, name, (FRICTION.read(lab.rig.world(), name) * factor).tolist()
-    )
+    return lambda: lab.call(FRICTION.setter, name, (lab.read(FRICTION, name) * factor).tolist())
 
 
 def _lowerable(lab: Lab) -> list[str]:
     lab.reset()
-    facts, world = FRICTION.declared(lab.capabilities), lab.rig.world()
+    facts = FRICTION.declared(lab.capabilities)
     return [
         name
         for name in lab.targets(FRICTION)
         # An engine may have a least friction of its own.
-        if facts[name].get("least_factor", 0) < 0.4 and FRICTION.read(world, name).max() > 1e-3
+        if facts[name].get("least_factor", 0) < 0.4 and lab.read(FRICTION, name).max() > 1e-3
     ]
 
 
@@ -97,7 +95,7 @@ def touching(lab: Lab, slide: Slide) -> list[str]:
     return [name for name in dict.fromkeys(chosen) if name in names]
 
 
-def acts(lab: Lab) -> bool | None:
+def friction_acts(lab: Lab) -> bool | None:
     names, verdict = _lowerable(lab), None
     for slide in slides(lab):
         without = slide()
@@ -203,7 +201,7 @@ def _pairs(lab: Lab) -> Iterator[tuple[Slide, str, str, Floats, Floats]]:
 
 def _taken_back(lab: Lab, name: str) -> Call:
     def call() -> None:
-        before = FRICTION.read(lab.rig.world(), name)
+        before = lab.read(FRICTION, name)
         if not lab.undo(scaled(lab, name, _LOWER)()):
             lab.call(FRICTION.setter, name, before.tolist())
 
@@ -216,16 +214,16 @@ def frictions_scale_together(lab: Lab) -> None:
     It scales one name after another, so a contact between two of them is scaled twice.
     """
     lab.need_writes(FRICTION)
-    if not callable(getattr(lab.rig.world(), "scale_friction", None)):
+    if not has_primitive(lab.world, "scale_friction"):
         raise Inapplicable("it has no scale_friction")
     for slide in slides(lab):
         if not (names := touching(lab, slide)):
             continue
         lab.reset()
-        before = {name: FRICTION.read(lab.rig.world(), name) for name in names}
+        before = {name: lab.read(FRICTION, name) for name in names}
         lab.call("scale_friction", names, 0.5)
         for name, old in before.items():
-            if not agrees(new := FRICTION.read(lab.rig.world(), name), old * 0.5):
+            if not agrees(new := lab.read(FRICTION, name), old * 0.5):
                 raise Broken(f"a factor of 0.5 took {name} from {old.tolist()} to {new.tolist()}")
         without, wanted = slide(), slide(scaled(lab, names[0], 0.5))
         found = slide(write(lab, "scale_friction", names[:1], 0.5))
