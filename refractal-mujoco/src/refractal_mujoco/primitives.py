@@ -118,6 +118,7 @@ class MujocoPrimitives:
         return undo
 
     def get_body_mass(self, name: str) -> float:
+        """In kilograms, without the bodies that it carries."""
         return float(self.model.body_mass[index_of(self.model, "body", name)])
 
     def set_body_mass(self, name: str, mass: float) -> Undo:
@@ -149,6 +150,7 @@ class MujocoPrimitives:
         return [*model.cam_pos[camera].tolist(), *model.cam_quat[camera].tolist()]
 
     def set_camera_pose(self, name: str, pose: Sequence[float]) -> None:
+        """Mount it at a position, or a whole pose. A camera that follows a body is refused."""
         model = self.model
         camera = index_of(model, "camera", name)
         if reason := why_camera_is_steered(model, camera):

@@ -12,6 +12,7 @@ adapter's reset reads it like this:
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple, Protocol
 
@@ -55,11 +56,12 @@ class Parameter(NamedTuple):
     name: str
     field: str
 
-    @classmethod
-    def parse(cls, key: str) -> "Parameter":
+    @staticmethod
+    @lru_cache(maxsize=4096)  # every reset has the same keys
+    def parse(key: str) -> "Parameter":
         """Split at the last dot, as names may have dots. With no dot, `name` is empty."""
         name, _, field = key.rpartition(".")
-        return cls(key, name, field)
+        return Parameter(key, name, field)
 
     @classmethod
     def of(cls, name: str, field: str) -> "Parameter":
@@ -91,7 +93,7 @@ class naming_parameters:
 
 def finite_number(value: Any) -> float:
     """The value as a float. Text, a boolean, NaN and infinity are refused."""
-    is_number = isinstance(value, float | Real) and not isinstance(value, bool)
+    is_number = isinstance(value, (float, Real)) and not isinstance(value, bool)
     if not (is_number and math.isfinite(value)):
         raise RefractalError(f"expected a finite number, not {value!r}")
     return float(value)

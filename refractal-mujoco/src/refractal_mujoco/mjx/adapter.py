@@ -32,6 +32,7 @@ _CROWDED = (
 class MjxAdapter(BatchAdapter):
     """`MujocoAdapter`'s scenes, arguments, parameters and primitives, on MJX.
 
+    The arguments are `MujocoAdapter`'s, and `placement` gives the number of lanes and the device.
     One `MujocoAdapter` on the host resets, perturbs and renders each lane in turn.
     """
 

@@ -71,15 +71,9 @@ def study(
 
     scope = Scope.of(results, grid, judge)
     answers = scope.answer(question)
-    codes = [scope.exit_code(e, answers if e is question else scope.answer(e)) for e in questions]
-    needs_baseline, needs_starts = len(set(codes)) > 1, False
-    source = manifest.source or {}
-    notes = list(map(str, source.get("notes", ())))
-    if unshared := _with_own_starts(results, grid):
-        other = Scope.of(results, unshared, judge)
-        needs_starts = codes != [other.exit_code(each, other.answer(each)) for each in questions]
-        if baselines.is_early_sheet(results):
-            notes.append(names_taken_as_starts(len(unshared.firsts), len(grid.firsts)))
+    needs_baseline, needs_starts, notes = _unsaid(
+        results, grid, scope, questions, question, answers
+    )
     comparisons = _comparisons(question, scope, answers, needs_baseline or needs_starts)
     if stopping and stopping.decision and len(stopping.units) < stopping.planned_units:
         comparisons = tuple(map(_cut_short, comparisons))
@@ -106,17 +100,8 @@ def study(
     ranked = sorted((r for r in checkpoints if r.units), key=lambda each: -(each.rate or 0))
     scenes = () if lead.scenario_set else lead.grid.split("scene_id")
     fields = regions.fields(grid)
-    stopped = None
-    if stopping:
-        stopped = Stopped(
-            units=len(stopping.units),
-            planned_units=stopping.planned_units,
-            decided=stopping.decision is not None,
-        )
-    missing = (
-        _unmatched(grid) if question.imported else _missing(manifest.episode_count, grid, stopped)
-    )
-    complete = not source.get("partial") if question.imported else not missing
+    stopped = _stopped(results)
+    missing, complete = _completeness(results, grid, stopped)
     comparison = Comparison(
         plan_id=manifest.plan_id,
         margin=judge.margin,
@@ -155,10 +140,30 @@ def study(
     warnings = (
         *cautions.about(comparison, grid, imported=question.imported),
         *provenance.unpinned(manifest.unpinned),
+        *map(str, (manifest.source or {}).get("notes", ())),
         *notes,
     )
     comparison = attrs.evolve(comparison, warnings=warnings)
     return Study(comparison=comparison, grid=grid, headlines=scope.headlines, fields=fields)
+
+
+def _unsaid(
+    results: Results,
+    grid: Grid,
+    scope: Scope,
+    questions: Sequence[Question],
+    asked: Question,
+    answers: Answers,
+) -> tuple[bool, bool, list[str]]:
+    """Whether the verdict depends on an unsaid baseline, or on unsaid starts, with any notes."""
+    codes = [scope.exit_code(e, answers if e is asked else scope.answer(e)) for e in questions]
+    needs_starts, notes = False, []
+    if unshared := _with_own_starts(results, grid):
+        other = Scope.of(results, unshared, asked.judge)
+        needs_starts = codes != [other.exit_code(each, other.answer(each)) for each in questions]
+        if baselines.is_early_sheet(results):
+            notes.append(names_taken_as_starts(len(unshared.firsts), len(grid.firsts)))
+    return len(set(codes)) > 1, needs_starts, notes
 
 
 def _with_own_starts(results: Results, grid: Grid) -> Grid | None:
@@ -225,6 +230,21 @@ def _questions(
         )
         for choice in choices
     ]
+
+
+def _stopped(results: Results) -> Stopped | None:
+    if not (stopping := results.stopping):
+        return None
+    decided = stopping.decision is not None
+    return Stopped(units=len(stopping.units), planned_units=stopping.planned_units, decided=decided)
+
+
+def _completeness(results: Results, grid: Grid, stopped: Stopped | None) -> tuple[int, bool]:
+    """How many episodes are missing, and whether there can be a verdict all the same."""
+    if (source := results.manifest.source) is not None:
+        return _unmatched(grid), not source.get("partial")
+    missing = _missing(results.manifest.episode_count, grid, stopped)
+    return missing, not missing
 
 
 def _unmatched(grid: Grid) -> int:

@@ -90,9 +90,9 @@ def _versions(comparison: Comparison, grid: Grid) -> Iterator[str]:
 
 
 def _lanes(comparison: Comparison, grid: Grid) -> Iterator[str]:
-    for baseline, candidate in (
-        places.arms(comparison) if grid.episodes.own["lane_and_width"].count() else ()
-    ):
+    if not grid.episodes.own["lane_and_width"].count():
+        return
+    for baseline, candidate in places.arms(comparison):
         first, second = _sides(grid, "lane_and_width", baseline, candidate)
         if apart := int((first != second).sum()):
             yield (
