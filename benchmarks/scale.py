@@ -22,7 +22,8 @@ from measuring import measure
 if TYPE_CHECKING:
     import polars as pl
 
-    from refractal.plan.model import Experiment, Plan, Worker
+    from refractal import Worker
+    from refractal.plan.model import Experiment, Plan
 
 WORKERS, UNFINISHED = 1000, ("worker-0", "worker-500", "worker-999")
 
@@ -54,7 +55,7 @@ def planned_rows(plan: "Plan") -> Iterator[tuple["Worker", "pl.DataFrame"]]:
     import polars as pl
 
     from refractal.catalog import identity
-    from refractal.plan.work import scenario_columns
+    from refractal.plan.work import Work
 
     experiment = plan.experiment
     arms = [(each.checkpoint.id, each.hash) for each in experiment.checkpoints]
@@ -62,11 +63,10 @@ def planned_rows(plan: "Plan") -> Iterator[tuple["Worker", "pl.DataFrame"]]:
     repeats = pl.DataFrame(arms, ["checkpoint_id", "checkpoint_hash"], orient="row").join(
         pl.DataFrame({"seed": experiment.seed_range}), how="cross"
     )
-    tasks = {task: scenario_columns(experiment, task) for task in experiment.tasks}
-    shares = [(each, worker) for worker in plan.workers for each in worker.assignments]
-    for each, worker in sorted(shares, key=lambda share: share[0].start):
-        own = [known for _, known in itertools.islice(tasks[each.task], each.stop - each.start)]
-        if worker.id in UNFINISHED and each == worker.assignments[-1]:
+    work = Work(plan)
+    for (worker, task), assigned in itertools.groupby(work.scenarios(), lambda each: each[:2]):
+        own = [work.columns(task, scenario) for _, _, scenario, _ in assigned]
+        if worker.id in UNFINISHED and task == worker.assignments[-1].task:
             own.pop()
         if own:
             known = pl.DataFrame(own, schema_overrides={"perturbation_level": pl.Float64})
@@ -107,7 +107,7 @@ def write_results(folder: Path, episodes: int, seeds: int, part_rows: int) -> No
     import polars as pl
 
     from refractal.results.rows import PART_COLUMNS
-    from refractal.results.share import writer_of
+    from refractal.results.status import writer_of
 
     plan = make_plan(folder, episodes, seeds)
     assert len(plan.workers) == WORKERS

@@ -1,5 +1,6 @@
 """Servers and workers that fail during a run. No fault may change a row."""
 
+import os
 import random
 import threading
 from collections import Counter
@@ -53,6 +54,30 @@ def carry_out(order):
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
         return {"x": 0.0}
     os.kill(os.getpid(), signal.SIGKILL)
+"""
+FUNCTION_BACKENDS = """
+from concurrent.futures import ThreadPoolExecutor
+
+from refractal import Declaration, hookimpl
+
+
+def in_turn(job):
+    for worker in job.workers:
+        job.run_here(worker)
+
+
+def threads(job):
+    with ThreadPoolExecutor() as pool:
+        for worker in job.workers:
+            pool.submit(job.run_here, worker)  # and never asks what it raised
+
+
+@hookimpl
+def refractal_backends():
+    return [
+        Declaration("in-turn", "toy_backends:in_turn", "One worker after another."),
+        Declaration("threads", "toy_backends:threads", "All workers at once."),
+    ]
 """
 
 
@@ -170,7 +195,44 @@ def test_an_episode_that_always_kills_its_worker_is_an_error_and_harms_no_other(
     assert "killed by signal 9" in errors["error"][0]
 
 
-def test_a_worker_that_hangs_is_replaced(toy, tmp_path, caplog):
+@pytest.fixture
+def function_backends(install_plugin):
+    install_plugin("toy_backends", FUNCTION_BACKENDS)
+
+
+@pytest.mark.parametrize("backend", ["in-turn", "threads"])
+def test_a_function_backends_run_finishes_when_an_episode_kills_its_process(
+    toy, tmp_path, caplog, function_backends, backend
+):
+    sabotage(toy)
+    calm = toy.rows(tmp_path / "calm")
+
+    def die_once_running(status):
+        if not list(toy.root.glob("[0-9]*")):
+            order(toy, "die")
+
+    rows = toy.rows(jobs=None, backend=backend, on_progress=die_once_running)
+    assert "was killed by signal 9; replacing it" in caplog.text
+    assert same_rows(rows, calm)
+
+
+def test_a_failure_in_a_backends_thread_reaches_the_user(toy, function_backends):
+    poisoned(toy, "fill the disk")
+    toy.profiles[0]["max_workers"] = 1
+    result = cli("eval", toy.write(), "--backend", "threads")
+    assert (result.exit_code, "cannot be written" in result.stderr) == (3, True)
+
+
+def test_threads_take_turns_in_the_commands_own_process(toy, tmp_path, function_backends):
+    toy.file("meter.py", "import os\n\n\ndef pid(world):\n    return {'x': os.getpid()}\n")
+    toy.scene["metrics"] = [{"extractor": "meter:pid", "produces": ["x"]}]
+    rows = toy.rows(backend="threads", jobs=1)
+    assert {each["x"] for each in rows["metrics"]} == {os.getpid()}
+    assert same_rows(rows, toy.rows(tmp_path / "local"))
+
+
+@pytest.mark.parametrize("backend", ["local", "in-turn"])
+def test_a_worker_that_hangs_is_replaced(toy, tmp_path, caplog, function_backends, backend):
     sabotage(toy)
     calm = toy.rows(tmp_path / "calm")
 
@@ -178,7 +240,7 @@ def test_a_worker_that_hangs_is_replaced(toy, tmp_path, caplog):
         if not list(toy.root.glob("[0-9]*")):
             order(toy, "hang")
 
-    rows = toy.rows(jobs=2, hang_timeout=2, on_progress=hang_once_running)
+    rows = toy.rows(jobs=2, backend=backend, hang_timeout=2, on_progress=hang_once_running)
     assert "made no progress for 2 s" in caplog.text
     assert same_rows(rows, calm)
 

@@ -11,8 +11,7 @@ from toy_catalog import SHAPE, cli, task
 
 from refractal import CatalogError, RefractalError, make_plan
 from refractal.catalog.schema import Checkpoint, Device, HardwareProfile, ResourceShape
-from refractal.plan.placement import place, reserve_servers
-from refractal.plan.shares import SceneWork
+from refractal.plan.placement import Demand, place, reserve_servers
 
 shapes = st.builds(
     ResourceShape,
@@ -51,7 +50,7 @@ def layouts(draw):
     profile, checkpoints = draw(profiles), arms(draw(reservations))
     concurrent = draw(st.booleans())
     works = [
-        SceneWork(
+        Demand(
             scene=f"s{i}",
             engine=engine,
             shape=shape,

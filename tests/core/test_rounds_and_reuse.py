@@ -129,6 +129,12 @@ def test_complete_results_are_never_cut_down_to_a_stopping_point(wide, tmp_path)
         assert refractal.open_results(location).stopping is None
 
 
+def test_a_plan_that_reuse_completes_is_not_cut_down_either(wide, tmp_path):
+    wide.rows(tmp_path / "whole")
+    assert len(wide.rows(until_decided=True, reuse=[tmp_path / "whole"])) == 800
+    assert refractal.open_results(wide.results).stopping is None
+
+
 def test_errors_that_hold_up_a_round_are_named(toy, caplog):
     toy.file(
         "policy.py", POLICY.replace("puck, goal =", "1 / (episode.step - 9)\n        puck, goal =")

@@ -11,7 +11,7 @@ import refractal
 from refractal.api import hooks as hookspecs
 from refractal.plugins import KINDS
 from refractal.results.rows import COLUMNS, RECEIPT
-from refractal.run.request import make_request
+from refractal.run.preparing import make_run
 
 PINNED = set((Path(__file__).parent / "stored" / "surface.txt").read_text("utf-8").splitlines())
 PACKAGES = ("refractal", "refractal.testing", "refractal_mujoco", "refractal_stats")
@@ -86,7 +86,7 @@ def columns():
 
 def run_options():
     """What `run_plan`, `render_plan` and `evaluate` take as `**options`."""
-    for param in inspect.signature(make_request).parameters.values():
+    for param in inspect.signature(make_run).parameters.values():
         if param.kind is param.KEYWORD_ONLY:
             yield f"option {param.name}"
 

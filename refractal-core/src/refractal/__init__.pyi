@@ -1,3 +1,8 @@
+from .api.backend import Deployment as Deployment
+from .api.backend import Job as Job
+from .api.backend import RemoteBackend as RemoteBackend
+from .api.backend import Server as Server
+from .api.backend import Worker as Worker
 from .api.effect import ActionEffect as ActionEffect
 from .api.effect import EffectContext as EffectContext
 from .api.effect import ObservationEffect as ObservationEffect
@@ -81,9 +86,6 @@ from .results.folder import open_results as open_results
 from .results.importing import store_results as store_results
 from .results.status import Status as Status
 from .results.status import read_status as read_status
-from .run.deployment import Deployment as Deployment
-from .run.deployment import RemoteBackend as RemoteBackend
-from .run.job import Job as Job
 from .run.replay import Replay as Replay
 from .run.replay import replay_episode as replay_episode
 from .run.runner import evaluate as evaluate

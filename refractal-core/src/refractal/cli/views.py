@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.table import Table
 
 if TYPE_CHECKING:
-    from refractal.plan.model import Plan, Worker
+    from refractal.api.backend import Worker
+    from refractal.plan.model import Plan
     from refractal.results.status import Status
 
 _WORKERS_SHOWN = 32

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import attrs
 
+from refractal.api.backend import Server, Worker
 from refractal.build.lock import SceneFacts
 from refractal.catalog import identity
 from refractal.catalog.schema import Checkpoint, ExecutionMode, ScenarioSet, Scene, Task, Tier
+from refractal.errors import RefractalError, did_you_mean
 from refractal.hashing import digest
 
 
@@ -74,6 +76,16 @@ class Experiment:
     def seed_range(self) -> range:
         return range(self.seed_base, self.seed_base + self.seeds)
 
+    @property
+    def episodes_per_scenario(self) -> int:
+        return self.seeds * len(self.checkpoints)
+
+    def checkpoint(self, name: str) -> PlannedCheckpoint:
+        by_id = {planned.checkpoint.id: planned for planned in self.checkpoints}
+        if name not in by_id:
+            raise RefractalError(f"the plan has no checkpoint {name}{did_you_mean(name, by_id)}")
+        return by_id[name]
+
     def scene_of(self, task_id: str) -> PlannedScene:
         return self.scenes[self.tasks[task_id].task.scene]
 
@@ -88,43 +100,6 @@ class Experiment:
 
     def task_hash(self, task_id: str) -> str:
         return digest(self.task_identity(task_id))
-
-
-@attrs.frozen(kw_only=True)
-class Assignment:
-    """A task's scenarios from `start` up to `stop`, with every checkpoint and seed."""
-
-    scene: str
-    task: str
-    start: int
-    stop: int
-    envs: int
-
-
-@attrs.frozen(kw_only=True)
-class Worker:
-    """It takes over the cores and memory of the worker named in `after`, once that has ended.
-
-    Its memory is for `copies` processes at once, each with a simulator and one checkpoint's code.
-    """
-
-    id: str
-    cpuset: tuple[int, ...]
-    memory_mb: int
-    device: str | None
-    vram_mb: int
-    after: str | None
-    episode_count: int
-    seconds: float
-    assignments: tuple[Assignment, ...]
-    copies: int = 1
-
-
-@attrs.frozen(kw_only=True)
-class Server:
-    checkpoint: str
-    device: str
-    vram_mb: int
 
 
 @attrs.frozen(kw_only=True)

@@ -1,17 +1,122 @@
-"""Dividing the scenes' work among workers that never, at any moment, exceed the machine."""
+"""Dividing the scenes among workers that never, at any moment, exceed the machine."""
 
 import functools
+import heapq
+import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
-from refractal.catalog.schema import Checkpoint, HardwareProfile
+from refractal.api.backend import Assignment, Server, Worker
+from refractal.catalog.schema import Checkpoint, HardwareProfile, ResourceShape
 from refractal.errors import RefractalError
-from refractal.plan.model import Assignment, Server, Worker
-from refractal.plan.shares import Need, SceneWork
 
 _MAX_TRIES = 10_000
+
+
+@attrs.frozen
+class Need:
+    cores: int = 0
+    memory_mb: int = 0
+    vram_mb: int = 0
+
+    def __or__(self, other: "Need") -> "Need":
+        """Enough for either, one after the other."""
+        return Need(*map(max, attrs.astuple(self), attrs.astuple(other)))
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Demand:
+    """What one scene asks of a machine, and how it divides. The two maps are by task."""
+
+    scene: str
+    engine: str
+    shape: ResourceShape
+    scenarios: dict[str, int]
+    max_steps: dict[str, int]
+    seeds: int
+    checkpoints: int
+    concurrent: bool
+    # One for each checkpoint that is loaded in the worker, and at least one.
+    processes: int = 1
+
+    @property
+    def side_by_side(self) -> int:
+        """The batches that one worker steps at once."""
+        return self.checkpoints if self.concurrent else 1
+
+    @property
+    def copies(self) -> int:
+        """The processes that one worker must have at once."""
+        return self.processes if self.concurrent else 1
+
+    @functools.cached_property
+    def need(self) -> Need:
+        shape = self.shape
+        envs = shape.envs_per_process * self.side_by_side
+        vram_mb = shape.vram_base_mb * self.copies + shape.vram_per_env_mb * envs
+        return Need(shape.cpu_cores * self.side_by_side, shape.memory_mb * self.copies, vram_mb)
+
+    @functools.cached_property
+    def units(self) -> int:
+        """The most workers that it can be divided among."""
+        counts = {"scene": 1, "task": len(self.scenarios), "scenario": sum(self.scenarios.values())}
+        if self.shape.partition_unit == "scenario":  # a worker should fill its batch
+            batches = math.ceil(counts["scenario"] * self.seeds / self.shape.envs_per_process)
+            return min(counts["scenario"], batches)
+        return counts[self.shape.partition_unit]
+
+    @functools.cached_property
+    def total_seconds(self) -> float:
+        return self.seconds(self.split(1)[0])
+
+    def stepping_seconds(self, assignments: Iterable[Assignment]) -> float:
+        """Time spent stepping, summed over the checkpoints."""
+        steps = sum(
+            math.ceil((each.stop - each.start) * self.seeds / each.envs) * self.max_steps[each.task]
+            for each in assignments
+        )
+        return steps * self.checkpoints * self.shape.sec_per_1k_steps / 1000
+
+    def seconds(self, assignments: Iterable[Assignment]) -> float:
+        """How long one worker takes over these assignments."""
+        return self.shape.startup_sec + self.stepping_seconds(assignments) / self.side_by_side
+
+    def split(self, workers: int) -> list[list[Assignment]]:
+        """Each worker's assignments, of about equal cost. There may be at most `units` workers."""
+        if self.shape.partition_unit == "scenario":
+            return self._split_scenarios(workers)
+        loads = [(0, index) for index in range(workers)]
+        owner = {}
+        for task in sorted(self.scenarios, key=self._cost, reverse=True):
+            load, owner[task] = loads[0]
+            heapq.heapreplace(loads, (load + self._cost(task), owner[task]))
+        split: list[list[Assignment]] = [[] for _ in range(workers)]
+        for task, count in self.scenarios.items():
+            split[owner[task]].append(self._assign(task, 0, count))
+        return split
+
+    def _cost(self, task: str) -> int:
+        return self.scenarios[task] * self.max_steps[task]
+
+    def _assign(self, task: str, start: int, stop: int) -> Assignment:
+        envs = self.shape.envs_per_process
+        return Assignment(scene=self.scene, task=task, start=start, stop=stop, envs=envs)
+
+    def _split_scenarios(self, workers: int) -> list[list[Assignment]]:
+        # Every worker takes a slice of every task. Episodes often end long before their budget,
+        # by more in some tasks than in others, and this keeps the loads even all the same.
+        split: list[list[Assignment]] = [[] for _ in range(workers)]
+        turn = 0
+        for task, count in self.scenarios.items():
+            start = 0
+            for index in range(min(workers, count)):
+                stop = start + count // workers + (index < count % workers)
+                split[(turn + index) % workers].append(self._assign(task, start, stop))
+                start = stop
+            turn += count % workers
+        return split
 
 
 @attrs.frozen
@@ -51,11 +156,11 @@ class Machine:
                 free[device] -= wanted
         return devices
 
-    def shortfalls(self, work: SceneWork) -> Iterator[str]:
+    def shortfalls(self, demand: Demand) -> Iterator[str]:
         """The arithmetic of why one worker of a scene does not fit, if it does not."""
-        profile, shape, need = self.profile, work.shape, work.need
-        arms = f" x {work.checkpoints} concurrent checkpoints" if work.concurrent else ""
-        copies = f" x {work.copies} processes" if work.copies > 1 else ""
+        profile, shape, need = self.profile, demand.shape, demand.need
+        arms = f" x {demand.checkpoints} concurrent checkpoints" if demand.concurrent else ""
+        copies = f" x {demand.copies} processes" if demand.copies > 1 else ""
         if need.cores > profile.cpu_cores:
             sums = f" ({shape.cpu_cores}{arms})" if arms else ""
             yield f"needs {need.cores} cores{sums}, but {profile.id} has {profile.cpu_cores}"
@@ -122,118 +227,126 @@ class Layout:
     wall_clock_sec: float
 
 
-# A slot is a reserved part of the machine, and the scenes that use it one after another.
-Slot = list[SceneWork]
-Job = list[tuple[SceneWork, list[Assignment]]]
+# The scenes that use one reserved part of the machine, one after another.
+Queue = list[Demand]
+# What one worker takes of each scene.
+Portions = list[tuple[Demand, list[Assignment]]]
 
 
-def place(scenes: Sequence[SceneWork], machine: Machine, pack_below_startup_sec: float) -> Layout:
+def place(scenes: Sequence[Demand], machine: Machine, pack_below_startup_sec: float) -> Layout:
     """Every scene must fit the machine alone."""
-    slots = _seat(scenes, machine)
-    _add_workers(slots, machine)
-    shares = {work: work.split(sum(work in slot for slot in slots)) for work in scenes}
+    queues = _seat(scenes, machine)
+    _add_workers(queues, machine)
+    split = {demand: demand.split(sum(demand in queue for queue in queues)) for demand in scenes}
     copies = _copies(
-        slots, machine, {work for work in scenes if any(len(s) > 1 for s in shares[work])}
+        queues, machine, {demand for demand in scenes if any(len(s) > 1 for s in split[demand])}
     )
-    devices = machine.devices_for([*map(_times, map(_need, slots), copies)]) or []
-    extra = (machine.profile.max_workers or len(scenes) + len(slots)) - len(slots)
+    devices = machine.devices_for([*map(_times, map(_need, queues), copies)]) or []
+    extra = (machine.profile.max_workers or len(scenes) + len(queues)) - len(queues)
     workers: list[Worker] = []
     first_core, work_sec, wall_clock_sec = 0, 0.0, 0.0
-    for slot, device, count in zip(slots, devices, copies, strict=True):
-        jobs: list[Job] = []
-        for work in slot:
+    for queue, device, count in zip(queues, devices, copies, strict=True):
+        turns: list[Portions] = []
+        for demand in queue:
             # One process holds one engine, unless max_workers leaves no choice.
-            apart = jobs and (
-                work.shape.startup_sec <= pack_below_startup_sec
-                or work.engine != jobs[-1][0][0].engine
+            apart = turns and (
+                demand.shape.startup_sec <= pack_below_startup_sec
+                or demand.engine != turns[-1][0][0].engine
             )
-            if not jobs or (apart and extra > 0):
-                extra -= bool(jobs)
-                jobs.append([])
-            share = shares[work].pop(0)
-            jobs[-1].append((work, share))
-            work_sec += work.shape.startup_sec + work.stepping_seconds(share)
-        for index, job in enumerate(jobs):
+            if not turns or (apart and extra > 0):
+                extra -= bool(turns)
+                turns.append([])
+            assignments = split[demand].pop(0)
+            turns[-1].append((demand, assignments))
+            work_sec += demand.shape.startup_sec + demand.stepping_seconds(assignments)
+        for index, portions in enumerate(turns):
             after = workers[-1].id if index else None
-            workers.append(_worker(f"worker-{len(workers)}", job, first_core, device, after, count))
-        wall_clock_sec = max(wall_clock_sec, sum(w.seconds for w in workers[-len(jobs) :]))
-        first_core += _need(slot).cores
+            workers.append(
+                _worker(f"worker-{len(workers)}", portions, first_core, device, after, count)
+            )
+        wall_clock_sec = max(wall_clock_sec, sum(w.seconds for w in workers[-len(turns) :]))
+        first_core += _need(queue).cores
     return Layout(tuple(workers), round(work_sec, 3), round(wall_clock_sec, 3))
 
 
-def _need(slot: Slot) -> Need:
-    return functools.reduce(operator.or_, (work.need for work in slot))
+def _need(queue: Queue) -> Need:
+    return functools.reduce(operator.or_, (demand.need for demand in queue))
 
 
 def _times(need: Need, copies: int) -> Need:
-    """Processes that take turns share their cores."""
+    """Processes that take turns assignments their cores."""
     return Need(need.cores, need.memory_mb * copies, need.vram_mb * copies)
 
 
-def _copies(slots: Sequence[Slot], machine: Machine, several_tasks: set[SceneWork]) -> list[int]:
+def _copies(queues: Sequence[Queue], machine: Machine, several_tasks: set[Demand]) -> list[int]:
     """For `serial` to finish a task before the next, every checkpoint's process stays alive.
 
     Where that does not fit, each checkpoint plays all its tasks before the next one starts.
     """
-    copies = [1] * len(slots)
-    for index, slot in enumerate(slots):
-        if not slot[0].concurrent and (len(slot) > 1 or slot[0] in several_tasks):
-            copies[index] = slot[0].processes
-            if machine.devices_for([*map(_times, map(_need, slots), copies)]) is None:
+    copies = [1] * len(queues)
+    for index, queue in enumerate(queues):
+        if not queue[0].concurrent and (len(queue) > 1 or queue[0] in several_tasks):
+            copies[index] = queue[0].processes
+            if machine.devices_for([*map(_times, map(_need, queues), copies)]) is None:
                 copies[index] = 1
     return copies
 
 
-def _load(slot: Slot) -> float:
-    return sum(work.total_seconds for work in slot)
+def _load(queue: Queue) -> float:
+    return sum(demand.total_seconds for demand in queue)
 
 
-def _fits(slots: Sequence[Slot], machine: Machine) -> bool:
-    return machine.devices_for([_need(slot) for slot in slots]) is not None
+def _fits(queues: Sequence[Queue], machine: Machine) -> bool:
+    return machine.devices_for([_need(queue) for queue in queues]) is not None
 
 
-def _seat(scenes: Sequence[SceneWork], machine: Machine) -> list[Slot]:
-    """A slot for each scene, the longest first. A starved scene queues in the lightest slot."""
-    slots: list[Slot] = []
-    for work in sorted(scenes, key=lambda work: -work.total_seconds):
-        if _fits([*slots, [work]], machine):
-            slots.append([work])
+def _seat(scenes: Sequence[Demand], machine: Machine) -> list[Queue]:
+    """A queue for each scene, the longest first. A scene with no room joins the lightest."""
+    queues: list[Queue] = []
+    for demand in sorted(scenes, key=lambda demand: -demand.total_seconds):
+        if _fits([*queues, [demand]], machine):
+            queues.append([demand])
             continue
         while not any(
-            _try_to_queue(slots, slot, work, machine) for slot in sorted(slots, key=_load)
+            _try_to_queue(queues, queue, demand, machine) for queue in sorted(queues, key=_load)
         ):
-            # It needs more than any slot can grow by. A single slot can always hold it.
-            lightest, second, *rest = sorted(slots, key=_load)
-            slots = [*rest, second + lightest]
-    return slots
+            # It needs more than any queue can grow by. A single queue can always hold it.
+            lightest, second, *rest = sorted(queues, key=_load)
+            queues = [*rest, second + lightest]
+    return queues
 
 
-def _try_to_queue(slots: list[Slot], slot: Slot, work: SceneWork, machine: Machine) -> bool:
-    slot.append(work)
-    if not (fits := _fits(slots, machine)):
-        slot.pop()
+def _try_to_queue(queues: list[Queue], queue: Queue, demand: Demand, machine: Machine) -> bool:
+    queue.append(demand)
+    if not (fits := _fits(queues, machine)):
+        queue.pop()
     return fits
 
 
-def _add_workers(slots: list[Slot], machine: Machine) -> None:
+def _add_workers(queues: list[Queue], machine: Machine) -> None:
     """Give what is left of the machine to the scenes whose workers have the most to do."""
-    counts = {work: 1 for slot in slots for work in slot}
-    needs = [_need(slot) for slot in slots]
-    while growing := [work for work, count in counts.items() if count < work.units]:
-        work = max(growing, key=lambda work: work.total_seconds / counts[work])
-        if machine.devices_for([*needs, work.need]) is None:
-            del counts[work]
+    counts = {demand: 1 for queue in queues for demand in queue}
+    needs = [_need(queue) for queue in queues]
+    while growing := [demand for demand, count in counts.items() if count < demand.units]:
+        demand = max(growing, key=lambda demand: demand.total_seconds / counts[demand])
+        if machine.devices_for([*needs, demand.need]) is None:
+            del counts[demand]
         else:
-            slots.append([work])
-            needs.append(work.need)
-            counts[work] += 1
+            queues.append([demand])
+            needs.append(demand.need)
+            counts[demand] += 1
 
 
 def _worker(
-    name: str, job: Job, first_core: int, device: str | None, after: str | None, copies: int
+    name: str,
+    portions: Portions,
+    first_core: int,
+    device: str | None,
+    after: str | None,
+    copies: int,
 ) -> Worker:
-    copies = copies if sum(len(share) for _, share in job) > 1 else 1
-    need = _times(_need([work for work, _ in job]), copies)
+    copies = copies if sum(len(assignments) for _, assignments in portions) > 1 else 1
+    need = _times(_need([demand for demand, _ in portions]), copies)
     return Worker(
         id=name,
         cpuset=tuple(range(first_core, first_core + need.cores)),
@@ -241,12 +354,12 @@ def _worker(
         device=device if need.vram_mb else None,
         vram_mb=need.vram_mb,
         after=after,
-        copies=max(copies, job[0][0].copies),
+        copies=max(copies, portions[0][0].copies),
         episode_count=sum(
-            (each.stop - each.start) * work.seeds * work.checkpoints
-            for work, share in job
-            for each in share
+            (each.stop - each.start) * demand.seeds * demand.checkpoints
+            for demand, assignments in portions
+            for each in assignments
         ),
-        seconds=round(sum(work.seconds(share) for work, share in job), 3),
-        assignments=tuple(each for _, share in job for each in share),
+        seconds=round(sum(demand.seconds(assignments) for demand, assignments in portions), 3),
+        assignments=tuple(each for _, assignments in portions for each in assignments),
     )

@@ -67,7 +67,7 @@ def _is_whole(plan: Plan) -> bool:
         if reached[task] != start:
             return False
         reached[task] = stop
-    each = plan.experiment.seeds * len(plan.experiment.checkpoints)
+    each = plan.experiment.episodes_per_scenario
     episodes = sum(counts.values()) * each
     if (plan_id, counts, episodes) != (plan.plan_id, reached, plan.episode_count):
         return False
@@ -77,13 +77,15 @@ def _is_whole(plan: Plan) -> bool:
 def _workers_are_whole(plan: Plan, episodes_a_scenario: int) -> bool:
     earlier: set[str | None] = {None}
     for worker in plan.workers:
-        shares = worker.assignments
+        assignments = worker.assignments
         if (
             worker.id in earlier
             or worker.after not in earlier
-            or worker.episode_count != sum(a.stop - a.start for a in shares) * episodes_a_scenario
+            or worker.episode_count
+            != sum(a.stop - a.start for a in assignments) * episodes_a_scenario
             or any(
-                a.envs < 1 or a.scene != plan.experiment.tasks[a.task].task.scene for a in shares
+                a.envs < 1 or a.scene != plan.experiment.tasks[a.task].task.scene
+                for a in assignments
             )
         ):
             return False

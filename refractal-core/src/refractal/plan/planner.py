@@ -10,8 +10,7 @@ from refractal.catalog.schema import HardwareProfile
 from refractal.errors import CatalogError, RefractalError, did_you_mean
 from refractal.plan.experiment import make_experiment
 from refractal.plan.model import Experiment, Plan
-from refractal.plan.placement import Machine, place, reserve_servers
-from refractal.plan.shares import SceneWork
+from refractal.plan.placement import Demand, Machine, place, reserve_servers
 from refractal.plan.work import identify
 from refractal.plugins import Plugins
 
@@ -39,11 +38,11 @@ def make_plan(
         raise CatalogError(problems)
     experiment = make_experiment(catalog, lock, plugins)
     plan_id, counts = identify(experiment)
-    episodes = sum(counts.values()) * experiment.seeds * len(experiment.checkpoints)
+    episodes = sum(counts.values()) * experiment.episodes_per_scenario
     if episodes > MAX_EPISODES:
         message = f"{episodes:,} episodes are past the limit of {MAX_EPISODES:,}"
         raise CatalogError([catalog.at(("run", "seeds"), message)])
-    scenes = _scene_work(catalog, experiment, counts, profile)
+    scenes = _demands(catalog, experiment, counts, profile)
     machine = _machine(catalog, profile, scenes)
     layout = place(scenes, machine, pack_below_startup_sec)
     files = {document.name: document.text for document in catalog.documents.values()}
@@ -74,9 +73,9 @@ def _profile(catalog: Catalog, name: str | None) -> HardwareProfile:
     return catalog.hardware_profiles[0] if name is None else profiles[name]
 
 
-def _scene_work(
+def _demands(
     catalog: Catalog, experiment: Experiment, counts: dict[str, int], profile: HardwareProfile
-) -> list[SceneWork]:
+) -> list[Demand]:
     scenes, problems = [], []
     for scene in (planned.scene for planned in experiment.scenes.values()):
         shape = next((s for s in scene.resource_shape if s.hardware_profile == profile.id), None)
@@ -86,7 +85,7 @@ def _scene_work(
             continue
         tasks = [each.task for each in experiment.tasks.values() if each.task.scene == scene.id]
         scenes.append(
-            SceneWork(
+            Demand(
                 scene=scene.id,
                 engine=scene.engine,
                 shape=shape,
@@ -103,8 +102,8 @@ def _scene_work(
     return scenes
 
 
-def _machine(catalog: Catalog, profile: HardwareProfile, scenes: list[SceneWork]) -> Machine:
-    largest = max(work.need.vram_mb for work in scenes)
+def _machine(catalog: Catalog, profile: HardwareProfile, scenes: list[Demand]) -> Machine:
+    largest = max(demand.need.vram_mb for demand in scenes)
     try:
         machine = reserve_servers(profile, catalog.run.checkpoints, largest)
     except RefractalError as error:
@@ -112,10 +111,10 @@ def _machine(catalog: Catalog, profile: HardwareProfile, scenes: list[SceneWork]
     by_id = {scene.id: scene for scene in catalog.scenes}
     problems = [
         catalog.about(
-            by_id[work.scene], "resource_shape", f"one worker of {work.scene} {shortfall}"
+            by_id[demand.scene], "resource_shape", f"one worker of {demand.scene} {shortfall}"
         )
-        for work in scenes
-        for shortfall in machine.shortfalls(work)
+        for demand in scenes
+        for shortfall in machine.shortfalls(demand)
     ]
     if problems:
         raise CatalogError(problems)

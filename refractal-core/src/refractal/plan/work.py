@@ -1,14 +1,21 @@
-"""From a factored experiment to each task's scenarios, and to `plan_id`."""
+"""Which episodes a plan has, and `Work`: the one value for some of them."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import attrs
+
+from refractal.api.backend import Assignment, Worker
 from refractal.catalog import identity
 from refractal.catalog.scenarios import Variant, variants
+from refractal.errors import RefractalError, did_you_mean
 from refractal.loop.trial import Trial
-from refractal.plan.model import Assignment, Experiment, PlannedCheckpoint, PlannedSet
+from refractal.plan.model import Experiment, Plan, PlannedCheckpoint, PlannedSet
 
 
 class Scenario(NamedTuple):
@@ -59,18 +66,167 @@ def identify(experiment: Experiment) -> tuple[str, dict[str, int]]:
     return identity.plan_id(tasks, checkpoints, seeds, tier, mode), counts
 
 
-Columns = dict[str, Any]
+Names = tuple[str, ...]
 
 
-def scenario_columns(
-    experiment: Experiment, task: str, start: int = 0, stop: int | None = None
-) -> Iterator[tuple[Scenario, Columns]]:
-    """A task's scenarios, each with the columns that all its episodes share."""
-    scene, task_hash = experiment.scene_of(task), experiment.task_hash(task)
-    unit_task = task_hash if scene.facts.starts_belong_to_task else None
-    for scenario in itertools.islice(scenarios(experiment.sets_of(task)), start, stop):
+def _names(names: Iterable[str] | None) -> Names | None:
+    return None if names is None else tuple(sorted(set(map(str, names))))
+
+
+def _common(first: Names | None, second: Names | None) -> Iterable[str] | None:
+    return second if first is None else first if second is None else set(first) & set(second)
+
+
+@attrs.frozen(kw_only=True)
+class Choice:
+    """The episodes of these checkpoints, under these variants, on this range of units.
+
+    A variant is named by its text in the column `perturbations`. Units go in the order of their
+    ids, and both ends of the range are included. What is left out sets no limit.
+    """
+
+    checkpoints: Names | None = attrs.field(default=None, converter=_names)
+    variants: Names | None = attrs.field(default=None, converter=_names)
+    first_unit: str = attrs.field(default="", validator=attrs.validators.instance_of(str))
+    # It sorts after every id.
+    last_unit: str = attrs.field(default="~", validator=attrs.validators.instance_of(str))
+
+    def __and__(self, other: "Choice") -> "Choice":
+        return Choice(
+            checkpoints=_common(self.checkpoints, other.checkpoints),
+            variants=_common(self.variants, other.variants),
+            first_unit=max(self.first_unit, other.first_unit),
+            last_unit=min(self.last_unit, other.last_unit),
+        )
+
+    def has(self, checkpoint: str, unit: str, variant: str) -> bool:
+        return (
+            self.first_unit <= unit <= self.last_unit
+            and (self.checkpoints is None or checkpoint in self.checkpoints)
+            and (self.variants is None or variant in self.variants)
+        )
+
+    @property
+    def text(self) -> str:
+        """As it travels to another process, and as `refractal run --choice` takes it."""
+        limits = attrs.asdict(self, filter=lambda field, value: value != field.default)
+        return json.dumps(limits, separators=(",", ":"))
+
+    @classmethod
+    def parse(cls, text: str) -> "Choice":
+        try:
+            return cls(**json.loads(text))
+        except (TypeError, ValueError) as error:
+            raise RefractalError(
+                f"--choice {text}: write a JSON object with any of the lists checkpoints and"
+                " variants, and the texts first_unit and last_unit"
+            ) from error
+
+
+@attrs.frozen
+class Work:
+    """Some of a plan's episodes: those of `workers` that any of `choices` has.
+
+    `Work(plan)` is all of them. `results.status` reads the rows of a work, and what is left of it.
+    """
+
+    plan: Plan = attrs.field(repr=False)
+    workers: tuple[Worker, ...] = attrs.Factory(lambda self: self.plan.workers, takes_self=True)
+    choices: tuple[Choice, ...] = (Choice(),)
+
+    def of(self, workers: Iterable[Worker]) -> "Work":
+        """The same choices, on these workers."""
+        return attrs.evolve(self, workers=tuple(workers))
+
+    def only(self, *choices: Choice) -> "Work":
+        """The episodes of this work that any of `choices` has."""
+        experiment = self.plan.experiment
+        sets = (each.definition for each in experiment.scenario_sets)
+        known = {variant.text for each in sets for variant in variants(each.perturbations)}
+        for choice in choices:
+            for name in choice.checkpoints or ():
+                experiment.checkpoint(name)
+            for text in set(choice.variants or ()) - known:
+                raise RefractalError(f"the plan has no variant {text}{did_you_mean(text, known)}")
+        both = (mine & other for mine in self.choices for other in choices)
+        return attrs.evolve(self, choices=tuple(dict.fromkeys(both)))
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether it may leave out some of its workers' episodes."""
+        return Choice() not in self.choices
+
+    @property
+    def texts(self) -> dict[str, list[str]]:
+        """What `parse` takes to make this work again, in a process that has the plan."""
+        choices = [choice.text for choice in self.choices] if self.is_chosen else []
+        return {"workers": [worker.id for worker in self.workers], "choices": choices}
+
+    @classmethod
+    def parse(cls, plan: Plan, workers: Sequence[str], choices: Sequence[str]) -> "Work":
+        """Workers go by id or by number. Naming no workers, or no choices, means all."""
+        work = cls(plan, _named_workers(plan, workers) or plan.workers)
+        return work.only(*map(Choice.parse, choices)) if choices else work
+
+    @cached_property
+    def checkpoints(self) -> Names:
+        """The ids of those that any choice has, in the plan's order."""
+        every = (planned.checkpoint.id for planned in self.plan.experiment.checkpoints)
+        named = [choice.checkpoints for choice in self.choices]
+        return tuple(name for name in every if any(n is None or name in n for n in named))
+
+    def counts(self) -> Counter[tuple[str, str]]:
+        """The number of episodes, by task and checkpoint."""
+        counts, seeds = Counter[tuple[str, str]](), self.plan.experiment.seeds
+        if self.is_chosen:
+            sizes = ((task, 1, names) for _, task, _, names in self.scenarios())
+        else:
+            every = (each for worker in self.workers for each in worker.assignments)
+            sizes = ((each.task, each.stop - each.start, self.checkpoints) for each in every)
+        for task, size, names in sizes:
+            for name in names:
+                counts[task, name] += size * seeds
+        return counts
+
+    def units(self) -> Counter[str]:
+        """The number of episodes, by unit."""
+        counts, seeds = Counter[str](), self.plan.experiment.seeds
+        for _, task, scenario, names in self.scenarios():
+            counts[self.columns(task, scenario)["unit_id"]] += len(names) * seeds
+        return counts
+
+    def scenarios(self) -> Iterator[tuple[Worker, str, Scenario, Names]]:
+        """Each with its worker, its task and the checkpoints that play it, task by task."""
+        by_task: dict[str, list[tuple[Assignment, Worker]]] = defaultdict(list)
+        for worker in self.workers:
+            for each in worker.assignments:
+                by_task[each.task].append((each, worker))
+        is_chosen, names = self.is_chosen, self.checkpoints
+        for task, owned in by_task.items():
+            every, reached = scenarios(self.plan.experiment.sets_of(task)), 0
+            for each, worker in sorted(owned, key=lambda pair: pair[0].start):
+                for scenario in itertools.islice(every, each.start - reached, each.stop - reached):
+                    if is_chosen:
+                        known = self.columns(task, scenario)
+                        names = tuple(name for name in self.checkpoints if self._has(name, known))
+                    if names:
+                        yield worker, task, scenario, names
+                reached = each.stop
+
+    def _has(self, checkpoint: str, known: dict[str, Any]) -> bool:
+        unit, variant = known["unit_id"], known["perturbations"]
+        return any(choice.has(checkpoint, unit, variant) for choice in self.choices)
+
+    @cached_property
+    def _task_hashes(self) -> dict[str, str]:
+        return {task: self.plan.experiment.task_hash(task) for task in self.plan.experiment.tasks}
+
+    def columns(self, task: str, scenario: Scenario) -> dict[str, Any]:
+        """The columns that all episodes of a task's scenario share."""
+        scene, task_hash = self.plan.experiment.scene_of(task), self._task_hashes[task]
+        unit_task = task_hash if scene.facts.starts_belong_to_task else None
         base = identity.scenario_digest(scenario.params).hex()
-        columns = {
+        return {
             "scene_id": scene.scene.id,
             "scene_hash": scene.hash,
             "task_id": task,
@@ -83,52 +239,68 @@ def scenario_columns(
             "perturbations": scenario.perturbations,
             "perturbation_level": scenario.variant.level,
         }
-        yield scenario, columns
+
+    def trials(
+        self,
+        assignment: Assignment,
+        planned: PlannedCheckpoint,
+        next_attempt: Callable[[str], int | None],
+    ) -> Iterator[Trial]:
+        """One for each episode that has a `next_attempt`. Its tag is the start of its row."""
+        name, seeds = planned.checkpoint.id, self.plan.experiment.seed_range
+        checkpoint = identity.checkpoint_text(name, planned.hash)
+        arm = {"checkpoint_id": name, "checkpoint_hash": planned.hash}
+        for rank, (scenario, known) in self._ranked(assignment, name):
+            hashes = known["scene_hash"], known["task_hash"], known["scenario_hash"]
+            for place, seed in enumerate(seeds, rank * len(seeds)):
+                episode_id = identity.episode_id(*hashes, checkpoint, seed)
+                if attempt := next_attempt(episode_id):
+                    own = {"episode_id": episode_id, "seed": seed, "attempt": attempt}
+                    yield Trial(
+                        params=scenario.params,
+                        task_hash=known["task_hash"],
+                        base_scenario_hash=known["base_scenario_hash"],
+                        seed=seed,
+                        perturbations=scenario.variant.perturbations,
+                        place=place,
+                        tag={**known, **arm, **own},
+                    )
+
+    def _ranked(
+        self, assignment: Assignment, checkpoint: str
+    ) -> Iterator[tuple[int, tuple[Scenario, dict[str, Any]]]]:
+        """Chosen scenarios are numbered in the order of their units, so that a round fills a batch.
+
+        No choice moves a number, so the arms of a pair share a lane even in different rounds.
+        """
+
+        def every() -> Iterator[tuple[Scenario, dict[str, Any]]]:
+            whole = scenarios(self.plan.experiment.sets_of(assignment.task))
+            for scenario in itertools.islice(whole, assignment.start, assignment.stop):
+                yield scenario, self.columns(assignment.task, scenario)
+
+        if not self.is_chosen:
+            return enumerate(every())
+        last = max(choice.last_unit for choice in self.choices)
+        units = ((known["unit_id"], index) for index, (_, known) in enumerate(every()))
+        due = sorted(each for each in units if each[0] <= last)
+        ranks = {index: rank for rank, (_, index) in enumerate(due)}
+        return (
+            (ranks[n], each) for n, each in enumerate(every()) if self._has(checkpoint, each[1])
+        )
 
 
-def pending_trials(
-    experiment: Experiment,
-    assignment: Assignment,
-    planned: PlannedCheckpoint,
-    next_attempt: Callable[[str], int | None],
-    last_unit: str | None,
-) -> Iterator[Trial]:
-    """A trial's tag is the part of its row that is known before it runs."""
-    checkpoint = identity.checkpoint_text(planned.checkpoint.id, planned.hash)
-    arm = {"checkpoint_id": planned.checkpoint.id, "checkpoint_hash": planned.hash}
-    seeds = experiment.seed_range
-    for rank, (scenario, known) in _ranked(experiment, assignment, last_unit):
-        hashes = known["scene_hash"], known["task_hash"], known["scenario_hash"]
-        for place, seed in enumerate(seeds, rank * len(seeds)):
-            episode_id = identity.episode_id(*hashes, checkpoint, seed)
-            if attempt := next_attempt(episode_id):
-                yield Trial(
-                    params=scenario.params,
-                    task_hash=known["task_hash"],
-                    base_scenario_hash=known["base_scenario_hash"],
-                    seed=seed,
-                    perturbations=scenario.variant.perturbations,
-                    place=place,
-                    tag={
-                        **known,
-                        **arm,
-                        "episode_id": episode_id,
-                        "seed": seed,
-                        "attempt": attempt,
-                    },
-                )
-
-
-def _ranked(
-    experiment: Experiment, assignment: Assignment, last_unit: str | None
-) -> Iterator[tuple[int, tuple[Scenario, Columns]]]:
-    """The scenarios up to `last_unit`, numbered so that each round's are consecutive."""
-    every = partial(
-        scenario_columns, experiment, assignment.task, assignment.start, assignment.stop
-    )
-    if last_unit is None:
-        return enumerate(every())
-    units = ((known["unit_id"], index) for index, (_, known) in enumerate(every()))
-    due = sorted(each for each in units if each[0] <= last_unit)
-    ranks = {index: rank for rank, (_, index) in enumerate(due)}
-    return ((ranks[index], each) for index, each in enumerate(every()) if index in ranks)
+def _named_workers(plan: Plan, names: Sequence[str]) -> tuple[Worker, ...]:
+    by_id = {worker.id: worker for worker in plan.workers}
+    chosen = []
+    for name in names:
+        # A sum lets a scheduler's index, which starts at 0, stand for a later range of workers.
+        is_number = re.fullmatch(r"\d{1,9}(\+\d{1,9})?", name)
+        if is_number and (number := sum(map(int, name.split("+")))) < len(plan.workers):
+            chosen.append(plan.workers[number])
+        elif name in by_id:
+            chosen.append(by_id[name])
+        else:
+            hint = f"; the last is {len(by_id) - 1}" if is_number else did_you_mean(name, by_id)
+            raise RefractalError(f"the plan has no worker {name}{hint}")
+    return tuple(dict.fromkeys(chosen))

@@ -1,7 +1,6 @@
 """The plan and its catalog beside the results: a record, and all that a worker elsewhere needs."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,65 +10,15 @@ import attrs
 from refractal.build.fingerprints import model_folder
 from refractal.build.trust import catalog_origin, code_key, origins, remember, words_of
 from refractal.catalog.modules import catalog_path
-from refractal.catalog.scenarios import variants
 from refractal.errors import RefractalError
-from refractal.hashing import canonical, digest, digest_text, files_under
-from refractal.plan.model import Plan, PlannedSet
+from refractal.hashing import files_under
+from refractal.plan.model import Plan
 from refractal.plan.planfile import decode_plan, encode_plan, load_plan, refuse_changed_files
 from refractal.results.conditions import recorded_providers
 from refractal.results.folder import open_store, write_manifest
 from refractal.results.ledger import Ledger, changed_inside
-from refractal.results.manifest import MANIFEST, PLAN, Level, Manifest, Sweep
+from refractal.results.manifest import MANIFEST, PLAN, manifest_of
 from refractal.results.store import Directory, Store
-
-
-def manifest_of(plan: Plan) -> Manifest:
-    experiment = plan.experiment
-    scenarios: Counter[str] = Counter()
-    for each in (each for worker in plan.workers for each in worker.assignments):
-        scenarios[each.task] += each.stop - each.start
-    return Manifest(
-        plan_id=plan.plan_id,
-        checkpoints=tuple(planned.checkpoint.id for planned in experiment.checkpoints),
-        tasks={task: scenarios[task] * experiment.seeds for task in experiment.tasks},
-        sweeps=tuple(sweep for each in experiment.scenario_sets for sweep in _sweeps(each)),
-        unpinned=tuple(each.checkpoint.id for each in experiment.checkpoints if not each.weights),
-        grouping=grouping_of(plan),
-    )
-
-
-def grouping_of(plan: Plan) -> str:
-    return digest(
-        [
-            {
-                "id": each.definition.id,
-                "tasks": sorted(each.tasks),
-                "levels": [(v.text, v.level) for v in variants(each.definition.perturbations)],
-                "rows": digest_text("".join(each.rows)),
-            }
-            for each in plan.experiment.scenario_sets
-        ]
-    )
-
-
-def _sweeps(planned: PlannedSet) -> Iterator[Sweep]:
-    perturbations = planned.definition.perturbations
-    for swept in perturbations:
-        for argument, values in swept.sweep.items():
-            levels = [
-                Level(level=variant.level, value=canonical(value), perturbations=variant.text)
-                for value, variant in zip(values, variants(perturbations)[1:], strict=True)
-            ]
-            yield Sweep(
-                scenario_set=planned.definition.id,
-                tasks=planned.tasks,
-                effect=swept.type,
-                target=swept.target_text,
-                argument=argument,
-                neutral=planned.neutral_level,
-                levels=tuple(dict.fromkeys(levels)),
-            )
-
 
 _COPY = "catalog"
 

@@ -10,11 +10,12 @@ from typing import Any
 import attrs
 
 from refractal import formats
+from refractal.api.backend import Worker
 from refractal.catalog.modules import installed_packages, local_sources
 from refractal.errors import OUR_PACKAGES, RefractalError
 from refractal.formats import changes
 from refractal.hashing import digest
-from refractal.plan.model import Experiment, Plan, Worker
+from refractal.plan.model import Experiment, Plan
 from refractal.plugins import Plugins
 from refractal.results.manifest import FORMAT_VERSION
 from refractal.results.seals import decode_sealed, encode_sealed

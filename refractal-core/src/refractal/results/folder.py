@@ -104,6 +104,11 @@ class Results:
         with self._reading(names):
             yield from in_batches(self._counted(names).select(columns or list(COLUMNS)), _BATCH)
 
+    @cached_property
+    def _planned(self) -> dict[str, int]:
+        """The number of episodes, by checkpoint."""
+        return dict.fromkeys(self.manifest.checkpoints, sum(self.manifest.tasks.values()))
+
     def _counted(self, names: Sequence[str]) -> pl.LazyFrame:
         attempts = self._scan(names)
         return attempts if names == [EPISODES] else counted(attempts)

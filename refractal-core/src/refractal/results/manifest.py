@@ -1,12 +1,19 @@
 """What a results folder says of itself, so that reading it needs neither plan nor plugins."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import attrs
 
+from refractal.catalog.scenarios import variants
+from refractal.hashing import canonical, digest, digest_text
+from refractal.plan.model import Plan, PlannedSet
+from refractal.plan.work import Work
+
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 PLAN = "plan.json"
+STOPPING = "stopping.json"
 
 
 @attrs.frozen(kw_only=True)
@@ -51,7 +58,50 @@ class Manifest:
         return len(self.checkpoints) * sum(self.tasks.values())
 
 
-STOPPING = "stopping.json"
+def manifest_of(plan: Plan) -> Manifest:
+    experiment, counts = plan.experiment, Work(plan).counts()
+    checkpoints = tuple(planned.checkpoint.id for planned in experiment.checkpoints)
+    return Manifest(
+        plan_id=plan.plan_id,
+        checkpoints=checkpoints,
+        tasks={task: counts[task, checkpoints[0]] for task in experiment.tasks},
+        sweeps=tuple(sweep for each in experiment.scenario_sets for sweep in _sweeps(each)),
+        unpinned=tuple(each.checkpoint.id for each in experiment.checkpoints if not each.weights),
+        grouping=grouping_of(plan),
+    )
+
+
+def grouping_of(plan: Plan) -> str:
+    return digest(
+        [
+            {
+                "id": each.definition.id,
+                "tasks": sorted(each.tasks),
+                "levels": [(v.text, v.level) for v in variants(each.definition.perturbations)],
+                "rows": digest_text("".join(each.rows)),
+            }
+            for each in plan.experiment.scenario_sets
+        ]
+    )
+
+
+def _sweeps(planned: PlannedSet) -> Iterator[Sweep]:
+    perturbations = planned.definition.perturbations
+    for swept in perturbations:
+        for argument, values in swept.sweep.items():
+            levels = [
+                Level(level=variant.level, value=canonical(value), perturbations=variant.text)
+                for value, variant in zip(values, variants(perturbations)[1:], strict=True)
+            ]
+            yield Sweep(
+                scenario_set=planned.definition.id,
+                tasks=planned.tasks,
+                effect=swept.type,
+                target=swept.target_text,
+                argument=argument,
+                neutral=planned.neutral_level,
+                levels=tuple(dict.fromkeys(levels)),
+            )
 
 
 @attrs.frozen(kw_only=True)

@@ -1,17 +1,29 @@
-"""What a run has done, what is left, and what errored."""
+"""What has been done of some work, what is left, and what errored."""
 
+import itertools
+import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import attrs
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from refractal.api.backend import Worker
 from refractal.errors import RefractalError
+from refractal.hashing import digest_text
+from refractal.plan.model import Plan
+from refractal.plan.work import Choice, Work
 from refractal.results.folder import Results, WritableResults, open_results
-from refractal.results.rows import counted
+from refractal.results.manifest import manifest_of
+from refractal.results.rows import COLUMNS, SETTLED, counted
+from refractal.results.store import Store
 
 STATUS_COLUMNS = ("checkpoint_id", "success", "error", "error_kind")
 _ERRORS_SHOWN = 5
@@ -74,7 +86,7 @@ class Status:
         }
 
 
-def summarise(results: Results, batches: Iterable[pl.DataFrame]) -> Status:
+def _summarise(results: Results, batches: Iterable[pl.DataFrame]) -> Status:
     """`batches` have one row for each episode, with `STATUS_COLUMNS`."""
     manifest, stopping = results.manifest, results.stopping
     alike = pl.concat(batch.group_by(STATUS_COLUMNS).len("count") for batch in batches)
@@ -85,13 +97,13 @@ def summarise(results: Results, batches: Iterable[pl.DataFrame]) -> Status:
         errors=count.filter(success.is_null()).sum(),
     )
     by_id = counts.rows_by_key("checkpoint_id", named=True, unique=True)
-    planned, nothing = sum(manifest.tasks.values()), {"done": 0, "successes": 0, "errors": 0}
+    nothing = {"done": 0, "successes": 0, "errors": 0}
     messages = alike.drop_nulls("error").group_by(pl.col("error").cast(pl.String)).agg(count.sum())
     return Status(
         plan_id=manifest.plan_id,
         location=results.location,
         checkpoints={
-            c: Tally(planned=planned, **by_id.get(c, nothing)) for c in manifest.checkpoints
+            c: Tally(planned=n, **by_id.get(c, nothing)) for c, n in results._planned.items()
         },
         errors=dict(
             messages.sort("count", "error", descending=[True, False]).head(_ERRORS_SHOWN).rows()
@@ -102,7 +114,7 @@ def summarise(results: Results, batches: Iterable[pl.DataFrame]) -> Status:
 
 
 def status_of(results: Results) -> Status:
-    return summarise(results, results.batches(STATUS_COLUMNS))
+    return _summarise(results, results.batches(STATUS_COLUMNS))
 
 
 def read_status(location: str | Path, plan_id: str | None = None) -> Status:
@@ -110,7 +122,7 @@ def read_status(location: str | Path, plan_id: str | None = None) -> Status:
     return status_of(open_results(location, plan_id))
 
 
-# What `counted` and `summarise` need, in a quarter of the memory.
+# What `counted` and `_summarise` need, in a quarter of the memory.
 _COMPACT = (
     pl.col("episode_id").hash(),
     pl.col("checkpoint_id", "error", "error_kind").cast(pl.Categorical),
@@ -131,7 +143,7 @@ def reporting(results: WritableResults, report: Callable[[Status], None]) -> Ite
                 known = counted(
                     pl.concat([news] if known is None else [known, news]).lazy()
                 ).collect(engine="streaming")
-                report(summarise(results, known.iter_slices(100_000) if len(known) else [known]))
+                report(_summarise(results, known.iter_slices(100_000) if len(known) else [known]))
             # However large the run grows, watching it takes a small share of one core.
             if finished.wait(max(0.25, len(known) / 100_000)):
                 return
@@ -147,3 +159,86 @@ def reporting(results: WritableResults, report: Callable[[Status], None]) -> Ite
     finally:
         finished.set()
         thread.join(5)  # it may be waiting for a store that is down
+
+
+def _chosen(choice: Choice) -> pl.Expr:
+    rows = pl.col("unit_id").is_between(pl.lit(choice.first_unit), pl.lit(choice.last_unit))
+    for column, names in ("checkpoint_id", choice.checkpoints), ("perturbations", choice.variants):
+        if names is not None:
+            rows &= pl.col(column).is_in(pl.Series(names, dtype=pl.String).implode())
+    return rows
+
+
+def rows_of(work: Work) -> pl.Expr:
+    """True for those rows of its plan's results that belong to `work`."""
+    rows = pl.any_horizontal(False, *map(_chosen, work.choices)) if work.is_chosen else pl.lit(True)
+    if len(work.workers) == len(work.plan.workers):
+        return rows
+    assigned = []
+    for task, own in itertools.groupby(Work(work.plan, work.workers).scenarios(), lambda s: s[1]):
+        hashes = pl.Series([scenario.digest.hex() for _, _, scenario, _ in own]).implode()
+        assigned.append((pl.col("task_id") == task) & pl.col("scenario_hash").is_in(hashes))
+    return rows & pl.any_horizontal(False, *assigned)
+
+
+def left_of(work: Work, results: Results) -> Work:
+    """`work` on those of its workers that would find an episode to run."""
+    # Scenarios go by the first 60 bits of their hashes, which keeps a million of them small.
+    key = pl.col("scenario_hash").str.head(15).str.to_integer(base=16)
+    counts = SETTLED & rows_of(work.of(work.plan.workers))
+    settled: dict[str, list[NDArray[np.int64]]] = defaultdict(list)
+    for batch in results.batches(["task_id", key, counts]):
+        for (task,), rows in batch.filter("settled").group_by("task_id"):
+            settled[task].append(rows["scenario_hash"].to_numpy())
+    done = {task: np.sort(np.concatenate(settled.pop(task))) for task in [*settled]}
+    left, seeds = set(), work.plan.experiment.seeds
+    for (name, task), own in itertools.groupby(work.scenarios(), lambda s: (s[0].id, s[1])):
+        pairs = ((int.from_bytes(s.digest[:8]) >> 4, len(arms) * seeds) for _, _, s, arms in own)
+        keys, planned = np.fromiter(pairs, np.dtype((np.int64, 2))).T
+        known = done.get(task, keys[:0])
+        if (known.searchsorted(keys, "right") - known.searchsorted(keys) != planned).any():
+            left.add(name)
+    return work.of(worker for worker in work.workers if worker.id in left)
+
+
+def next_attempts(results: Results) -> Callable[[str], int | None]:
+    """By `episode_id`. None after a verdict, or a refusal that another try would repeat."""
+    retry = pl.col("error_kind") != "refused"
+    following = pl.when(retry).then(pl.col("attempt") + 1).alias("next")
+    known = dict(results.episodes(["episode_id", following]).iter_rows())
+    return lambda episode_id: known.get(episode_id, 1)
+
+
+def _layout(plan: Plan) -> str:
+    """Plans for other hardware have one id and the same workers' names, but other assignments."""
+    ranges = [[(a.task, a.start, a.stop) for a in worker.assignments] for worker in plan.workers]
+    return digest_text(repr(ranges))[:12]
+
+
+def writer_of(plan: Plan, worker: Worker) -> str:
+    """What the names of a worker's parts start with."""
+    return f"{worker.id}.{_layout(plan)}"
+
+
+class WorkResults(WritableResults):
+    """The results of some work alone, read without the parts of all the other workers."""
+
+    def __init__(self, store: Store, work: Work) -> None:
+        super().__init__(store, manifest_of(work.plan))
+        self._work, self._rows = work, rows_of(work)
+        self._ids = {worker.id for worker in work.workers}
+        self._of_this_layout = re.compile(rf"parts/(.*)\.{_layout(work.plan)}-").match
+
+    @cached_property
+    def _planned(self) -> dict[str, int]:
+        counts = dict.fromkeys(self._work.checkpoints, 0)
+        for (_, name), count in self._work.counts().items():
+            counts[name] += count
+        return counts
+
+    def _parts(self) -> list[str]:
+        writers = ((name, self._of_this_layout(name)) for name in super()._parts())
+        return [name for name, writer in writers if not writer or writer[1] in self._ids]
+
+    def _scan(self, names: Sequence[str], schema: dict[str, Any] = COLUMNS) -> pl.LazyFrame:
+        return super()._scan(names, schema).filter(self._rows)

@@ -1,24 +1,26 @@
-"""Child processes for the work that may crash or hang: workers, the preflight, and servers."""
+"""Child processes, for all that may crash or hang, and the servers that a run starts."""
 
 import json
 import logging
+import math
 import os
+import secrets
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, NoReturn, cast
+from typing import IO, Any, cast
 
 from refractal import formats
+from refractal.api.backend import Server
 from refractal.errors import RefractalError, StorageError
 from refractal.isolation.files import given_search_path
 from refractal.isolation.probing import environment
-from refractal.plan.model import Plan, Worker
-from refractal.worker.settings import GRACE_SEC, Settings
+from refractal.serving.address import parse_address
+from refractal.worker.options import GRACE_SEC, Options, Served
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ _PRELUDE = (
     " line = os.dup(1); os.dup2(2, 1); from refractal.worker.child import main; main(line)"
 )
 _STARTING_SEC = 60.0
+_RESTARTS = 5
 # OpenBLAS's idle threads would spin for a tenth of a second, on the other workers' cores.
 _BRIEF_SPIN = {"OPENBLAS_THREAD_TIMEOUT": "20"}
 
@@ -38,13 +41,14 @@ class Child:
     """`running` has the episodes under way, and `news` the last text of each other kind.
 
     `turn` is its place in the queue while it waits for one. `wake` is set when it ends a turn.
+    A server has no `options`, and may stay silent for any time.
     """
 
     def __init__(
         self,
         role: str,
         plan_path: Path,
-        settings: Settings,
+        options: Options | None = None,
         env: Mapping[str, str] = {},
         wake: threading.Event | None = None,
         **details: Any,
@@ -53,7 +57,7 @@ class Child:
         self._wake = wake or threading.Event()
         self.running: set[str] = set()
         self.news: dict[str, str] = {}
-        self._hang_sec = settings.hang_sec
+        self._hang_sec = options.hang_sec if options else math.inf
         self._heard_at, self._killed = time.monotonic(), False
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", _PRELUDE, role],
@@ -64,8 +68,9 @@ class Child:
         self._input = cast(IO[bytes], self._process.stdin)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
-        # Through the pipe, since settings hold keys.
-        orders = {"plan": str(plan_path), "settings": formats.to_data(settings), **details}
+        # Through the pipe, since options hold keys.
+        orders = {"plan": str(plan_path), **details}
+        orders |= {"options": formats.to_data(options)} if options else {}
         with suppress(BrokenPipeError):
             self._input.write(json.dumps(orders).encode() + b"\n")
             self._input.flush()
@@ -94,10 +99,10 @@ class Child:
             self._input.write(b".")
             self._input.flush()
 
-    def has_ended(self, *, may_hang: bool = True) -> bool:
+    def has_ended(self) -> bool:
         """It is killed here if it has hung. A refusal that it ended with is raised."""
         allowed = self._hang_sec if "began" in self.news else max(self._hang_sec, _STARTING_SEC)
-        if may_hang and time.monotonic() > self._heard_at + allowed:
+        if time.monotonic() > self._heard_at + allowed:
             self._killed = True
             self._process.kill()
         if self._process.poll() is None:
@@ -145,102 +150,76 @@ def stop_all(children: Iterable[Child]) -> None:
             child.kill()
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+class _OwnServer:
+    def __init__(self, server: Server, plan_path: Path) -> None:
+        self._server, self._plan_path = server, plan_path
+        # Other users of this machine can reach loopback too.
+        self._token = secrets.token_urlsafe()
+        self._port, self._restarts = 0, 0
+        self.child = self._start()
+
+    def _start(self) -> Child:
+        return Child(
+            "serve",
+            self._plan_path,
+            env=_only_device(self._server.device),
+            checkpoint=self._server.checkpoint,
+            port=self._port,
+            token=self._token,
+            max_message_mb=4096,  # a whole batch of images is one message, from our own workers
+        )
+
+    def wait_until_ready(self, stop: threading.Event) -> Served:
+        while "ready" not in self.child.news and not stop.wait(0.02):
+            if self.child.has_ended():
+                name = self._server.checkpoint
+                raise RefractalError(f"the server of {name} {self.child.death} while loading it")
+        url = self.child.news.get("ready", "ws://127.0.0.1")
+        self._port = parse_address(url).port
+        return Served(url=url, key=self._token, is_own=True)
+
+    def revive(self) -> None:
+        if self._restarts < _RESTARTS and self.child.has_ended():
+            death = self.child.death or "was stopped"
+            log.warning("the server of %s %s; starting it again", self._server.checkpoint, death)
+            self._restarts += 1
+            self.child = self._start()
+
+
+def _only_device(device: str) -> dict[str, str]:
+    """So that the planned GPU is the one that a policy gets by asking for `cuda`."""
+    kind, _, number = device.partition(":")
+    if kind != "cuda" or not number.isdecimal():
+        return {}
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return {"CUDA_VISIBLE_DEVICES": number}
+    return {"CUDA_VISIBLE_DEVICES": "".join(visible.split(",")[int(number) :][:1])}
 
 
 @contextmanager
-def no_quiet_exit() -> Iterator[None]:
-    """`os._exit(0)` in a policy that runs in this process would end the command as a success."""
-    leave, process = os._exit, os.getpid()
+def own_servers(
+    planned: Iterable[Server], plan_path: Path, stop: threading.Event
+) -> Iterator[dict[str, Served]]:
+    """Start these servers, and start each again if it dies."""
+    servers: dict[str, _OwnServer] = {}
+    finished = threading.Event()
 
-    def leave_incomplete(code: int) -> NoReturn:
-        if os.getpid() != process:  # forked by the policy, and its own affair
-            leave(code)
-        print(f"error: the run was cut short by os._exit({code})", file=sys.stderr, flush=True)
-        leave(3)
+    def keep_alive() -> None:
+        try:
+            while not finished.wait(0.1):
+                for server in servers.values():
+                    server.revive()
+        except RefractalError as error:
+            log.warning("%s", error)
+            stop.set()
 
-    os._exit = leave_incomplete  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        os._exit = leave
-
-
-# Deaths in a row, with no episode finished between them, after which a process is not replaced.
-_FRUITLESS_DEATHS = 6
-
-Group = tuple[str, ...]
-Deaths = dict[str, list[str]]
-
-
-def groups_of(plan: Plan, settings: Settings) -> list[Group]:
-    """The checkpoints of each process. A served one brings no code, so it joins the first."""
-    names = [each.checkpoint.id for each in plan.experiment.checkpoints]
-    others = [name for name in names if name not in settings.servers][1:]
-    return [tuple(name for name in names if name not in others), *((name,) for name in others)]
-
-
-class _Supervised:
-    """A process that is replaced when it dies. The new one is told which episodes ran."""
-
-    def __init__(self, name: str, spawn: Callable[[Deaths], Child]) -> None:
-        self._name, self._spawn = name, spawn
-        self._deaths: Deaths = {}
-        self._fruitless = 0
-        self.child = spawn(self._deaths)
-
-    def goes_on(self, halt: Callable[[str], None]) -> bool:
-        child = self.child
-        if not child.has_ended():
-            return True
-        if "halted" in child.news:
-            halt(child.news["halted"] or f"{self._name} was told to stop")
-        if not (death := child.death):
-            return False
-        # An episode's second and third strikes are progress, towards recording it as an error.
-        repeat = bool(child.running & self._deaths.keys())
-        self._fruitless = 0 if "ended" in child.news else self._fruitless + (not repeat)
-        for episode in child.running:
-            self._deaths.setdefault(episode, []).append(death)
-        if self._fruitless >= _FRUITLESS_DEATHS:
-            log.warning("%s %s, and finishes no episode; giving up on it", self._name, death)
-            return False
-        log.warning("%s %s; replacing it", self._name, death)
-        self.child = self._spawn(self._deaths)
-        return True
-
-
-class Crew:
-    """Where the plan has no room for all their simulators, each starts when the last has ended."""
-
-    def __init__(
-        self,
-        plan: Plan,
-        worker: Worker,
-        groups: Sequence[Group],
-        spawn: Callable[[Group, Deaths], Child],
-        halt: Callable[[str], None],
-    ) -> None:
-        self._worker, self._spawn, self._halt = worker, spawn, halt
-        self._waiting = list(groups)
-        self._running: list[_Supervised] = []
-        is_concurrent = plan.experiment.execution_mode == "concurrent"
-        self._room = len(groups) if is_concurrent else worker.copies
-
-    @property
-    def children(self) -> list[Child]:
-        return [each.child for each in self._running]
-
-    def goes_on(self, stop: threading.Event) -> bool:
-        self._running = [each for each in self._running if each.goes_on(self._halt)]
-        while self._waiting and len(self._running) < self._room and not stop.is_set():
-            spawn = partial(self._spawn, self._waiting.pop(0))
-            self._running.append(_Supervised(self._worker.id, spawn))
-        turns = [child.turn for child in self.children if "done" not in child.news]
-        if turns and None not in turns:
-            first = min(filter(None, turns))
-            for child in self.children:
-                if child.turn == first:
-                    child.give_turn()
-        return bool(self._running)
+    with ExitStack() as stack:
+        stack.callback(lambda: stop_all(server.child for server in servers.values()))
+        for each in planned:
+            servers[each.checkpoint] = _OwnServer(each, plan_path)
+        served = {name: server.wait_until_ready(stop) for name, server in servers.items()}
+        keeper = threading.Thread(target=keep_alive, daemon=True)
+        keeper.start()
+        stack.callback(keeper.join)
+        stack.callback(finished.set)
+        yield served

@@ -24,9 +24,9 @@ from refractal.results.conditions import recorded_providers
 from refractal.results.folder import Results, WritableResults, open_store
 from refractal.results.rows import unpack_actions
 from refractal.run.trusting import plan_to_replay
-from refractal.worker.process import Host
+from refractal.worker.options import Options
+from refractal.worker.process import Process
 from refractal.worker.recording import Row, state_digest
-from refractal.worker.settings import Settings
 
 _FPS = 20.0
 _MOST_FILM_BYTES = 2**31
@@ -86,14 +86,14 @@ def replay_episode(
     providers = recorded_providers(store)
     subclass = providers.get(plan.experiment.tasks[task].task.scene)
     plan, guard = plan_to_replay(store, plan, task, row["params"], subclass, trust)
-    host = Host(plan, plugins or Plugins(), Settings(providers=providers))
+    process = Process(plan, plugins or Plugins(), Options(providers=providers))
     worker, assignment = next(
         (w, each) for w in plan.workers for each in w.assignments if each.task == task
     )
     with (
         importing_from(plan.root),
         guard,
-        closing(host.open(worker, attrs.evolve(assignment, envs=width), replays=True)) as worlds,
+        closing(process.open(worker, attrs.evolve(assignment, envs=width), replays=True)) as worlds,
     ):
         film = _Film(
             worlds.lane(lane), camera, image_size, None if render else "none were asked for"
@@ -101,7 +101,7 @@ def replay_episode(
         actions = unpack_actions(row["actions"], worlds.action_spec.size)
         if row["failure_reason"] == "invalid_action":
             actions = np.concatenate([actions, np.full((1, actions.shape[1]), np.nan)])
-        setup = _setup(host, row, _Player(actions, every, film), len(actions))
+        setup = _setup(process, row, _Player(actions, every, film), len(actions))
         (outcome,) = run_episodes(worlds, setup, [_trial(row, setup)])
         if outcome.errored:
             raise RefractalError(f"the replay failed: {outcome.ending.detail}")
@@ -177,10 +177,9 @@ class _Player:
         return self.actions[episode.step : episode.step + self.every]
 
 
-def _setup(host: Host, row: Row, player: _Player, steps: int) -> Setup:
-    experiment = host.plan.experiment
-    (planned,) = (c for c in experiment.checkpoints if c.checkpoint.id == row["checkpoint_id"])
-    setup = host.setup_for(row["task_id"], planned, player)
+def _setup(process: Process, row: Row, player: _Player, steps: int) -> Setup:
+    planned = process.plan.experiment.checkpoint(row["checkpoint_id"])
+    setup = process.setup_for(row["task_id"], planned, player)
     never = "refractal.predicates:never"
     return attrs.evolve(
         setup,

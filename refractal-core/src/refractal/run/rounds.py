@@ -1,56 +1,58 @@
-"""`run --until-decided`: the plan's units in rounds, each judged by a stopping rule."""
+"""Which work is played when: all at once, or with `--until-decided` in rounds that are judged."""
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Callable
 
 import attrs
-import polars as pl
 
 from refractal.errors import RefractalError
-from refractal.plan.model import Plan
-from refractal.plan.work import scenario_columns
-from refractal.plugins import Plugins
-from refractal.results.folder import WritableResults
+from refractal.plan.work import Choice, Work
 from refractal.results.manifest import Stopping
 from refractal.results.rows import SETTLED
+from refractal.results.status import rows_of, status_of
+from refractal.run.preparing import Run
 
 log = logging.getLogger(__name__)
 
 RULE = "anytime"
 _SMALLEST_ROUND = 10
 
+# Runs what is left of some work, and returns when it has ended or the run is stopped.
+Play = Callable[[Work], None]
 
-class Rounds:
+
+class OneRound:
+    """All the work at once, which makes a whole plan a fixed design again."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        if run.is_part and not run.work.is_chosen and run.results.stopping:
+            raise RefractalError(
+                f"the results in {run.store} were run until decided, and one worker cannot end"
+                " that; run the whole plan, with or without --until-decided"
+            )
+
+    def run(self, play: Play) -> None:
+        if not self._run.is_part:
+            self._run.results.record_stopping(None)
+        play(self._run.work)
+
+
+class UntilDecided:
     """Units go in the order of their ids. Those are hashes, so the order is a fixed shuffle."""
 
-    def __init__(
-        self, plan: Plan, results: WritableResults, margin: float | None, plugins: Plugins
-    ) -> None:
-        if RULE not in plugins.declared("stopping_rules"):
+    def __init__(self, run: Run, margin: float | None) -> None:
+        if RULE not in run.plugins.declared("stopping_rules"):
             raise RefractalError("--until-decided needs the refractal-stats plugin; install it")
-        self._rule, self._results = plugins.load("stopping_rules", RULE)(margin=margin), results
-        experiment = plan.experiment
-        scenarios = Counter(
-            columns["unit_id"]
-            for task in experiment.tasks
-            for _, columns in scenario_columns(experiment, task)
-        )
-        self._units = sorted(scenarios)
-        each = experiment.seeds * len(experiment.checkpoints)
-        self._episodes = {unit: count * each for unit, count in scenarios.items()}
+        self._rule = run.plugins.load("stopping_rules", RULE)(margin=margin)
+        self._work, self._results, self._episodes = run.work, run.results, run.work.units()
         # A round with fewer episodes than lanes would take as long as a full one.
-        lanes = sum(max(each.envs for each in worker.assignments) for worker in plan.workers)
-        self._least = max(_SMALLEST_ROUND, math.ceil(lanes / experiment.seeds))
-        fresh = Stopping(
-            rule=RULE,
-            options={"margin": margin, "baseline": experiment.checkpoints[0].checkpoint.id},
-            planned_units=len(self._units),
-        )
-        self._record = results.stopping or fresh
-        if self._record.options != fresh.options:
-            earlier = self._record.options
+        lanes = sum(max(each.envs for each in worker.assignments) for worker in run.work.workers)
+        self._least = max(_SMALLEST_ROUND, math.ceil(lanes / run.plan.experiment.seeds))
+        options = {"margin": margin, "baseline": run.work.checkpoints[0]}
+        self._fresh = Stopping(rule=RULE, options=options, planned_units=len(self._episodes))
+        if (earlier := (run.results.stopping or self._fresh).options) != options:
             option = f"--margin {earlier['margin']}" if earlier["margin"] else "no --margin"
             raise RefractalError(
                 f"these results were run until decided against {earlier['baseline']}, with"
@@ -58,32 +60,31 @@ class Rounds:
                 " it, or start afresh with -o NEW_FOLDER"
             )
 
-    def run(self, launch: Callable[[str], None]) -> None:
-        """`launch` runs every unit up to the one given. A round that it leaves open ends this."""
-        record = self._record
-        self._results.record_stopping(record)
-        while record.decision is None and (done := len(record.units)) < len(self._units):
-            units = tuple(self._units[: done + max(self._least, done // 10)])
-            if not self._is_complete(units):
-                launch(units[-1])
-                if not self._is_complete(units):
-                    self._explain_errors(units)
-                    return
-            decision = self._rule.decide(self._results, units)
-            record = attrs.evolve(record, units=units, decision=decision)
-            self._results.record_stopping(record)
+    def run(self, play: Play) -> None:
+        """A round that `play` leaves open ends this."""
+        results, order = self._results, sorted(self._episodes)
+        if not ((record := results.stopping) or status_of(results).total.left):
+            log.info("The whole plan has been run, so there is nothing to stop early.")
+            play(self._work)
+            return
+        results.record_stopping(record := record or self._fresh)
+        while record.decision is None and (done := len(record.units)) < len(order):
+            units = tuple(order[: done + max(self._least, done // 10)])
+            play(work := self._work.only(Choice(last_unit=units[-1])))
+            if not self._is_complete(work, sum(self._episodes[unit] for unit in units)):
+                return
+            record = attrs.evolve(record, units=units, decision=self._rule.decide(results, units))
+            results.record_stopping(record)
 
-    def _explain_errors(self, units: tuple[str, ...]) -> None:
-        blocking = ~SETTLED & (pl.col("unit_id") <= units[-1])
-        if count := self._results.episodes([blocking]).to_series().sum():
+    def _is_complete(self, work: Work, planned: int) -> bool:
+        own = rows_of(work)
+        counted = self._results.episodes([SETTLED & own, (~SETTLED & own).alias("errors")])
+        settled, errors = counted.sum().row(0)
+        if errors:
             log.warning(
                 "errors in %d episodes hold up this round, as leaving them out could sway the"
                 " decision. If they recur, fix their cause, or run the whole plan without"
                 " --until-decided",
-                count,
+                errors,
             )
-
-    def _is_complete(self, units: tuple[str, ...]) -> bool:
-        counts = SETTLED & (pl.col("unit_id") <= units[-1])
-        found = self._results.episodes([counts]).to_series().sum()
-        return found == sum(self._episodes[unit] for unit in units)
+        return bool(settled == planned)

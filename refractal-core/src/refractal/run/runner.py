@@ -1,9 +1,8 @@
-"""`refractal run`: check, hand the workers to a backend, and gather what they publish."""
+"""`refractal run`: prepare the results, have a backend play the work, and gather the rows."""
 
-import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,33 +11,16 @@ import attrs
 from refractal.api.hooks import Finding
 from refractal.build.builder import build_catalog
 from refractal.errors import RefractalError
-from refractal.hashing import canonical
 from refractal.plan.model import Plan
 from refractal.plan.planner import make_plan
+from refractal.plan.work import Work
 from refractal.plugins import Plugins
-from refractal.results.archive import archive, manifest_of
 from refractal.results.bucket import Bucket, expect_outages
-from refractal.results.conditions import (
-    Conditions,
-    observe_conditions,
-    record_conditions,
-    refuse_changed_conditions,
-    with_renderers,
-)
-from refractal.results.folder import WritableResults, open_results
-from refractal.results.share import Share, unfinished
-from refractal.results.status import Status, reporting, status_of
-from refractal.run.deployment import RemoteBackend
-from refractal.run.job import Job
-from refractal.run.launching import Launch, launching_elsewhere, launching_here, load_backend
-from refractal.run.request import Request, make_request
-from refractal.run.resuming import Resumption
-from refractal.run.reuse import Reused, reusable
-from refractal.run.rounds import Rounds
-from refractal.worker.process import Host
-from refractal.worker.settings import Findings, Link
-
-log = logging.getLogger(__name__)
+from refractal.results.folder import open_results
+from refractal.results.status import Status, left_of, reporting, status_of
+from refractal.run.backends import Remote, load_backend
+from refractal.run.preparing import Run, make_run, prepare, prepare_rendered
+from refractal.run.rounds import OneRound, UntilDecided
 
 
 def run_plan(
@@ -62,10 +44,11 @@ def run_plan(
 
     The keywords are the options of `refractal run`. Beside those named, they are `catalog`, `jobs`,
     `servers` (URLs by checkpoint), `providers` (import strings by scene), `device`,
-    `request_timeout`, `server_patience`, `hang_timeout`, `keep_actions` and `allow_changes`.
+    `request_timeout`, `server_patience`, `hang_timeout`, `keep_actions`, `allow_changes` and
+    `choices`.
 
     Setting `stop` ends the run after publishing the finished episodes, and a run that cannot go on
-    sets it. With `workers`, the status is of their episodes alone.
+    sets it. With `workers` or `choices`, the status is of those episodes alone.
     """
     plugins, stop = plugins or Plugins(), stop or threading.Event()
     target = load_backend(plugins, backend, backend_options, images)
@@ -73,88 +56,44 @@ def run_plan(
         raise RefractalError(
             "--margin needs --until-decided here; `refractal compare` takes it too"
         )
-    if workers and (until_decided or reuse):
-        raise RefractalError("--until-decided and --reuse are for a whole plan, not for --worker")
+    if (workers or options.get("choices")) and (until_decided or reuse):
+        raise RefractalError(
+            "--until-decided and --reuse are for a whole plan, not for --worker or --choice"
+        )
     if last_unit and not workers:
         raise RefractalError("--last-unit is for one worker's part of a round; add --worker")
     if workers:
         expect_outages()
-    request = make_request(plan, results, plugins, True, workers=workers, **options)
-    plan, store, is_remote = request.plan, request.store, isinstance(target, RemoteBackend)
-    folder = WritableResults(store, manifest_of(plan))
-    folder = Share(store, plan, request.workers, last_unit) if workers else folder
-    if workers and not last_unit and folder.stopping:
-        raise RefractalError(
-            f"the results in {store} were run until decided, and one worker cannot end that; run"
-            " the whole plan, with or without --until-decided"
-        )
-    conditions = _conditions(request, folder, plugins, is_remote)
-    resumption = Resumption(request, is_part=bool(workers), is_remote=is_remote)
-    rounds = Rounds(plan, folder, margin, plugins) if until_decided else None
-    before = status_of(folder)
-    reuse = [reuse] if isinstance(reuse, str | Path) else reuse
+    options |= {"workers": workers, "last_unit": last_unit}
+    run = make_run(plan, results, plugins, stop, target.is_remote, True, **options)
+    rounds = UntilDecided(run, margin) if until_decided else OneRound(run)
+    with closing(target):
+        reuse = [reuse] if isinstance(reuse, str | Path) else reuse
+        resumption, plays = prepare(run, target.check, reuse, until_decided)
 
-    def find_reused() -> Reused | None:
-        compared = None if request.allow_changes else conditions
-        return reusable(request, folder, reuse, compared) if reuse else None
+        def play(work: Work) -> None:
+            if plays and not stop.is_set() and (left := left_of(work, run.results)).workers:
+                target.play(left)
 
-    reused = find_reused()
-    resumption.likenesses |= reused.likenesses if reused else {}
-    to_run = before.total.planned - before.total.done - (len(reused.rows) if reused else 0)
-    to_run = 0 if rounds and before.decided else to_run
-    if not (to_run or is_remote):
-        resumption.ask_servers(reused, plugins)
-    # Only its answers can show whether a checkpoint with no pinned weights is still the same.
-    unpinned = folder.manifest.unpinned
-    is_unsure = not is_remote and any(map(request.is_loaded, unpinned))
-    plays = bool(to_run or resumption.stale or is_unsure)
-    request.verify_weights(of_loaded=is_remote or not plays)
-    with ExitStack() as stack:
-        known = Findings(likenesses=resumption.likenesses)
-        launching = _launching(target, request, conditions, known, images, stop, plugins)
-        # A remote backend may have servers to remove, left by a run that was interrupted.
-        launch, found = stack.enter_context(launching) if plays or is_remote else (None, known)
-        conditions = with_renderers(conditions, found.renderers.values())
-        # A worker checks before any row too, and as late as can be.
-        if not request.allow_changes and (workers or folder.has_attempts()):
-            refuse_changed_conditions(store, conditions)
-        resumption.set_aside(resumption.stale)
-        reused = find_reused() if resumption.stale or found.renderers else reused
-        record_conditions(store, conditions)
-        archive(store, plan, lambda name: is_remote and request.is_loaded(name), plays=not reused)
-        if reused:
-            resumption.take_over(reused)
-        if resumption.note(found) or resumption.stale:
-            rounds, before = rounds and Rounds(plan, folder, margin, plugins), status_of(folder)
-        if rounds and not (folder.stopping or before.total.left):
-            log.info("The whole plan has been run, so there is nothing to stop early.")
-            rounds = None
-        if before.total.done and (unknown := resumption.unrecognised(found)):
-            log.warning(
-                "earlier episodes stand, though nothing pins the weights of %s", ", ".join(unknown)
-            )
-        # Following means listing every part, which a thousand workers must not do to one bucket.
-        if on_progress and not (workers and isinstance(store, Bucket)):
-            stack.enter_context(reporting(folder, on_progress))
-
-        def run_round(last: str | None) -> None:
-            if not (launch and plays) or stop.is_set():
-                return
-            if left := unfinished(request.plan, request.workers, folder, last):
-                launch(left, last)
-
-        if rounds:
-            rounds.run(run_round)
-        else:
-            if not workers:
-                folder.record_stopping(None)  # the whole plan is a fixed design again
-            run_round(last_unit)
+        with _following(run, on_progress):
+            rounds.run(play)
     resumption.conclude()
-    status = status_of(folder)
-    if not workers and (status.decided or not status.total.left):
-        folder.gather()
-    if on_progress:
-        on_progress(status)
+    return _gather(run, on_progress)
+
+
+def _following(run: Run, report: Callable[[Status], None] | None) -> AbstractContextManager[None]:
+    # Following means listing every part, which a thousand workers must not do to one bucket.
+    if not report or (run.is_part and isinstance(run.store, Bucket)):
+        return nullcontext()
+    return reporting(run.results, report)
+
+
+def _gather(run: Run, report: Callable[[Status], None] | None) -> Status:
+    status = status_of(run.results)
+    if not run.is_part and (status.decided or not status.total.left):
+        run.results.gather()
+    if report:
+        report(status)
     return status
 
 
@@ -175,46 +114,13 @@ def render_plan(
     """
     plugins = plugins or Plugins()
     target = load_backend(plugins, backend, backend_options, images)
-    if not (isinstance(target, RemoteBackend) and target.file_name):
+    if not (isinstance(target, Remote) and target.backend.file_name):
         raise RefractalError(f"the backend {backend} has no file to render; try compose or k8s")
-    request = make_request(plan, results, plugins, upload, **options)
-    text = target.render(request.deployment(images, threading.Event()))
+    run = make_run(plan, results, plugins, threading.Event(), True, upload, **options)
+    text = target.backend.render(target.deployment(run))
     if upload:
-        folder = WritableResults(request.store, manifest_of(request.plan))
-        conditions = _conditions(request, folder, plugins, is_remote=True)
-        request.verify_weights(of_loaded=True)
-        record_conditions(request.store, conditions)
-        archive(request.store, request.plan, request.is_loaded)
+        prepare_rendered(run)
     return text
-
-
-def _conditions(
-    request: Request, folder: WritableResults, plugins: Plugins, is_remote: bool
-) -> Conditions:
-    """Those of this run, if the results so far can be added to."""
-    here = () if is_remote else request.workers
-    conditions = observe_conditions(request.plan, here, plugins, request.settings.providers)
-    if not request.allow_changes and folder.has_attempts():
-        refuse_changed_conditions(request.store, conditions)
-    return conditions
-
-
-def _launching(
-    target: RemoteBackend | Callable[[Job], None],
-    request: Request,
-    conditions: Conditions,
-    known: Findings,
-    images: Mapping[str, str],
-    stop: threading.Event,
-    plugins: Plugins,
-) -> AbstractContextManager[tuple[Launch, Findings]]:
-    if isinstance(target, RemoteBackend):
-        return launching_elsewhere(target, request.deployment(images, stop))
-    settings = attrs.evolve(request.settings, versions=canonical(conditions.versions), found=known)
-    host = Host(request.plan, plugins, settings, Link(stop))
-    return launching_here(
-        target, host, request.workers, request.store, request.jobs, request.server_patience
-    )
 
 
 @attrs.frozen(kw_only=True)

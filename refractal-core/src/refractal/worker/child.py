@@ -2,7 +2,6 @@
 parent that was killed."""
 
 import gc
-import importlib
 import json
 import logging
 import os
@@ -12,15 +11,18 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from refractal import formats
 from refractal.errors import Halted, RefractalError, StorageError, refusing_faults
+from refractal.plan.model import Plan
 from refractal.plan.planfile import load_plan, refuse_changed_files
+from refractal.plan.work import Work
 from refractal.plugins import Plugins
-from refractal.worker.process import Host, choose_workers
-from refractal.worker.settings import GRACE_SEC, Link, Settings
+from refractal.worker.options import GRACE_SEC, Options, Parent
+from refractal.worker.process import Process
 
 
 def main(line: int) -> None:
@@ -32,26 +34,21 @@ def main(line: int) -> None:
             pipe.flush()
 
     orders = json.loads(sys.stdin.buffer.readline())
-    link = Link(tell=tell, turns=threading.Semaphore(0) if orders.pop("turns", False) else None)
+    parent = Parent(tell=tell, turns=threading.Semaphore(0) if orders.pop("turns", False) else None)
     # A policy that prompts must meet the end of its input, and not wait on the parent's pipe.
-    parent = os.dup(0)
+    orders_pipe = os.dup(0)
     with Path(os.devnull).open("rb") as nothing:
         os.dup2(nothing.fileno(), 0)
-    threading.Thread(target=_stop_with_parent, args=(parent, link), daemon=True).start()
-    threading.Thread(target=_beat, args=(link,), daemon=True).start()
-    signal.signal(signal.SIGTERM, lambda *_: link.stop.set())
-    logging.getLogger("refractal").addHandler(_ToParent(link))
+    threading.Thread(target=_stop_with_parent, args=(orders_pipe, parent), daemon=True).start()
+    threading.Thread(target=_beat, args=(parent,), daemon=True).start()
+    signal.signal(signal.SIGTERM, lambda *_: parent.stop.set())
+    logging.getLogger("refractal").addHandler(_ToParent(parent))
     try:
         plan = load_plan(orders.pop("plan"))
         refuse_changed_files(plan)
-        settings = formats.from_data(orders.pop("settings"), Settings)
-        if sys.argv[1] == "work":
-            importlib.import_module("refractal.worker.worker")
-        gc.freeze()
-        gc.enable()
-        with (host := Host(plan, Plugins(), settings, link)).hosting(), refusing_faults():
-            _ROLES[sys.argv[1]](host, **orders)
-        tell("halted" if link.stop.is_set() else "done", "")
+        with refusing_faults():
+            _ROLES[sys.argv[1]](plan, parent, **orders)
+        tell("halted" if parent.stop.is_set() else "done", "")
     except Halted as halt:
         tell("halted", str(halt))
     except RefractalError as error:
@@ -61,53 +58,68 @@ def main(line: int) -> None:
 class _ToParent(logging.Handler):
     """The parent shows a warning once, however many workers meet its cause."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, parent: Parent) -> None:
         super().__init__(logging.WARNING)
-        self._link = link
+        self._parent = parent
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._link.tell("warning", record.getMessage())
+        self._parent.tell("warning", record.getMessage())
 
 
-def _stop_with_parent(parent: int, link: Link) -> None:
-    while os.read(parent, 1) and link.turns:
-        link.turns.release()
-    link.stop.set()
+def _stop_with_parent(pipe: int, parent: Parent) -> None:
+    while os.read(pipe, 1) and parent.turns:
+        parent.turns.release()
+    parent.stop.set()
     time.sleep(GRACE_SEC)
     os._exit(3)
 
 
-def _beat(link: Link) -> None:
+def _beat(parent: Parent) -> None:
     while True:
-        before = link.beats
+        before = parent.beats
         time.sleep(0.2)
-        if link.beats != before:
-            link.tell("alive", "")
+        if parent.beats != before:
+            parent.tell("alive", "")
 
 
 # Each role imports its own modules, so that only workers wait for polars.
 
 
-def _work(host: Host, worker: str, location: str) -> None:
+def _imports_done() -> None:
+    gc.freeze()
+    gc.enable()
+
+
+def _process(plan: Plan, parent: Parent, options: Any, checkpoints: list[str]) -> Process:
+    _imports_done()
+    return Process(plan, Plugins(), formats.from_data(options, Options), parent, checkpoints)
+
+
+def _work(
+    plan: Plan, parent: Parent, work: Any, location: str, deaths: Any, **holding: Any
+) -> None:
     from refractal.results.bucket import expect_outages
     from refractal.results.folder import open_store
     from refractal.worker.worker import run_worker
 
     expect_outages()
-    run_worker(host, choose_workers(host.plan, [worker])[0], open_store(location))
+    with (process := _process(plan, parent, **holding)).active():
+        run_worker(process, Work.parse(plan, **work), open_store(location), deaths)
 
 
-def _preflight(host: Host, workers: list[str]) -> None:
+def _preflight(plan: Plan, parent: Parent, work: Any, **holding: Any) -> None:
     from refractal.worker.preflight import preflight
 
-    found = preflight(host, choose_workers(host.plan, workers))
-    host.link.tell("found", json.dumps(formats.to_data(found)))
+    with (process := _process(plan, parent, **holding)).active():
+        found = preflight(process, Work.parse(plan, **work))
+        parent.tell("found", json.dumps(formats.to_data(found)))
 
 
-def _serve(host: Host, checkpoint: str, **listening: Any) -> None:
-    from refractal.worker.serve import serve_hosted
+def _serve(plan: Plan, parent: Parent, **listening: Any) -> None:
+    from refractal.worker.serve import serve_checkpoint
 
-    serve_hosted(host, checkpoint, lambda url: host.link.tell("ready", url), **listening)
+    _imports_done()
+    serve_checkpoint(plan, on_ready=partial(parent.tell, "ready"), stop=parent.stop, **listening)
 
 
 _ROLES: dict[str, Callable[..., None]] = {"work": _work, "preflight": _preflight, "serve": _serve}

@@ -1,4 +1,4 @@
-"""Loading a planned checkpoint in this process, and checking that it is what the plan says."""
+"""Loading a checkpoint in this process, and checking that all it loads is what the plan says."""
 
 import functools
 import importlib
@@ -15,17 +15,22 @@ import attrs
 
 from refractal.api.observation import Observation
 from refractal.api.policy import ServedPolicy
+from refractal.api.provider import select_task
+from refractal.api.simulator import BatchAdapter
 from refractal.build.fingerprints import REVISION, note_written, verify_weights
+from refractal.build.probing import default_misses
+from refractal.catalog.document import parse_document
 from refractal.catalog.modules import importing_from, local_sources
 from refractal.errors import RefractalError
+from refractal.formats import changes
 from refractal.isolation.files import name_of, plain_path
 from refractal.isolation.keeping import Handling, Keeper
 from refractal.isolation.listening import here, noticing_names
 from refractal.isolation.loaded import Loaded
 from refractal.isolation.probing import Answers, choose_handling, first_answers, in_new_process
 from refractal.isolation.tracing import Trace, Tracer
-from refractal.loop.opening import load_policy
-from refractal.plan.model import Plan, PlannedCheckpoint
+from refractal.loop.opening import load_effects, load_policy, provided_tasks
+from refractal.plan.model import Plan, PlannedCheckpoint, PlannedScene
 from refractal.plan.planfile import REPLAN
 from refractal.plugins import Plugins
 
@@ -120,7 +125,9 @@ def _first_answers(
         return first_answers(keeper, start, keeper.methods[0])
 
 
-class Voucher:
+class PinnedFiles:
+    """Compares the files that a process has loaded with the plan's digests of them."""
+
     def __init__(self, plan: Plan, tracer: Tracer, providers: Mapping[str, str]) -> None:
         self._plan, self._tracer = plan, tracer
         experiment = plan.experiment
@@ -138,10 +145,10 @@ class Voucher:
     def loaded(self) -> Loaded:
         """What the plan does not pin already. It refuses a pinned file that was found changed."""
         if (size := self._tracer.size()) != self._size:
-            self._loaded, self._size = self._vouched(self._tracer.loaded()), size
+            self._loaded, self._size = self._checked(self._tracer.loaded()), size
         return self._loaded
 
-    def _vouched(self, loaded: Loaded) -> Loaded:
+    def _checked(self, loaded: Loaded) -> Loaded:
         if changed := {n for _, n, digest in loaded.read if self._digests.get(n, digest) != digest}:
             raise RefractalError(
                 f"{', '.join(sorted(changed))} changed after the plan was made, and no episode was"
@@ -172,3 +179,57 @@ def collisions(tracer: Tracer, policies: Mapping[str, Any], hashes: list[str]) -
     for (one, keeper), (other, later) in itertools.combinations(keepers.items(), 2):
         if keeper.shares_state_with(later):
             yield f"checkpoints {one} and {other} keep state in one module or class"
+
+
+def refuse_changed_tasks(planned: PlannedScene, worlds: BatchAdapter) -> None:
+    offered = provided_tasks(worlds, planned.scene) if planned.facts.tasks else None
+    for name, facts in planned.facts.tasks.items():
+        try:
+            now = offered and select_task(offered, facts.instruction, facts.provider_ref).identity
+            found = "; ".join(map(str, changes(facts.provided, now, ("provided",))))
+        except RefractalError as error:
+            found = str(error)
+        if found:
+            raise RefractalError(
+                f"the provider's task {name} is not the one that was planned ({found}); install"
+                " what the build had, or run `refractal build` and `refractal plan` again"
+            )
+
+
+def refuse_default_budgets(plan: Plan, planned: PlannedScene, worlds: BatchAdapter) -> None:
+    """As `build` does, since an earlier release's lock was never checked for them."""
+    tasks = {
+        n: e.task for n, e in plan.experiment.tasks.items() if e.task.scene == planned.scene.id
+    }
+    offered = provided_tasks(worlds, planned.scene) if planned.facts.tasks else None
+    limits = {}
+    for name, task in tasks.items():
+        own = offered and select_task(offered, task.instruction, task.provider_ref).max_steps
+        if own and own != task.max_steps:
+            limits[name] = own
+        elif worlds.own_max_steps is not None and worlds.own_max_steps > task.max_steps:
+            limits[name] = worlds.own_max_steps
+    for file, text in plan.catalog_files.items():
+        if not limits or Path(file).stem.lower() != "tasks":
+            continue
+        # Only the text tells a budget that was left out from the same one written.
+        document = parse_document(file, text)
+        for index, entry in enumerate(document.data["tasks"]):
+            if (name := entry["id"]) in limits and entry.get("max_steps") is None:
+                message = f"{default_misses(tasks[name], limits[name])}, then build and plan again"
+                raise RefractalError(document.at(("tasks", index, "max_steps"), message))
+
+
+def refuse_missing_primitives(
+    plan: Plan, planned: PlannedScene, worlds: BatchAdapter, plugins: Plugins
+) -> None:
+    """The plan's perturbations were checked against the class that `build` was given."""
+    name, probed = planned.scene.id, planned.facts.probed_with
+    sets = [each.definition for each in plan.experiment.scenario_sets]
+    used = [p for each in sets if each.scene == name and probed for p in each.perturbations]
+    needed = {call for effect in load_effects(used, plugins).values() for call in effect.primitives}
+    if missing := sorted(call for call in needed if not hasattr(worlds.lane(0), call)):
+        raise RefractalError(
+            f"the provider of scene {name} lacks {' and '.join(missing)}; run with"
+            f" --provider {name}={probed}, as it was built"
+        )

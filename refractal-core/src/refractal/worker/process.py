@@ -1,100 +1,78 @@
 """Opening what a plan names, and only if it is what the plan was made from."""
 
 import logging
-import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
+from refractal.api.backend import Assignment, Worker
 from refractal.api.policy import ServedPolicy
 from refractal.api.simulator import BatchAdapter, Placement
 from refractal.catalog.modules import importing_from
-from refractal.errors import RefractalError, did_you_mean
+from refractal.errors import RefractalError
 from refractal.isolation.keeping import Keeper
 from refractal.isolation.listening import telling
 from refractal.isolation.loaded import ANSWERS, Loaded
 from refractal.isolation.tracing import Trace, Tracer
 from refractal.loop.opening import load_effects, open_scene
 from refractal.loop.trial import Setup
-from refractal.plan.model import Assignment, Plan, PlannedCheckpoint, Worker
+from refractal.plan.model import Plan, PlannedCheckpoint
 from refractal.plan.planfile import REPLAN, refuse_changed_scene
 from refractal.plugins import Plugins
 from refractal.serving.address import parse_address
 from refractal.serving.client import connect_policy
 from refractal.serving.dialing import Dialer
 from refractal.serving.requests import granted
-from refractal.worker.loading import Voucher, collisions, load_checkpoint
-from refractal.worker.providers import (
+from refractal.worker.loading import (
+    PinnedFiles,
+    collisions,
+    load_checkpoint,
     refuse_changed_tasks,
     refuse_default_budgets,
     refuse_missing_primitives,
 )
-from refractal.worker.settings import Link, Settings
+from refractal.worker.options import Options, Parent
 
 log = logging.getLogger(__name__)
 
 
-def choose_workers(plan: Plan, names: Sequence[str]) -> tuple[Worker, ...]:
-    """The workers with these ids or numbers; all of them when none is named."""
-    by_id = {worker.id: worker for worker in plan.workers}
-    chosen = []
-    for name in names:
-        # A sum lets a scheduler's index, which starts at 0, stand for a later range of workers.
-        is_number = re.fullmatch(r"\d{1,9}(\+\d{1,9})?", name)
-        if is_number and (number := sum(map(int, name.split("+")))) < len(plan.workers):
-            chosen.append(plan.workers[number])
-        elif name in by_id:
-            chosen.append(by_id[name])
-        else:
-            hint = f"; the last is {len(by_id) - 1}" if is_number else did_you_mean(name, by_id)
-            raise RefractalError(f"the plan has no worker {name}{hint}")
-    return tuple(dict.fromkeys(chosen)) or plan.workers
+class Process:
+    """One process's simulators and policies. Each policy is loaded once, when first wanted.
 
-
-def choose_checkpoint(plan: Plan, name: str) -> PlannedCheckpoint:
-    by_id = {planned.checkpoint.id: planned for planned in plan.experiment.checkpoints}
-    if name not in by_id:
-        raise RefractalError(f"the plan has no checkpoint {name}{did_you_mean(name, by_id)}")
-    return by_id[name]
-
-
-class Host:
-    """One process's simulators and policies. Each policy is loaded once, when first wanted."""
+    It plays the checkpoints whose ids are in `checkpoints`, or else all.
+    """
 
     def __init__(
         self,
         plan: Plan,
         plugins: Plugins,
-        settings: Settings | None = None,
-        link: Link | None = None,
+        options: Options | None = None,
+        parent: Parent | None = None,
+        checkpoints: Sequence[str] = (),
     ) -> None:
         self.plan, self.plugins = plan, plugins
-        self.settings, self.link = settings or Settings(), link or Link()
+        self.options, self.parent = options or Options(), parent or Parent()
+        self.checkpoints = [*map(plan.experiment.checkpoint, checkpoints)] or [
+            *plan.experiment.checkpoints
+        ]
         self.tracer = Tracer(plan.root)
-        self._voucher = Voucher(plan, self.tracer, self.settings.providers)
+        self._pinned = PinnedFiles(plan, self.tracer, self.options.providers)
         self.policies: dict[str, Keeper | ServedPolicy] = {}
         self.dialers: dict[str, Dialer] = {}
         self._clients: dict[tuple[str, int], ServedPolicy] = {}
         self._loading = threading.Lock()
-        # Set once its checkpoints have been found to need a process each.
-        self.is_crowded = False
 
     @contextmanager
-    def hosting(self) -> Iterator[None]:
+    def active(self) -> Iterator[None]:
         """With the local modules importable, and what is loaded on record."""
         with importing_from(self.plan.root), self.tracer.active(), closing(self):
             yield
 
     @property
-    def checkpoints(self) -> list[PlannedCheckpoint]:
-        chosen, every = self.settings.checkpoints, self.plan.experiment.checkpoints
-        return [each for each in every if each.checkpoint.id in chosen or not chosen]
-
-    @property
     def elsewhere(self) -> set[str]:
-        return self.settings.elsewhere(self.plan)
+        return self.options.elsewhere(self.plan)
 
     def scene_trace(self, scene: str) -> Trace:
         """A file that an episode opens may be kept for later tasks, so it counts here."""
@@ -106,11 +84,11 @@ class Host:
             raise RefractalError(
                 f"{collision}; rename one of them, or host the checkpoint with `refractal serve`"
             )
-        loaded = self._voucher.loaded()
+        loaded = self._pinned.loaded()
         for name, policy in self.policies.copy().items():
             if isinstance(policy, Keeper) and policy.refusal:
                 raise RefractalError(f"checkpoint {name} is refused: {policy.refusal}")
-            planned = choose_checkpoint(self.plan, name)
+            planned = self.plan.experiment.checkpoint(name)
             if isinstance(policy, Keeper) and policy.signature and not planned.weights:
                 observation, answers = policy.signature
                 loaded |= Loaded(frozenset([(planned.hash, ANSWERS + observation, answers)]))
@@ -120,7 +98,7 @@ class Host:
 
     def _collisions(self) -> Iterator[str]:
         policies = self.policies.copy()
-        hashes = {choose_checkpoint(self.plan, name).hash for name in policies}
+        hashes = {self.plan.experiment.checkpoint(name).hash for name in policies}
         return collisions(self.tracer, policies, sorted(hashes))
 
     def give_way(self, cause: str | None = None) -> bool:
@@ -132,8 +110,7 @@ class Host:
             self.close()
             self.tracer.undo()
             self.tracer.undo_settings()
-            self.is_crowded = True
-        return self.is_crowded
+        return bool(cause)
 
     def open(
         self, worker: Worker, assignment: Assignment, *, replays: bool = False
@@ -141,9 +118,9 @@ class Host:
         experiment = self.plan.experiment
         planned = experiment.scenes[assignment.scene]
         scene = planned.scene
-        device = worker.device and (self.settings.device or worker.device)
+        device = worker.device and (self.options.device or worker.device)
         placement = Placement(width=assignment.envs, device=device, vram_mb=self._vram_mb(worker))
-        subclass = self.settings.providers.get(assignment.scene)
+        subclass = self.options.providers.get(assignment.scene)
         tasks = [each.task for each in experiment.tasks.values() if each.task.scene == scene.id]
         arguments = [scene.adapter_args, scene.external and scene.external.params]
         arguments += (task.predicate_args for task in tasks)
@@ -178,7 +155,7 @@ class Host:
     def setup(self, task_id: str, planned: PlannedCheckpoint, worlds: BatchAdapter) -> Setup:
         name = planned.checkpoint.id
         with telling(None):
-            is_served = name in self.settings.servers
+            is_served = name in self.options.servers
             policy = (
                 self.client(planned, worlds.action_spec.size) if is_served else self.load(planned)
             )
@@ -191,7 +168,7 @@ class Host:
         name = planned.checkpoint.id
         with self._loading:
             if name not in self.policies:
-                handling = self.settings.found.handlings.get(name)
+                handling = self.options.found.handlings.get(name)
                 is_wide = any(a.envs > 1 for each in self.plan.workers for a in each.assignments)
                 spare = "act" if to_serve else None if is_wide else "act_batch"
                 self.policies[name] = load_checkpoint(
@@ -208,11 +185,11 @@ class Host:
         return self._clients[key]
 
     def _dialer(self, planned: PlannedCheckpoint) -> Dialer:
-        served = self.settings.servers[planned.checkpoint.id]
+        served = self.options.servers[planned.checkpoint.id]
         address = parse_address(served.url)
         protocol = self.plugins.load("protocols", address.protocol)
-        patience, stopped = self.settings.patience, self.link.stopped
-        likeness = self.settings.found.likenesses.get(planned.checkpoint.id)
+        patience, stopped = self.options.patience, self.parent.stopped
+        likeness = self.options.found.likenesses.get(planned.checkpoint.id)
         return Dialer(planned, address, served.key, protocol, patience, stopped, likeness)
 
     def setup_for(self, task_id: str, planned: PlannedCheckpoint, policy: Any) -> Setup:

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from refractal.plan.model import Plan
 from refractal.plan.planfile import refuse_changed_policy
@@ -11,8 +10,8 @@ from refractal.plugins import Plugins
 from refractal.results.archive import open_plan
 from refractal.serving.address import api_key
 from refractal.serving.server import Listening, listen, serve_policy
-from refractal.worker.process import Host, choose_checkpoint
-from refractal.worker.settings import Link
+from refractal.worker.options import Parent
+from refractal.worker.process import Process
 
 
 def serve_checkpoint(
@@ -34,27 +33,21 @@ def serve_checkpoint(
     `token` defaults to the API key in the environment. Port 0 takes a free one.
     """
     plan = plan if isinstance(plan, Plan) else open_plan(plan, weights_of=checkpoint.__eq__)
-    refuse_changed_policy(plan, choose_checkpoint(plan, checkpoint))
-    with (own := Host(plan, Plugins(), link=Link(stop or threading.Event()))).hosting():
-        serve_hosted(
-            own,
-            checkpoint,
-            on_ready or (lambda url: None),
-            host=host,
-            port=port,
-            token=token or api_key(checkpoint),
-            certificate=tls_cert,
-            certificate_key=tls_key,
-            max_batch=max_batch,
-            max_message_mb=max_message_mb,
+    planned = plan.experiment.checkpoint(checkpoint)
+    refuse_changed_policy(plan, planned)
+    options = Listening(
+        host=host,
+        port=port,
+        token=token or api_key(checkpoint),
+        certificate=tls_cert,
+        certificate_key=tls_key,
+        max_batch=max_batch,
+        max_message_mb=max_message_mb,
+    )
+    parent, on_ready = Parent(stop or threading.Event()), on_ready or (lambda url: None)
+    process, listener = Process(plan, Plugins(), parent=parent), listen(options)
+    with process.active(), listener[0]:
+        policy = process.load(planned, to_serve=True)
+        serve_policy(
+            policy, planned, process.loaded, options, listener, on_ready, parent.stop.is_set
         )
-
-
-def serve_hosted(
-    own: Host, checkpoint: str, on_ready: Callable[[str], None], /, **listening: Any
-) -> None:
-    planned, options = choose_checkpoint(own.plan, checkpoint), Listening(**listening)
-    listener = listen(options)
-    with listener[0]:
-        policy, stopped = own.load(planned, to_serve=True), own.link.stop.is_set
-        serve_policy(policy, planned, own.loaded, options, listener, on_ready, stopped)

@@ -4,13 +4,14 @@ import itertools
 import json
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from functools import cache
 
 import attrs
 
+from refractal.api.backend import Assignment, Worker
 from refractal.api.policy import ServedPolicy
 from refractal.api.simulator import BatchAdapter
 from refractal.errors import RefractalError
@@ -18,12 +19,12 @@ from refractal.hashing import canonical
 from refractal.isolation.listening import telling
 from refractal.loop.loop import run_episodes
 from refractal.loop.trial import Outcome, Setup, Trial
-from refractal.plan.model import Assignment, PlannedCheckpoint, Worker
-from refractal.plan.work import pending_trials
+from refractal.plan.model import PlannedCheckpoint
+from refractal.plan.work import Work
 from refractal.results.ledger import Ledger
-from refractal.results.share import History, Share, writer_of
+from refractal.results.status import WorkResults, next_attempts, writer_of
 from refractal.results.store import Store
-from refractal.worker.process import Host
+from refractal.worker.process import Process
 from refractal.worker.recording import Recorder, Row, row_of
 
 ATTEMPTS = 3
@@ -33,25 +34,31 @@ DEATHS = 3
 HOPELESS = 20
 
 
-@attrs.frozen(kw_only=True)
-class Shift:
-    """What all the episodes of one worker's run share."""
+# For each episode that was under way when a process died, how it died each time.
+Deaths = Mapping[str, Sequence[str]]
 
-    host: Host
+
+@attrs.frozen(kw_only=True)
+class _WorkerRun:
+    """What all the episodes of one worker share in one process."""
+
+    process: Process
+    work: Work
     worker: Worker
-    history: History
+    deaths: Deaths
+    next_attempt: Callable[[str], int | None]
     recorder: Recorder
 
 
-class Stage:
+class _Batch:
     """A simulator, opened only once there is an episode for it.
 
-    `suspects` are the episodes that were under way when a worker died. They have a stage of their
+    `suspects` are the episodes that were under way when a process died. They have a batch of their
     own, and run one at a time, so that the next death has one cause.
     """
 
-    def __init__(self, shift: Shift, suspects: bool = False) -> None:
-        self._shift, self._host, self._suspects = shift, shift.host, suspects
+    def __init__(self, run: _WorkerRun, suspects: bool = False) -> None:
+        self._run, self._process, self._suspects = run, run.process, suspects
         self._worlds: BatchAdapter | None = None
 
     def close(self) -> None:
@@ -59,16 +66,17 @@ class Stage:
             self._worlds.close()
 
     def play(self, assignment: Assignment, checkpoint: PlannedCheckpoint) -> None:
-        with telling(self._host.scene_trace(assignment.scene)):
-            self._play(assignment, checkpoint)
+        if checkpoint.checkpoint.id in self._run.work.checkpoints:
+            with telling(self._process.scene_trace(assignment.scene)):
+                self._play(assignment, checkpoint)
 
     def _play(self, assignment: Assignment, checkpoint: PlannedCheckpoint) -> None:
-        host, link = self._host, self._host.link
+        process, parent = self._process, self._process.parent
         pending = self._pending(assignment, checkpoint)
-        if link.stopped() or (first := next(pending, None)) is None:
+        if parent.stopped() or (first := next(pending, None)) is None:
             return
-        worlds = self._worlds = self._worlds or host.open(self._shift.worker, assignment)
-        setup = host.setup(assignment.task, checkpoint, worlds)
+        worlds = self._worlds = self._worlds or process.open(self._run.worker, assignment)
+        setup = process.setup(assignment.task, checkpoint, worlds)
         attempts = SERVED_ATTEMPTS if isinstance(setup.policy, ServedPolicy) else ATTEMPTS
         refusals = _Refusals()
         trials: Iterable[Trial] = map(refusals.check, itertools.chain([first], pending))
@@ -76,7 +84,7 @@ class Stage:
             again = []
             # Alone at the last, so that an episode that breaks its whole batch harms no other.
             at_once = 1 if attempt == attempts or self._suspects else None
-            outcomes = run_episodes(worlds, setup, trials, link.stopped, at_once, self._announce)
+            outcomes = run_episodes(worlds, setup, trials, parent.stopped, at_once, self._announce)
             for outcome in outcomes:
                 self._record(outcome, setup, worlds)
                 refusals.note(outcome)
@@ -87,12 +95,8 @@ class Stage:
                 return
 
     def _pending(self, assignment: Assignment, checkpoint: PlannedCheckpoint) -> Iterator[Trial]:
-        settings, experiment = self._host.settings, self._host.plan.experiment
-        history = self._shift.history
-        for trial in pending_trials(
-            experiment, assignment, checkpoint, history.next_attempt, settings.last_unit
-        ):
-            deaths = settings.deaths.get(trial.tag["episode_id"], [])
+        for trial in self._run.work.trials(assignment, checkpoint, self._run.next_attempt):
+            deaths = self._run.deaths.get(trial.tag["episode_id"], ())
             if bool(deaths) != self._suspects:
                 continue
             if len(deaths) < DEATHS:
@@ -104,22 +108,22 @@ class Stage:
 
     def _announce(self, trial: Trial) -> None:
         if self._suspects:
-            self._shift.recorder.publish()
-        self._host.link.tell("began", trial.tag["episode_id"])
+            self._run.recorder.publish()
+        self._process.parent.tell("began", trial.tag["episode_id"])
 
     def _record(self, outcome: Outcome, setup: Setup, worlds: BatchAdapter) -> None:
-        if not self._host.settings.keep_actions:
+        if not self._process.options.keep_actions:
             outcome.actions = None
         row = row_of(outcome, setup.task, worlds)
         if isinstance(setup.policy, ServedPolicy):
             row |= setup.policy.provenance
         self._add(row, None if setup.interface.cameras == () else worlds.drawn_by)
-        self._host.link.tell("ended", row["episode_id"])
+        self._process.parent.tell("ended", row["episode_id"])
 
     def _add(self, row: Row, renderer: str | None = None) -> None:
-        versions = _with_renderer(self._host.settings.versions, renderer)
-        row |= {"worker_id": self._shift.worker.id, "versions": versions}
-        self._shift.recorder.add(row)
+        versions = _with_renderer(self._process.options.versions, renderer)
+        row |= {"worker_id": self._run.worker.id, "versions": versions}
+        self._run.recorder.add(row)
 
 
 @cache
@@ -166,54 +170,56 @@ class _Refusals:
         return trial
 
 
-def run_worker(host: Host, worker: Worker, store: Store) -> None:
-    """Run until done or stopped. Local modules must be importable."""
-    results = Share(store, host.plan, [worker])
-    ledger = Ledger(store)
+def run_worker(process: Process, work: Work, store: Store, deaths: Deaths) -> None:
+    """Run the work of one worker until it is done or stopped. The process must be active."""
+    (worker,) = work.workers
+    results, ledger = WorkResults(store, work), Ledger(store)
 
     def vouch() -> None:
-        ledger.admit(host.loaded(), host.elsewhere)
+        ledger.admit(process.loaded(), process.elsewhere)
 
-    shift = Shift(
-        host=host,
+    run = _WorkerRun(
+        process=process,
+        work=work,
         worker=worker,
-        history=History(results),
-        recorder=Recorder(results, writer_of(host.plan, worker), host.plugins, vouch),
+        deaths=deaths,
+        next_attempt=next_attempts(results),
+        recorder=Recorder(results, writer_of(work.plan, worker), process.plugins, vouch),
     )
-    concurrent = host.plan.experiment.execution_mode == "concurrent"
+    concurrent = process.plan.experiment.execution_mode == "concurrent"
     scenes = [list(own) for _, own in itertools.groupby(worker.assignments, lambda a: a.scene)]
-    with shift.recorder.publishing():
+    with run.recorder.publishing():
         for assignments in scenes:
-            (_side_by_side if concurrent else _in_turn)(shift, assignments)
-        for assignments in scenes if host.settings.deaths else ():
-            _in_turn(shift, assignments, suspects=True)
+            (_side_by_side if concurrent else _in_turn)(run, assignments)
+        for assignments in scenes if deaths else ():
+            _in_turn(run, assignments, suspects=True)
 
 
-def _in_turn(shift: Shift, assignments: Sequence[Assignment], suspects: bool = False) -> None:
-    with closing(Stage(shift, suspects)) as stage:
+def _in_turn(run: _WorkerRun, assignments: Sequence[Assignment], suspects: bool = False) -> None:
+    with closing(_Batch(run, suspects)) as batch:
         for assignment in assignments:
-            for checkpoint in shift.host.checkpoints:
-                order = shift.host.plan.experiment.checkpoints.index(checkpoint)
-                shift.host.link.await_turn(
-                    int(suspects), shift.worker.assignments.index(assignment), order
+            for checkpoint in run.process.checkpoints:
+                order = run.process.plan.experiment.checkpoints.index(checkpoint)
+                run.process.parent.await_turn(
+                    int(suspects), run.worker.assignments.index(assignment), order
                 )
-                stage.play(assignment, checkpoint)
+                batch.play(assignment, checkpoint)
 
 
-def _side_by_side(shift: Shift, assignments: Sequence[Assignment]) -> None:
+def _side_by_side(run: _WorkerRun, assignments: Sequence[Assignment]) -> None:
     # Each simulator stays on one thread from opening to closing, as a GL context must.
     with ExitStack() as stack:
         arms = []
-        for checkpoint in shift.host.checkpoints:
-            thread, stage = stack.enter_context(ThreadPoolExecutor(1)), Stage(shift)
-            stack.callback(thread.submit, stage.close)
-            arms.append((thread, stage, checkpoint))
+        for checkpoint in run.process.checkpoints:
+            thread, batch = stack.enter_context(ThreadPoolExecutor(1)), _Batch(run)
+            stack.callback(thread.submit, batch.close)
+            arms.append((thread, batch, checkpoint))
         try:
             for assignment in assignments:
-                shift.host.link.await_turn(0, shift.worker.assignments.index(assignment))
-                playing = [thread.submit(stage.play, assignment, c) for thread, stage, c in arms]
+                run.process.parent.await_turn(0, run.worker.assignments.index(assignment))
+                playing = [thread.submit(batch.play, assignment, c) for thread, batch, c in arms]
                 for future in wait(playing, return_when=FIRST_EXCEPTION).done:
                     future.result()
         except BaseException:
-            shift.host.link.stop.set()
+            run.process.parent.stop.set()
             raise

@@ -9,8 +9,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from refractal import Deployment, RefractalError, RemoteBackend, Server, Worker
 from refractal.builtin.backends.containers import (
     GRACE_SEC,
+    INSTANCE_CREDENTIALS,
     PORT,
     RETRIES,
     USER,
@@ -19,11 +21,6 @@ from refractal.builtin.backends.containers import (
     literal,
     start_tool,
 )
-from refractal.errors import RefractalError
-from refractal.plan.model import Server, Worker
-from refractal.results.bucket import INSTANCE_CREDENTIALS
-from refractal.run.deployment import Deployment, RemoteBackend
-from refractal.serving.address import KEY_VARIABLE, key_variable
 
 log = logging.getLogger(__name__)
 
@@ -117,8 +114,7 @@ class Compose(RemoteBackend):
             "cpuset": ",".join(map(str, worker.cpuset)),
             "mem_limit": f"{worker.memory_mb}m",
         }
-        keys = [KEY_VARIABLE, *map(key_variable, deployment.served_elsewhere)]
-        service["environment"] |= dict.fromkeys(keys if deployment.served_elsewhere else ())
+        service["environment"] |= dict.fromkeys(deployment.key_variables)
         waits = {host: {"condition": "service_healthy"} for host in hosts.values()}
         waits |= {name: {"condition": "service_completed_successfully"} for name in earlier}
         return service | ({"depends_on": waits} if waits else {})

@@ -10,13 +10,13 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import RoundTripRepresenter
 
-from refractal.errors import RefractalError
-from refractal.run.deployment import Deployment
+from refractal import Deployment, RefractalError
 
 HEADING = "# Written by `refractal render`."
 USER = 10001
 PORT = 8000
 RETRIES = 3
+INSTANCE_CREDENTIALS = "REFRACTAL_INSTANCE_CREDENTIALS"
 # Longer than a worker takes to publish what it has.
 GRACE_SEC = 30
 

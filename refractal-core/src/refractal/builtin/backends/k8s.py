@@ -8,10 +8,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from refractal import Deployment, RefractalError, RemoteBackend
 from refractal.builtin.backends.containers import as_yaml, call_tool
 from refractal.builtin.backends.k8s_objects import FIRST, LABEL, SETTINGS, Objects
-from refractal.errors import RefractalError
-from refractal.run.deployment import Deployment, RemoteBackend
 
 log = logging.getLogger(__name__)
 

@@ -1,16 +1,22 @@
 """A deployment as Kubernetes objects: an Indexed Job for each run of like workers."""
 
+import hashlib
 import itertools
+import json
 from collections.abc import Iterator
 from typing import Any
 
 import attrs
 
-from refractal.builtin.backends.containers import GRACE_SEC, PORT, RETRIES, USER, literal
-from refractal.hashing import digest
-from refractal.plan.model import Server, Worker
-from refractal.results.bucket import INSTANCE_CREDENTIALS
-from refractal.run.deployment import Deployment
+from refractal import Deployment, Server, Worker
+from refractal.builtin.backends.containers import (
+    GRACE_SEC,
+    INSTANCE_CREDENTIALS,
+    PORT,
+    RETRIES,
+    USER,
+    literal,
+)
 
 LABEL = "refractal.dev/run"
 FIRST = "refractal.dev/first-worker"
@@ -41,7 +47,10 @@ class Objects:
         images = {*map(deployment.image, deployment.plan.workers)}
         images |= {*map(deployment.image, deployment.servers)}
         ours = self.secret, self.service_account, self.claim
-        return digest([deployment.worker_arguments("", {}), sorted(images), ours])[:12]
+        text = json.dumps(
+            [deployment.worker_arguments("", {}), sorted(images), ours], separators=(",", ":")
+        )
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     def all(self) -> list[dict[str, Any]]:
         servers = [each for server in self.deployment.servers for each in self._serving(server)]

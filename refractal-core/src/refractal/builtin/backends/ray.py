@@ -16,9 +16,7 @@ from typing import Any
 
 import ray
 
-from refractal.errors import RefractalError
-from refractal.plan.model import Plan, Server, Worker
-from refractal.run.deployment import Deployment, RemoteBackend
+from refractal import Deployment, RefractalError, RemoteBackend, Server, Worker
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +52,7 @@ def _work(arguments: list[str], env: Mapping[str, str]) -> tuple[int, str]:
     return process.returncode, said
 
 
-class _Host:
+class _ServerActor:
     def __init__(self) -> None:
         self._stack = ExitStack()
 
@@ -89,7 +87,7 @@ class Ray(RemoteBackend):
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         placed: list[Worker | Server] = [*deployment.workers, *deployment.servers]
         for each in placed:
-            needs = _needs(deployment.plan, each)
+            needs = _needs(deployment, each)
             kinds = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
             wanted = {kind: needs[key] for kind, key in kinds.items() if needs.get(key)}
             if not any(all(node.get(k, 0) >= n for k, n in wanted.items()) for node in nodes):
@@ -126,7 +124,7 @@ class Ray(RemoteBackend):
             while (waiting or running) and not deployment.stop.is_set():
                 while waiting and len(running) < (deployment.jobs or len(deployment.workers)):
                     worker = waiting.popleft()
-                    placed = task.options(name=worker.id, **_needs(deployment.plan, worker))
+                    placed = task.options(name=worker.id, **_needs(deployment, worker))
                     arguments = deployment.worker_arguments(worker.id, self._urls)
                     running[placed.remote(arguments, self._env)] = worker
                 for ended in ray.wait(list(running), timeout=0.2)[0]:
@@ -144,7 +142,7 @@ class Ray(RemoteBackend):
     def _serve(self, deployment: Deployment, server: Server) -> bool:
         """False if the run was stopped meanwhile."""
         self._env.setdefault(deployment.token_variable(server), secrets.token_urlsafe())
-        host: Any = ray.remote(_Host).options(**_needs(deployment.plan, server)).remote()
+        host: Any = ray.remote(_ServerActor).options(**_needs(deployment, server)).remote()
         self._stack.callback(lambda: ray.wait([host.close.remote()], timeout=_GRACE_SEC))
         if (address := _await(host.address.remote(), deployment)) is not None:
             arguments = deployment.server_arguments(server, address, 0)
@@ -174,10 +172,10 @@ def _outcome(ended: Any) -> tuple[int, str]:
     return code, said
 
 
-def _needs(plan: Plan, of: Worker | Server) -> dict[str, float]:
+def _needs(deployment: Deployment, of: Worker | Server) -> dict[str, float]:
     """Ray counts GPUs, not memory, so those that the plan puts on one GPU divide it by theirs."""
     # Workers that follow one another share a place, which must fit the largest of them.
-    first: dict[str, str] = {}
+    plan, first = deployment.plan, dict[str, str]()
     places = Counter({s.checkpoint: s.vram_mb for s in plan.servers if s.device == of.device})
     for worker in plan.workers:
         place = first[worker.id] = first[worker.after] if worker.after else f"after {worker.id}"

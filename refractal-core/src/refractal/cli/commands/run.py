@@ -15,6 +15,7 @@ from refractal.run.runner import run_plan
 @click.argument("plan", metavar="PLAN")
 @click.option("--worker", "workers", metavar="ID", multiple=True, help="Run only this worker.")
 @click.option("--device", help="The GPU for the workers that have one, in place of the plan's.")
+@click.option("--choice", "choices", metavar="JSON", multiple=True, hidden=True)
 @click.option("--last-unit", metavar="UNIT", hidden=True)
 @catalog_option
 @run_options

@@ -1,6 +1,6 @@
 """`run --reuse`: taking over episodes of the same identity from other plans' results."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import attrs
@@ -8,13 +8,12 @@ import polars as pl
 
 from refractal.errors import RefractalError
 from refractal.isolation.loaded import Loaded
-from refractal.plan.work import scenario_columns
+from refractal.plan.work import Work
 from refractal.results.conditions import Conditions, differences, read_conditions, read_likenesses
 from refractal.results.folder import WritableResults, find_results, open_store
 from refractal.results.ledger import OWNERS, Ledger, changed_on_disk, played_by
 from refractal.results.rows import COLUMNS, PART_COLUMNS
 from refractal.results.store import Store
-from refractal.run.request import Request
 from refractal.serving.likeness import Likeness
 
 _SAME = ["scene_hash", "task_hash", "scenario_hash"]
@@ -24,37 +23,56 @@ _LABELS = ["scene_id", "task_id", "scenario_set", "unit_id", "perturbation_level
 
 @attrs.frozen
 class Reused:
-    """Episodes, with the record of their files and of their servers."""
+    """Episodes, with the record of their files and of their servers.
 
-    rows: pl.DataFrame
-    loaded: Loaded
-    likenesses: dict[str, Likeness]
+    `sources` has the results that they come from, each with the new ids of its scenes.
+    """
+
+    rows: pl.DataFrame = attrs.Factory(pl.DataFrame)
+    loaded: Loaded = attrs.Factory(Loaded)
+    likenesses: dict[str, Likeness] = attrs.Factory(dict)
+    sources: list[tuple[Store, dict[str, str]]] = attrs.Factory(list)
+
+    def refuse_other_conditions(self, now: Conditions) -> None:
+        for store, scenes in self.sources:
+            if (earlier := read_conditions(store)) is None:
+                continue
+            before = {new: earlier.scenes.get(old) for old, new in scenes.items()}
+            after = {new: now.scenes.get(new) for new in scenes.values()}
+            sides = attrs.evolve(earlier, scenes=before), attrs.evolve(now, scenes=after)
+            if listing := differences(*sides):
+                raise RefractalError(
+                    f"the episodes in {store} ran under other conditions:{listing}\nReuse them all"
+                    " the same with --allow-changes, or leave out --reuse."
+                )
 
 
 def reusable(
-    request: Request, own: WritableResults, locations: Iterable[str | Path], now: Conditions | None
+    work: Work,
+    locations: Iterable[str | Path],
+    have: pl.DataFrame,
+    likenesses: dict[str, Likeness],
+    served: Collection[str],
+    elsewhere: Collection[str],
 ) -> Reused:
-    """The episodes with a verdict there and none here, whose files are still the same.
+    """The episodes with a verdict there whose files are still the same, less the ids in `have`.
 
-    With `now`, other conditions are refused.
+    `likenesses` are those known so far of the servers of the checkpoints in `served`.
     """
-    plan, experiment, served = request.plan, request.plan.experiment, request.settings.servers
-    loaded = Loaded()
-    likenesses = read_likenesses(request.store, plan, served) if own.has_attempts() else {}
+    plan, loaded, sources = work.plan, Loaded(), []
     planned = pl.DataFrame(
-        (columns for task in experiment.tasks for _, columns in scenario_columns(experiment, task)),
+        (work.columns(task, scenario) for _, task, scenario, _ in work.scenarios()),
         schema={name: COLUMNS[name] for name in (*_SAME, *_LABELS)},
     )
-    arms = [f"{each.hash}{each.checkpoint.id}" for each in experiment.checkpoints]
-    seeds = experiment.seed_range
+    arms = [f"{each.hash}{each.checkpoint.id}" for each in plan.experiment.checkpoints]
+    seeds = plan.experiment.seed_range
     wanted = (pl.col("checkpoint_hash") + pl.col("checkpoint_id")).is_in(arms)
     wanted &= pl.col("seed").is_between(seeds.start, seeds.stop, closed="left")
-    have = own.episodes(["episode_id", "success"]).drop_nulls().select("episode_id")
     found = [pl.DataFrame(schema=PART_COLUMNS)]
     for source in (each for location in locations for each in find_results(location)):
         store = open_store(source.location)
         theirs, answers = Ledger(store).read(), read_likenesses(store, plan, served)
-        stale = changed_on_disk(theirs, plan.root, request.settings.elsewhere(plan))
+        stale = changed_on_disk(theirs, plan.root, elsewhere)
         # Only one likeness of a server can be compared with it.
         unsure = [name for name, each in answers.items() if likenesses.get(name, each) != each]
         stands = ~played_by(stale) & ~pl.col("checkpoint_id").is_in(unsure)
@@ -66,10 +84,8 @@ def reusable(
             .join(planned.lazy(), on=_SAME, suffix="_now")
             .collect()
         )
-        if now and len(rows):
-            _refuse_other_conditions(
-                store, dict(rows.select("scene_id", "scene_id_now").rows()), now
-            )
+        if len(rows):
+            sources.append((store, dict(rows.select("scene_id", "scene_id_now").unique().rows())))
         relabelled = rows.with_columns(
             *(pl.col(f"{name}_now").alias(name) for name in _LABELS),
             pl.col("reused_from").fill_null(source.manifest.plan_id),
@@ -77,26 +93,7 @@ def reusable(
         found.append(relabelled.select(list(PART_COLUMNS)))
         have = pl.concat([have, rows.select("episode_id")])
         loaded |= theirs.of({owner for column in OWNERS for owner in rows[column].unique()})
-        likenesses |= {
+        likenesses = likenesses | {
             name: each for name, each in answers.items() if name in rows["checkpoint_id"]
         }
-    return Reused(pl.concat(found), loaded, likenesses)
-
-
-def _refuse_other_conditions(store: Store, scenes: dict[str, str], now: Conditions) -> None:
-    if (earlier := read_conditions(store)) is None:
-        return
-    before, after = (
-        Conditions(
-            scenes={
-                new: side.scenes.get(old if side is earlier else new) for old, new in scenes.items()
-            },
-            versions=side.versions,
-        )
-        for side in (earlier, now)
-    )
-    if listing := differences(before, after):
-        raise RefractalError(
-            f"the episodes in {store} ran under other conditions:{listing}\nReuse them all the"
-            " same with --allow-changes, or leave out --reuse."
-        )
+    return Reused(pl.concat(found), loaded, likenesses, sources)

@@ -2,17 +2,18 @@
 
 import logging
 import time
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 
 import attrs
+import polars as pl
 
 from refractal.catalog.modules import catalog_path
-from refractal.errors import Halted, RefractalError
+from refractal.errors import RefractalError
 from refractal.isolation.files import ABSENT
 from refractal.isolation.loaded import ANSWERS, Loaded
-from refractal.plugins import Plugins
-from refractal.results.archive import manifest_of
+from refractal.plan.model import Plan
+from refractal.plan.work import Work
 from refractal.results.conditions import CONDITIONS, SERVERS, read_likenesses, record_likenesses
 from refractal.results.folder import EPISODES, WritableResults, parts_in
 from refractal.results.ledger import (
@@ -23,12 +24,10 @@ from refractal.results.ledger import (
     listed,
     played_by,
 )
-from refractal.results.manifest import MANIFEST, PLAN, STOPPING
-from refractal.run.request import Request
-from refractal.run.reuse import Reused
-from refractal.serving.dialing import Unreachable
-from refractal.worker.process import Host, choose_checkpoint
-from refractal.worker.settings import Findings
+from refractal.results.manifest import MANIFEST, PLAN, STOPPING, manifest_of
+from refractal.results.reuse import Reused, reusable
+from refractal.results.store import Store
+from refractal.serving.likeness import Likeness
 
 log = logging.getLogger(__name__)
 
@@ -38,38 +37,52 @@ Changed = Mapping[str, set[str]]
 
 
 class Resumption:
-    """`stale` has the changed files by the hash of their scene, task or checkpoint.
+    """What a run starts from: the episodes in `store`, and those that it can take from `reuse`.
 
-    A run of only some workers refuses stale episodes, as the other workers may be at work.
+    `stale` has the changed files by the hash of their scene, task or checkpoint. A run that
+    `is_part` of a plan refuses stale episodes, as other workers may be at work. `served` has the
+    ids of the checkpoints that `--server` names, and `is_remote` says that no worker runs here.
     """
 
-    def __init__(self, request: Request, is_part: bool, is_remote: bool) -> None:
-        self._request, self._is_part, self._is_remote = request, is_part, is_remote
-        self._plan, self._store = plan, store = request.plan, request.store
-        self._results = WritableResults(store, manifest_of(plan))
-        self._ledger, self._elsewhere = Ledger(store), request.settings.elsewhere(plan)
+    def __init__(
+        self,
+        store: Store,
+        plan: Plan,
+        served: Collection[str],
+        reuse: Sequence[str | Path],
+        *,
+        is_part: bool,
+        is_remote: bool,
+    ) -> None:
+        self._store, self._plan, self._served, self._reuse = store, plan, served, reuse
+        self._is_part, self._is_remote = is_part, is_remote
+        self._results, self._ledger = WritableResults(store, manifest_of(plan)), Ledger(store)
+        self._elsewhere = {plan.experiment.checkpoint(name).hash for name in served}
         self.stale = changed_on_disk(self._ledger.read(), plan.root, self._elsewhere, is_remote)
         self._refuse_if_part(self.stale)
         # A server that has played nothing yet may still be replaced.
-        served = request.settings.servers.keys() if self._results.has_attempts() else ()
-        self.likenesses = read_likenesses(store, plan, served)
+        known = served if self._results.has_attempts() else ()
+        self._likenesses = read_likenesses(store, plan, known)
+        self.reused = self._reusable()
 
-    def ask_servers(self, reused: Reused | None, plugins: Plugins) -> None:
-        """With nothing left to play, so that an old verdict never stands for a new model."""
-        settings = self._request.settings
-        patience = attrs.evolve(settings.patience, server_sec=0)
-        found = Findings(likenesses=self.likenesses)
-        host = Host(self._plan, plugins, attrs.evolve(settings, patience=patience, found=found))
-        earlier = self._ledger.read() | (reused.loaded if reused else Loaded())
-        with closing(host):
-            for name in settings.servers:
-                try:
-                    host.client(choose_checkpoint(self._plan, name), action_size=0)
-                except Unreachable:
-                    log.info("The server of %s is down, and its earlier episodes stand.", name)
-                except Halted as halt:
-                    raise RefractalError(str(halt)) from halt
-            self.stale |= self._changed(earlier, host.loaded())
+    @property
+    def likenesses(self) -> dict[str, Likeness]:
+        """How the servers answered that played these episodes, by checkpoint."""
+        return self._likenesses | self.reused.likenesses
+
+    def _reusable(self) -> Reused:
+        if not self._reuse:
+            return Reused()
+        stands = pl.col("success").is_not_null() & ~played_by(self.stale)
+        have = self._results.episodes(["episode_id", stands]).filter("success").drop("success")
+        work = Work(self._plan)
+        return reusable(work, self._reuse, have, self._likenesses, self._served, self._elsewhere)
+
+    def note_servers(self, loaded: Loaded) -> None:
+        """Compare what the servers have loaded now with what is behind their episodes."""
+        if changed := self._changed(self._ledger.read() | self.reused.loaded, loaded):
+            self.stale |= changed
+            self.reused = self._reusable()
 
     def _changed(self, earlier: Loaded, now: Loaded) -> dict[str, set[str]]:
         """A server may not have opened a file yet, and then this machine's copy has to tell."""
@@ -80,22 +93,20 @@ class Resumption:
         root, rest = self._plan.root, attrs.evolve(earlier | now, read=untold)
         return changed_on_disk(rest, root, (), is_remote=True) | changed_since(earlier, now)
 
-    def take_over(self, reused: Reused) -> None:
-        self._ledger.add(reused.loaded)
-        record_likenesses(self._store, self._plan, reused.likenesses)
-        self._results.publish("reused", reused.rows)
-        log.info("Reused %s episodes.", f"{len(reused.rows):,}")
+    def note(self, loaded: Loaded, likenesses: Mapping[str, Likeness]) -> None:
+        """Take over the reused episodes, and record what the check before the run has found."""
+        if self._reuse:
+            self._ledger.add(self.reused.loaded)
+            record_likenesses(self._store, self._plan, self.reused.likenesses)
+            self._results.publish("reused", self.reused.rows)
+            log.info("Reused %s episodes.", f"{len(self.reused.rows):,}")
+        self.set_aside(self._changed(self._ledger.read(), loaded))
+        self._ledger.add(loaded)
+        record_likenesses(self._store, self._plan, likenesses)
 
-    def note(self, found: Findings) -> bool:
-        """Record what the preflight found. True if that has made episodes stale."""
-        self.set_aside(changed := self._changed(self._ledger.read(), found.loaded))
-        self._ledger.add(found.loaded)
-        record_likenesses(self._store, self._plan, found.likenesses)
-        return bool(changed)
-
-    def unrecognised(self, found: Findings) -> list[str]:
+    def unrecognised(self, loaded: Loaded) -> list[str]:
         """The checkpoints that are known neither by their weights nor by their answers."""
-        answered = {owner for owner, name, _ in found.loaded.read if name.startswith(ANSWERS)}
+        answered = {owner for owner, name, _ in loaded.read if name.startswith(ANSWERS)}
         return [
             each.checkpoint.id
             for each in self._plan.experiment.checkpoints

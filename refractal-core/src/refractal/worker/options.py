@@ -24,26 +24,22 @@ class Served:
 
 
 @attrs.frozen(kw_only=True)
-class Findings:
-    """What the preflight has learnt. `renderers` is by scene, and the other maps by checkpoint."""
+class Preflight:
+    """What the check before the run found. `renderers` is by scene, the others by checkpoint."""
 
     handlings: dict[str, Handling] = attrs.Factory(dict)
     likenesses: dict[str, Likeness] = attrs.Factory(dict)
     renderers: dict[str, str] = attrs.Factory(dict)
     loaded: Loaded = attrs.Factory(Loaded)
 
-    def __or__(self, other: "Findings") -> "Findings":
-        names = attrs.fields_dict(Findings)
-        return Findings(**{name: getattr(self, name) | getattr(other, name) for name in names})
+    def __or__(self, other: "Preflight") -> "Preflight":
+        names = attrs.fields_dict(Preflight)
+        return Preflight(**{name: getattr(self, name) | getattr(other, name) for name in names})
 
 
 @attrs.frozen(kw_only=True)
-class Settings:
-    """`last_unit` limits a round to the units up to it in the plan's order.
-
-    `deaths` says, for each episode that was under way when a worker died, how each time.
-    `checkpoints` are those that this process plays, if not all.
-    """
+class Options:
+    """What every process of a run is told. `servers` is by checkpoint, `providers` by scene."""
 
     versions: str = ""
     servers: dict[str, Served] = attrs.Factory(dict)
@@ -52,10 +48,7 @@ class Settings:
     hang_sec: float = 600.0
     keep_actions: bool = True
     device: str | None = None
-    last_unit: str | None = None
-    deaths: dict[str, list[str]] = attrs.Factory(dict)
-    checkpoints: tuple[str, ...] = ()
-    found: Findings = attrs.Factory(Findings)
+    found: Preflight = attrs.Factory(Preflight)
 
     def elsewhere(self, plan: Plan) -> set[str]:
         """The hashes of the checkpoints whose files may be on another machine."""
@@ -64,8 +57,8 @@ class Settings:
 
 
 @attrs.define
-class Link:
-    """A worker's line to whoever started it. `beats` rises while the worker is not hung."""
+class Parent:
+    """A process's line to whoever started it. `beats` rises while the process is not hung."""
 
     stop: threading.Event = attrs.Factory(threading.Event)
     tell: Callable[[str, str], None] = lambda news, text: None

@@ -1,0 +1,254 @@
+"""Before any worker starts: check what was asked, and make the results ready to be added to."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import attrs
+
+from refractal.api.backend import Server
+from refractal.build.fingerprints import verify_weights
+from refractal.errors import RefractalError
+from refractal.hashing import canonical
+from refractal.loop.opening import check_subclasses
+from refractal.plan.model import Plan
+from refractal.plan.planfile import refuse_changed_files
+from refractal.plan.work import Choice, Work
+from refractal.plugins import Plugins
+from refractal.results.archive import archive, open_plan
+from refractal.results.conditions import (
+    Conditions,
+    observe_conditions,
+    record_conditions,
+    refuse_changed_conditions,
+    with_renderers,
+)
+from refractal.results.folder import WritableResults, open_store, read_manifest
+from refractal.results.manifest import grouping_of, manifest_of
+from refractal.results.resuming import Resumption
+from refractal.results.status import WorkResults, status_of
+from refractal.results.store import Directory, Store
+from refractal.serving.address import api_key, parse_address
+from refractal.serving.dialing import Patience
+from refractal.worker.options import Options, Preflight, Served
+from refractal.worker.preflight import ask_servers
+from refractal.worker.process import Process
+
+log = logging.getLogger(__name__)
+
+
+@attrs.frozen(kw_only=True)
+class Run:
+    """What `run` or `render` is asked to do, checked against the plan.
+
+    A run `is_part` of its plan if it names workers or choices. Others may then be at work on the
+    rest, so it leaves alone what concerns the whole. With `is_remote`, no worker runs here.
+    """
+
+    work: Work
+    store: Store
+    options: Options
+    jobs: int | None
+    server_patience: float | None
+    allow_changes: bool
+    is_part: bool
+    is_remote: bool
+    plugins: Plugins
+    stop: threading.Event
+
+    @property
+    def plan(self) -> Plan:
+        return self.work.plan
+
+    @cached_property
+    def results(self) -> WritableResults:
+        if self.is_part:
+            return WorkResults(self.store, self.work)
+        return WritableResults(self.store, manifest_of(self.plan))
+
+    @property
+    def servers(self) -> tuple[Server, ...]:
+        """Those that must be started for it."""
+        wanted = set(filter(self.loads, self.work.checkpoints))
+        return tuple(each for each in self.plan.servers if each.checkpoint in wanted)
+
+    def loads(self, checkpoint: str) -> bool:
+        """Whether Refractal loads this checkpoint itself, in a worker or a server."""
+        return checkpoint not in self.options.servers
+
+
+def make_run(
+    plan: Plan | str | Path,
+    results: str | Path | None,
+    plugins: Plugins,
+    stop: threading.Event,
+    is_remote: bool,
+    reads_results: bool,
+    /,
+    *,
+    catalog: str | Path | None = None,
+    jobs: int | None = None,
+    workers: Sequence[str] = (),
+    choices: Sequence[str] = (),
+    last_unit: str | None = None,
+    servers: Mapping[str, str] | None = None,
+    providers: Mapping[str, str] | None = None,
+    device: str | None = None,
+    request_timeout: float = 120.0,
+    server_patience: float | None = None,
+    hang_timeout: float = 600.0,
+    keep_actions: bool = True,
+    allow_changes: bool = False,
+) -> Run:
+    urls, subclasses = servers or {}, dict(providers or {})
+    if not isinstance(plan, Plan):
+        plan = open_plan(plan, catalog, weights_of=lambda checkpoint: checkpoint not in urls)
+    work = Work.parse(plan, workers, choices)
+    work = work.only(Choice(last_unit=last_unit)) if last_unit else work
+    if not work.checkpoints:
+        raise RefractalError("--choice names no checkpoint; leave the list out to choose them all")
+    check_subclasses((each.scene for each in plan.experiment.scenes.values()), subclasses)
+    refuse_changed_files(plan)
+    root = open_store(plan.results_uri, plan.root) if results is None else open_store(results)
+    if isinstance(root, Directory) and root.root.is_file():
+        raise RefractalError(f"{root}: a file, where a folder for the results is wanted")
+    store = root if root.name == plan.plan_id else root / plan.plan_id
+    return Run(
+        work=attrs.evolve(work, plan=_grouped_as_before(plan, store)) if reads_results else work,
+        store=store,
+        options=Options(
+            servers=_named_servers(plan, urls, plugins),
+            providers=subclasses,
+            patience=Patience(request_sec=request_timeout, server_sec=server_patience or 60.0),
+            hang_sec=hang_timeout,
+            keep_actions=keep_actions,
+            device=device,
+        ),
+        jobs=jobs,
+        server_patience=server_patience,
+        allow_changes=allow_changes,
+        is_part=bool(workers or choices),
+        is_remote=is_remote,
+        plugins=plugins,
+        stop=stop,
+    )
+
+
+def _grouped_as_before(plan: Plan, store: Store) -> Plan:
+    """Renaming or regrouping sets keeps the plan's id, and rows of two groupings must not mix."""
+    manifest = read_manifest(store)  # also refuses results in a newer format
+    if not manifest or manifest.grouping == grouping_of(plan):
+        return plan
+    results = WritableResults(store, manifest)
+    if not (results.has_attempts() and (earlier := results.plan)):
+        return plan
+    sets = earlier.experiment.scenario_sets
+    log.warning(
+        "these results keep the scenario sets that they began with (%s); for the new ones, run"
+        " with -o NEW_FOLDER --reuse %s",
+        ", ".join(each.definition.id for each in sets),
+        store,
+    )
+    return attrs.evolve(plan, experiment=attrs.evolve(plan.experiment, scenario_sets=sets))
+
+
+def _named_servers(plan: Plan, urls: Mapping[str, str], plugins: Plugins) -> dict[str, Served]:
+    owners: dict[object, str] = {}
+    for name, url in urls.items():
+        plan.experiment.checkpoint(name)
+        try:
+            address = parse_address(url)
+            plugins.require("protocols", address.protocol)
+        except RefractalError as error:
+            raise RefractalError(f"the server of {name}: {error}") from error
+        if (other := owners.setdefault(address.place, name)) != name:
+            raise RefractalError(
+                f"{other} and {name} are both given {address}, so one model would be compared with"
+                " itself; serve each on its own port"
+            )
+        if api_key(name) and not (address.secure or address.is_local):
+            log.warning("the API key goes to %s unencrypted; use wss:// if you can", address)
+    return {name: Served(url=url, key=api_key(name)) for name, url in urls.items()}
+
+
+def prepare(
+    run: Run,
+    check: Callable[[Run, Options], Preflight],
+    reuse: Sequence[str | Path],
+    until_decided: bool,
+) -> tuple[Resumption, bool]:
+    """Refuse what must not be added to the results, have the backend `check`, and then store.
+
+    Also returns whether there is anything to play.
+    """
+    conditions, served = _conditions(run), run.options.servers.keys()
+    _refuse_other_conditions(run, conditions)
+    resumption = Resumption(
+        run.store, run.plan, served, reuse, is_part=run.is_part, is_remote=run.is_remote
+    )
+    if not run.allow_changes:
+        resumption.reused.refuse_other_conditions(conditions)
+    plays = _has_to_play(run, resumption, until_decided)
+    _verify_weights(run, of_loaded=run.is_remote or not plays)
+    found = Preflight(likenesses=resumption.likenesses)
+    # A remote backend may have servers to remove, left by a run that was interrupted.
+    if plays or run.is_remote:
+        versions = canonical(conditions.versions)
+        found = check(run, attrs.evolve(run.options, versions=versions, found=found))
+    conditions = with_renderers(conditions, found.renderers.values())
+    # A worker checks before any row too, and as late as can be.
+    _refuse_other_conditions(run, conditions, before_any_row=run.is_part)
+    if not run.allow_changes:
+        resumption.reused.refuse_other_conditions(conditions)
+    resumption.set_aside(resumption.stale)
+    record_conditions(run.store, conditions)
+    archive(run.store, run.plan, lambda name: run.is_remote and run.loads(name), plays=not reuse)
+    resumption.note(found.loaded, found.likenesses)
+    if (unknown := resumption.unrecognised(found.loaded)) and status_of(run.results).total.done:
+        log.warning(
+            "earlier episodes stand, though nothing pins the weights of %s", ", ".join(unknown)
+        )
+    return resumption, plays
+
+
+def prepare_rendered(run: Run) -> None:
+    """Put the plan and its catalog where the workers of a rendered file will look for them."""
+    _refuse_other_conditions(run, conditions := _conditions(run))
+    _verify_weights(run, of_loaded=True)
+    record_conditions(run.store, conditions)
+    archive(run.store, run.plan, run.loads)
+
+
+def _conditions(run: Run) -> Conditions:
+    here = () if run.is_remote else run.work.workers
+    return observe_conditions(run.plan, here, run.plugins, run.options.providers)
+
+
+def _refuse_other_conditions(run: Run, now: Conditions, before_any_row: bool = False) -> None:
+    if not run.allow_changes and (before_any_row or run.results.has_attempts()):
+        refuse_changed_conditions(run.store, now)
+
+
+def _has_to_play(run: Run, resumption: Resumption, until_decided: bool) -> bool:
+    status = status_of(run.results)
+    left = status.total.planned - status.total.done - len(resumption.reused.rows)
+    if resumption.stale or (left and not (until_decided and status.decided)):
+        return True
+    if run.is_remote:
+        return False
+    # An old verdict must never stand for a new model.
+    patience = attrs.evolve(run.options.patience, server_sec=0)
+    found = Preflight(likenesses=resumption.likenesses)
+    options = attrs.evolve(run.options, patience=patience, found=found)
+    resumption.note_servers(ask_servers(Process(run.plan, run.plugins, options)))
+    # Only its answers can show whether a checkpoint with no pinned weights is still the same.
+    return bool(resumption.stale) or any(map(run.loads, run.results.manifest.unpinned))
+
+
+def _verify_weights(run: Run, *, of_loaded: bool) -> None:
+    """Those that are on this machine. Whoever loads weights verifies them anyway."""
+    for each in run.plan.experiment.checkpoints:
+        if of_loaded or not run.loads(each.checkpoint.id):
+            verify_weights(run.plan.root, each.checkpoint, each.weights, missing_ok=True)

@@ -1,0 +1,305 @@
+"""Running workers on this machine, for any function backend, through crashes and hangs."""
+
+import json
+import logging
+import os
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+import attrs
+
+from refractal import formats
+from refractal.api.backend import Job, Worker
+from refractal.errors import Halted, RefractalError, refusing_faults
+from refractal.isolation.loaded import Loaded
+from refractal.plan.planfile import save_plan
+from refractal.plan.work import Work
+from refractal.results.ledger import changed_on_disk, listed
+from refractal.run.preparing import Run
+from refractal.run.processes import Child, own_servers, stop_all
+from refractal.worker.options import Options, Parent, Preflight
+from refractal.worker.preflight import preflight
+from refractal.worker.process import Process
+from refractal.worker.worker import run_worker
+
+log = logging.getLogger(__name__)
+
+# Before the run, a server that cannot be reached is more likely a typo than a restart.
+_FIRST_PATIENCE_SEC = 5.0
+# Deaths in a row, with no episode finished between them, after which a process is not replaced.
+_FRUITLESS_DEATHS = 6
+
+# The checkpoints of one process.
+_Group = tuple[str, ...]
+_Deaths = dict[str, list[str]]
+
+
+@attrs.frozen(kw_only=True)
+class _Job(Job):
+    _run_worker: Callable[[Worker], None]
+
+    def run_here(self, worker: Worker) -> None:
+        self._run_worker(worker)
+
+
+class Supervisor:
+    """Starts the servers, checks before the run, and gives the backend `function` its jobs.
+
+    Scenes and policies run in child processes. With `--jobs 1` they run in this one, until it turns
+    out to be no place for their code.
+    """
+
+    is_remote = False
+
+    def __init__(self, function: Callable[[Job], None]) -> None:
+        self._function, self._stack = function, ExitStack()
+        self._here: Process | None = None
+        self._one_at_a_time = threading.Lock()
+        self._apart: list[_WorkerProcesses] = []
+        self._failures: list[BaseException] = []
+
+    def check(self, run: Run, options: Options) -> Preflight:
+        self._run, enter = run, self._stack.enter_context
+        if run.jobs == 1:
+            self._here = Process(
+                run.plan, run.plugins, options, Parent(run.stop), run.work.checkpoints
+            )
+            enter(self._here.active())
+            enter(_no_quiet_exit())
+        # Another run may replace the plan in the results with one for other hardware.
+        self._plan_path = Path(enter(tempfile.TemporaryDirectory()), "plan.json")
+        save_plan(run.plan, self._plan_path)
+        started = enter(own_servers(run.servers, self._plan_path, run.stop))
+        options = attrs.evolve(options, servers=options.servers | started)
+        seconds = run.server_patience or _FIRST_PATIENCE_SEC
+        brief = attrs.evolve(options, patience=attrs.evolve(options.patience, server_sec=seconds))
+        found = self._check_here(brief) or self._check_apart(brief)
+        kept = attrs.evolve(options.found | found, loaded=Loaded())
+        self._options = attrs.evolve(options, found=kept)
+        if self._here:
+            self._here.options = self._options
+        return found
+
+    def _check_here(self, options: Options) -> Preflight | None:
+        if not (here := self._here):
+            return None
+        here.options = options
+        try:
+            with refusing_faults():
+                found = preflight(here, self._run.work)
+        except RefractalError:
+            if not here.give_way():
+                raise
+        else:
+            if not (changed := changed_on_disk(found.loaded, here.plan.root, here.elsewhere)):
+                return found
+            here.give_way(f"this process holds an older {listed(set().union(*changed.values()))}")
+        finally:
+            here.disconnect()
+        self._here = None
+        return None
+
+    def _check_apart(self, options: Options) -> Preflight:
+        run, workers = self._run, self._run.work.workers
+        # The plan has room for as many simulators as start together, but each GPU for its own only.
+        room = 1 if any(w.device for w in workers) else sum(not w.after for w in workers) or 1
+        room = min(room, run.jobs or _usable_cores())
+        start = partial(Child, "preflight", self._plan_path, options, work=run.work.texts)
+        waiting, running, found = _groups(run.work, options), list[Child](), Preflight()
+        try:
+            while waiting or running:
+                while waiting and len(running) < room:
+                    running.append(start(checkpoints=waiting.pop(0)))
+                if run.stop.wait(0.01):
+                    break
+                for child in [child for child in running if child.has_ended()]:
+                    running.remove(child)
+                    found |= formats.from_data(json.loads(child.news.get("found", "{}")), Preflight)
+                    if death := child.death:
+                        log.warning(
+                            "the check before the run %s; the workers will find the cause", death
+                        )
+        finally:
+            stop_all(running)
+        return found
+
+    def play(self, work: Work) -> None:
+        run, is_urgent = self._run, False
+        job = _Job(
+            plan=run.plan,
+            location=str(run.store),
+            workers=work.workers,
+            jobs=run.jobs,
+            stop=run.stop,
+            run_worker=lambda worker: self._run_worker(work.of([worker])),
+        )
+        try:
+            self._function(job)
+        except BaseException as error:
+            is_urgent = isinstance(error, KeyboardInterrupt) and run.stop.is_set()
+            run.stop.set()
+            raise
+        finally:
+            self._wind_up(is_urgent)
+        # A backend's thread may have kept it to itself.
+        for failure in self._failures:
+            raise failure
+
+    def _wind_up(self, is_urgent: bool) -> None:
+        """Wait for the workers that the backend's threads still run. Another Ctrl-C kills them."""
+        try:
+            while self._apart and not is_urgent:
+                time.sleep(0.02)
+        finally:
+            for child in [child for each in self._apart[:] for child in each.children]:
+                child.kill()
+
+    def _run_worker(self, work: Work) -> None:
+        with self._one_at_a_time if self._run.jobs == 1 else nullcontext():
+            try:
+                if not self._ran_here(work):
+                    self._run_apart(work)
+            except BaseException as error:
+                self._failures.append(error)
+                self._run.stop.set()
+                raise
+
+    def _ran_here(self, work: Work) -> bool:
+        if self._here:
+            try:
+                with refusing_faults():
+                    run_worker(self._here, work, self._run.store, deaths={})
+            except Halted as halt:
+                self._halt(str(halt))
+            except RefractalError:
+                if not self._here.give_way():
+                    raise
+                self._here = None
+        return self._here is not None
+
+    def _run_apart(self, work: Work) -> None:
+        groups, wake = _groups(work, self._options), threading.Event()
+        orders = {"work": work.texts, "location": str(self._run.store), "turns": len(groups) > 1}
+
+        def spawn(group: _Group, deaths: _Deaths) -> Child:
+            own = {"checkpoints": group, "deaths": deaths, **orders}
+            return Child("work", self._plan_path, self._options, {}, wake, **own)
+
+        self._apart.append(processes := _WorkerProcesses(work, groups, spawn, self._halt))
+        try:
+            while not self._run.stop.is_set() and processes.go_on(self._run.stop):
+                wake.wait(0.02)
+                wake.clear()
+        finally:
+            try:
+                stop_all(processes.children)
+            finally:
+                self._apart.remove(processes)
+
+    def _halt(self, reason: str) -> None:
+        if reason and not self._run.stop.is_set():
+            log.warning("%s", reason)
+        self._run.stop.set()
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def _groups(work: Work, options: Options) -> list[_Group]:
+    """A served checkpoint brings no code, so it joins the first process."""
+    others = [name for name in work.checkpoints if name not in options.servers][1:]
+    first = tuple(name for name in work.checkpoints if name not in others)
+    return [first, *((name,) for name in others)]
+
+
+class _Supervised:
+    """A process that is replaced when it dies. The new one is told which episodes ran."""
+
+    def __init__(self, name: str, spawn: Callable[[_Deaths], Child]) -> None:
+        self._name, self._spawn = name, spawn
+        self._deaths: _Deaths = {}
+        self._fruitless = 0
+        self.child = spawn(self._deaths)
+
+    def goes_on(self, halt: Callable[[str], None]) -> bool:
+        child = self.child
+        if not child.has_ended():
+            return True
+        if "halted" in child.news:
+            halt(child.news["halted"] or f"{self._name} was told to stop")
+        if not (death := child.death):
+            return False
+        # An episode's second and third strikes are progress, towards recording it as an error.
+        repeat = bool(child.running & self._deaths.keys())
+        self._fruitless = 0 if "ended" in child.news else self._fruitless + (not repeat)
+        for episode in child.running:
+            self._deaths.setdefault(episode, []).append(death)
+        if self._fruitless >= _FRUITLESS_DEATHS:
+            log.warning("%s %s, and finishes no episode; giving up on it", self._name, death)
+            return False
+        log.warning("%s %s; replacing it", self._name, death)
+        self.child = self._spawn(self._deaths)
+        return True
+
+
+class _WorkerProcesses:
+    """Where the plan has no room for all their simulators, each starts when the last has ended."""
+
+    def __init__(
+        self,
+        work: Work,
+        groups: Sequence[_Group],
+        spawn: Callable[[_Group, _Deaths], Child],
+        halt: Callable[[str], None],
+    ) -> None:
+        (self._worker,), self._spawn, self._halt = work.workers, spawn, halt
+        self._waiting = list(groups)
+        self._running: list[_Supervised] = []
+        is_concurrent = work.plan.experiment.execution_mode == "concurrent"
+        self._room = len(groups) if is_concurrent else self._worker.copies
+
+    @property
+    def children(self) -> list[Child]:
+        return [each.child for each in self._running]
+
+    def go_on(self, stop: threading.Event) -> bool:
+        self._running = [each for each in self._running if each.goes_on(self._halt)]
+        while self._waiting and len(self._running) < self._room and not stop.is_set():
+            spawn = partial(self._spawn, self._waiting.pop(0))
+            self._running.append(_Supervised(self._worker.id, spawn))
+        turns = [child.turn for child in self.children if "done" not in child.news]
+        if turns and None not in turns:
+            first = min(filter(None, turns))
+            for child in self.children:
+                if child.turn == first:
+                    child.give_turn()
+        return bool(self._running)
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def _no_quiet_exit() -> Iterator[None]:
+    """`os._exit(0)` in a policy that runs in this process would end the command as a success."""
+    leave, process = os._exit, os.getpid()
+
+    def leave_incomplete(code: int) -> NoReturn:
+        if os.getpid() != process:  # forked by the policy, and its own affair
+            leave(code)
+        print(f"error: the run was cut short by os._exit({code})", file=sys.stderr, flush=True)
+        leave(3)
+
+    os._exit = leave_incomplete  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        os._exit = leave
