@@ -107,7 +107,7 @@ class Reference:
                 spec.actuators[i] for i in ([index] if index >= 0 else np.flatnonzero(own))
             ):
                 actuator.forcerange *= FACTOR
-                if actuator.biastype == mujoco.mjtBias.mjBIAS_NONE:
+                if actuator.biastype == mujoco.mjtBias.mjBIAS_NONE or not actuator.biasprm.any():
                     actuator.ctrlrange *= FACTOR
                 if actuator.trntype == mujoco.mjtTrn.mjTRN_JOINT:
                     spec.joint(actuator.target).actfrcrange *= FACTOR

@@ -1,7 +1,7 @@
 """Methods that stand beside the gate. Their draws are seeded, so their answers repeat."""
 
 import numpy as np
-from scipy.special import bdtr, ndtr
+from scipy.special import ndtr
 
 from refractal_stats.methods.score import ALPHA, Floats, Sample
 
@@ -55,5 +55,7 @@ def sign_flip_p(sample: Sample) -> float:
 
 
 def mcnemar_p(wins: int, losses: int) -> float:
-    """Exact and two-sided. It is what `scipy.stats.binomtest` gives, without that slow import."""
-    return min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5)))
+    """Exact and two-sided."""
+    from statsmodels.stats.contingency_tables import mcnemar  # takes half a second
+
+    return float(mcnemar([[0, wins], [losses, 0]], exact=True).pvalue)

@@ -3,6 +3,7 @@
 On successes and failures it is Wilson's interval, and on their paired differences Tango's.
 """
 
+import gc
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -100,8 +101,13 @@ def rate_interval(sample: Sample) -> tuple[float, float]:
 
 def holm(p_values: Sequence[float]) -> list[float]:
     """The p-values of one family, adjusted so that any false alarm in it has chance `ALPHA`."""
-    # Not statsmodels' `multipletests`: every comparison would wait for it to import pandas.
-    order = np.argsort(p_values, kind="stable")
-    scaled = np.asarray(p_values, dtype=np.float64)[order] * np.arange(len(order), 0, -1)
-    adjusted: list[float] = np.maximum.accumulate(scaled).clip(max=1)[order.argsort()].tolist()
-    return adjusted
+    if len(p_values) < 2:
+        return list(p_values)
+    from statsmodels.stats.multitest import multipletests  # takes half a second
+
+    # It ends in a full collection, which would otherwise go through every object of the process.
+    gc.freeze()
+    try:
+        return list(multipletests(p_values, method="holm")[1].tolist())
+    finally:
+        gc.unfreeze()
