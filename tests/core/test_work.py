@@ -161,7 +161,7 @@ def test_counts_trials_and_rows_agree_with_a_plain_loop(swept, whole, tmp_path):
     @settings(max_examples=40)
     @given(
         st.lists(st.sampled_from(plan.workers), min_size=1, unique=True),
-        st.lists(limits, min_size=1, max_size=3),
+        st.lists(limits, max_size=3),
         limits,
     )
     def check(workers, union, further):

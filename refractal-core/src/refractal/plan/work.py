@@ -149,7 +149,7 @@ class Work:
             for text in set(choice.variants or ()) - known:
                 raise RefractalError(f"the plan has no variant {text}{did_you_mean(text, known)}")
         both = (mine & other for mine in self.choices for other in choices)
-        return attrs.evolve(self, choices=tuple(dict.fromkeys(both)))
+        return attrs.evolve(self, choices=tuple(dict.fromkeys(both)) or (Choice(checkpoints=()),))
 
     @property
     def is_chosen(self) -> bool:

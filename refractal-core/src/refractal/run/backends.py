@@ -17,7 +17,7 @@ from refractal.results.archive import refuse_files_left_behind
 from refractal.run.preparing import Run
 from refractal.run.supervising import Supervisor
 from refractal.serving.address import KEY_VARIABLE, key_variable
-from refractal.worker.options import Options, Preflight
+from refractal.worker.process import Options, Preflight
 
 log = logging.getLogger(__name__)
 

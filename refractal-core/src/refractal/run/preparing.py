@@ -32,9 +32,8 @@ from refractal.results.status import WorkResults, status_of
 from refractal.results.store import Directory, Store
 from refractal.serving.address import api_key, parse_address
 from refractal.serving.dialing import Patience
-from refractal.worker.options import Options, Preflight, Served
 from refractal.worker.preflight import ask_servers
-from refractal.worker.process import Process
+from refractal.worker.process import Options, Preflight, Process, Served
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from refractal.errors import RefractalError, StorageError
 from refractal.isolation.files import given_search_path
 from refractal.isolation.probing import environment
 from refractal.serving.address import parse_address
-from refractal.worker.options import GRACE_SEC, Options, Served
+from refractal.worker.process import GRACE_SEC, Options, Served
 
 log = logging.getLogger(__name__)
 

@@ -24,8 +24,7 @@ from refractal.results.conditions import recorded_providers
 from refractal.results.folder import Results, WritableResults, open_store
 from refractal.results.rows import unpack_actions
 from refractal.run.trusting import plan_to_replay
-from refractal.worker.options import Options
-from refractal.worker.process import Process
+from refractal.worker.process import Options, Process
 from refractal.worker.recording import Row, state_digest
 
 _FPS = 20.0

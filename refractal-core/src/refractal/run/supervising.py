@@ -24,9 +24,8 @@ from refractal.plan.work import Work
 from refractal.results.ledger import changed_on_disk, listed
 from refractal.run.preparing import Run
 from refractal.run.processes import Child, own_servers, stop_all
-from refractal.worker.options import Options, Parent, Preflight
 from refractal.worker.preflight import preflight
-from refractal.worker.process import Process
+from refractal.worker.process import Options, Parent, Preflight, Process
 from refractal.worker.worker import run_worker
 
 log = logging.getLogger(__name__)

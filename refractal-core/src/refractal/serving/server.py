@@ -35,10 +35,10 @@ class Listening:
     port: int
     token: str | None = attrs.field(repr=False)
     max_message_mb: int
-    host: str = "127.0.0.1"
-    certificate: str | Path | None = None
-    certificate_key: str | Path | None = None
-    max_batch: int = 256
+    host: str
+    certificate: str | Path | None
+    certificate_key: str | Path | None
+    max_batch: int
 
 
 def listen(options: Listening) -> tuple[socket.socket, ssl.SSLContext | None]:

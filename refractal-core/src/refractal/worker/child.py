@@ -21,8 +21,7 @@ from refractal.plan.model import Plan
 from refractal.plan.planfile import load_plan, refuse_changed_files
 from refractal.plan.work import Work
 from refractal.plugins import Plugins
-from refractal.worker.options import GRACE_SEC, Options, Parent
-from refractal.worker.process import Process
+from refractal.worker.process import GRACE_SEC, Options, Parent, Process
 
 
 def main(line: int) -> None:

@@ -24,8 +24,7 @@ from refractal.plan.work import Work
 from refractal.plugins import Plugins
 from refractal.serving.dialing import Unreachable
 from refractal.serving.requests import refuse_unsent
-from refractal.worker.options import Preflight
-from refractal.worker.process import Process
+from refractal.worker.process import Preflight, Process
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,7 @@ from refractal.plugins import Plugins
 from refractal.results.archive import open_plan
 from refractal.serving.address import api_key
 from refractal.serving.server import Listening, listen, serve_policy
-from refractal.worker.options import Parent
-from refractal.worker.process import Process
+from refractal.worker.process import Parent, Process
 
 
 def serve_checkpoint(
