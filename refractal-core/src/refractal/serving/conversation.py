@@ -13,7 +13,7 @@ from refractal.api.session import WireError
 from refractal.errors import describe
 from refractal.isolation.loaded import Loaded
 from refractal.serving.gathering import Request
-from refractal.serving.messages import NEWS, OURS, WAITING, Frame, episode_from
+from refractal.serving.messages import NEWS, OURS, WAITING, Frame, episode_from, read_frame
 
 _LOST = {"error": "the server no longer has this episode"}
 # The slot of a client that plays one episode at a time.
@@ -40,7 +40,19 @@ class Conversation:
         self._step = 0
         self._chunk: deque[Any] = deque()
 
-    def reply(self, frame: Frame) -> Frame | None:
+    def hear(self, content: bytes | str, limit: int) -> None:
+        """Send any reply that is due. A fault is answered, and leaves the connection open."""
+        seq = 0
+        try:
+            seq = (frame := read_frame(content, limit)).seq
+            reply = self._reply(frame)
+            packed = reply.packed() if reply else None
+        except Exception as error:
+            packed = Frame("error", {"error": describe(error)}, seq).packed()
+        if packed:
+            self._send(packed)
+
+    def _reply(self, frame: Frame) -> Frame | None:
         payload = frame.payload
         match frame.type:
             case "hello":
@@ -67,7 +79,7 @@ class Conversation:
     def _tell(self) -> dict[str, Any]:
         at_once, loaded = self._news()
         news: dict[str, Any] = {"at_once": at_once}
-        if loaded is not self._told:
+        if loaded is not self._told and loaded != self._told:  # the first is the quick test
             news["loaded"], self._told = formats.to_data(loaded - self._told), loaded
         return {NEWS: news}
 

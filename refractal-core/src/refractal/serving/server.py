@@ -6,7 +6,7 @@ import ssl
 import threading
 from base64 import b64encode
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,13 @@ from websockets.sync.server import ServerConnection, serve
 
 from refractal.api.observation import with_preset
 from refractal.api.policy import ServedPolicy
-from refractal.errors import RefractalError, describe
+from refractal.errors import RefractalError
 from refractal.isolation.loaded import Loaded
 from refractal.plan.model import PlannedCheckpoint
 from refractal.serving.address import KEY_VARIABLE, Address, is_loopback
 from refractal.serving.conversation import Conversation
 from refractal.serving.gathering import Gatherer
-from refractal.serving.messages import MEGABYTE, OURS, Frame, read_frame
+from refractal.serving.messages import MEGABYTE, OURS
 from refractal.serving.wire import quiet
 
 
@@ -85,13 +85,9 @@ def serve_policy(
             lambda: (policy.at_once, loaded()),
             connection.send,
         )
-        try:
-            with suppress(ConnectionClosed):
-                for content in connection:
-                    if reply := _reply(conversation, content, limit):
-                        connection.send(reply)
-        finally:
-            conversation.close()
+        with closing(conversation), suppress(ConnectionClosed):
+            for content in connection:
+                conversation.hear(content, limit)
 
     sock, tls = listener
     port = sock.getsockname()[1]
@@ -133,16 +129,6 @@ def _hello(policy: Any, planned: PlannedCheckpoint) -> dict[str, Any]:
         **wants,
         OURS: ours,
     }
-
-
-def _reply(conversation: Conversation, content: bytes | str, limit: int) -> bytes | None:
-    seq = 0
-    try:
-        seq = (frame := read_frame(content, limit)).seq
-        reply = conversation.reply(frame)
-        return reply.packed() if reply else None
-    except Exception as error:
-        return Frame("error", {"error": describe(error)}, seq).packed()
 
 
 def _admit(connection: ServerConnection, request: Request, token: str | None) -> Response | None:
