@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
-from toy_bench import BatchRecorder, Recorder, at, play_all, rail, rails
+from toy_bench import BatchRecorder, Logged, Recorder, at, play_all, rail, rails
 
 from refractal import ObservationEffect, RefractalError
+from refractal.catalog.schema import Metric, Scene, Task
 from refractal.loop.lift import Lifted
+from refractal.loop.loop import run_episodes
+from refractal.loop.trial import Setup, Trial
 
 
 class Drift(ObservationEffect):
@@ -87,3 +90,106 @@ def test_a_fault_is_one_episode_s_in_the_single_form_and_its_group_s_in_the_arra
     )
     causes = [each.ending.cause for each in outcomes]
     assert causes == ["timeout", "refused", "exception", "exception", "timeout"]
+
+
+def sent_and_proved(worlds, perturbation, **options):
+    policy = Recorder()
+    outcomes = play_all(
+        worlds, [[perturbation]] * 3, policy, params=lambda seed: {"puck.x": seed / 4}, **options
+    )
+    return policy.seen, [(each.ending, each.receipts) for each in outcomes]
+
+
+class Thrifty(ObservationEffect):
+    """Writes every answer into one array, as a renderer does."""
+
+    out = np.zeros(16)
+
+    def transform(self, value, context):
+        return np.add(value, 1, out=self.out[: len(value)])
+
+
+def test_an_effect_that_reuses_its_array_gives_each_lane_its_own_value():
+    perturbation, effects = at(0, "thrifty", "states"), {"thrifty": Thrifty}
+    expected = sent_and_proved(Lifted([rail()]), perturbation, effects=effects)
+    assert [expected[0][seed][0]["states"][0] for seed in range(3)] == [1, 1.25, 1.5]
+    np.testing.assert_equal(sent_and_proved(rails(3), perturbation, effects=effects), expected)
+
+
+class Uneven(Logged):
+    """Its scenarios differ in the length and type of their states, and in their cameras."""
+
+    def reset(self, start):
+        super().reset(start)
+        self.seed = start.seed
+
+    def observe(self):
+        observation = super().observe()
+        observation["states"] = np.ones(*[(2, "f4"), (2, "f8"), (3, "f8")][self.seed])
+        if not self.seed:
+            del observation["images"]["wrist"]
+        return observation
+
+
+@pytest.mark.parametrize("target", ["states", "images"])
+def test_lanes_whose_observations_differ_in_form_are_perturbed_as_they_are_alone(target):
+    noise = at(0, "noise_observation", target, std=9)
+    expected = sent_and_proved(Lifted([rail(Uneven)]), noise)
+    found = sent_and_proved(Lifted([rail(Uneven) for _ in range(3)]), noise)
+    assert [ending.cause for ending, _ in found[1]] == ["timeout"] * 3
+    np.testing.assert_equal(found, expected)
+
+
+class Ragged(ObservationEffect):
+    def transform(self, value, context):
+        return [[1], [2, 3]] if value[0] > 0.4 else value + 1
+
+
+def test_an_answer_that_is_no_array_is_the_error_of_its_own_episode():
+    options = {"effects": {"ragged": Ragged}, "steps": 1}
+    _, ends = sent_and_proved(rails(3), at(0, "ragged", "states"), **options)
+    assert [ending.cause for ending, _ in ends] == ["timeout", "timeout", "exception"]
+
+
+def test_an_observation_that_a_fault_held_back_is_in_no_receipt():
+    lists = [[at(0, "noise_observation", "states", std=0.001), at(2, "ragged", "states")]]
+    (outcome,) = play_all(
+        rails(1), lists, params=lambda _: {"puck.x": 0.5}, effects={"ragged": Ragged}
+    )
+    assert (outcome.ending.steps, outcome.receipts[0]["steps_applied"]) == (2, 2)
+
+
+class HalfBatched(Drift):
+    def transform_batch(self, values, lanes, contexts):
+        return [self.transform(*given) for given in zip(values, contexts, strict=True)]
+
+
+class Labelled(Drift):
+    def __init__(self, target, rate):
+        super().__init__(target, rate)
+        self.field = target
+
+
+@pytest.mark.parametrize("cls", [HalfBatched, Labelled])
+def test_an_effect_may_see_in_the_single_form_alone_and_may_set_its_own_field(cls):
+    drift = at(0, "drift", "states", rate=1)
+    expected = sent_and_proved(rails(3), drift, effects={"drift": Drift})
+    np.testing.assert_equal(sent_and_proved(rails(3), drift, effects={"drift": cls}), expected)
+
+
+METRICS = {}
+
+
+def puck_in_one_dict(world):
+    METRICS["x"] = world.get_body_pose("puck")[0]
+    return METRICS
+
+
+def test_an_extractor_that_reuses_its_dict_gives_each_lane_its_own_metrics():
+    metric = Metric(extractor=f"{__name__}:puck_in_one_dict", produces=("x",))
+    scene = Scene(id="rail", engine="toy", model="rail.txt", metrics=(metric,))
+    never = "refractal.predicates:never"
+    task = Task(id="rest", scene="rail", instruction="", predicate=never, max_steps=1)
+    trials = [Trial(params=f'{{"puck.x": {x}}}') for x in (0, 0.25, 0.5)]
+    outcomes = run_episodes(rails(3), Setup(scene=scene, task=task, policy=Recorder(0)), trials)
+    assert [outcome.metrics["x"] for outcome in outcomes] == [0, 0.25, 0.5]

@@ -9,6 +9,7 @@ and one from any other method refuses the episode.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import attrs
@@ -159,7 +160,7 @@ class ObservationEffect(SignalEffect):
     # The fields that it can act on.
     fields: ClassVar[tuple[str, ...]] = FIELDS
 
-    @property
+    @cached_property  # so that a subclass may assign an attribute of this name
     def field(self) -> str:
         """The one of `fields` that the target is, or is part of."""
         return parse_target(str(self.target))[0]

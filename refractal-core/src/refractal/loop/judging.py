@@ -1,36 +1,37 @@
 """Predicates and extractors over all lanes, and the checking of what they answer."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from refractal.api.observation import Indices
+from refractal.api.observation import Indices, Mask
 from refractal.api.simulator import BatchAdapter, BatchReport
+from refractal.api.values import Arguments
 from refractal.catalog.schema import Metric
 from refractal.errors import FAULTS, RefractalError, describe, did_you_mean
 from refractal.loop.lanes import Lanes
-from refractal.loop.lift import NOWHERE, Answers, lift_extractor, lift_predicate
+from refractal.loop.lift import NOWHERE, EachEpisode, EachExtractor, EachPredicate
 from refractal.plugins import import_target
 
 
 class _OverLanes:
     """An exception from array code fails every lane that it was asked about."""
 
+    _lifted: ClassVar[type[EachEpisode]]
+
     def __init__(
-        self,
-        lift: Callable[..., Any],
-        label: str,
-        target: str,
-        arguments: Mapping[str, Any],
-        worlds: BatchAdapter,
-        lanes: Lanes,
+        self, label: str, target: str, arguments: Arguments, worlds: BatchAdapter, lanes: Lanes
     ) -> None:
         self._label, self._worlds, self._lanes = f"{label} {target}", worlds, lanes
         thing = import_target(target)
         try:
-            self._form = lift(thing, arguments, worlds, lanes, self._label)
+            if self._lifted.is_needed(thing, worlds):
+                self._form: Any = self._lifted(thing, arguments, lanes, self._label)
+            else:
+                self._form = thing(**arguments)
         except FAULTS as error:
             raise RefractalError(f"{self._label}: {describe(error)}") from error
 
@@ -43,18 +44,12 @@ class _OverLanes:
 
 
 class LanePredicate(_OverLanes):
-    """`reached` says for each lane whether the predicate has held in this episode."""
+    _lifted = EachPredicate
 
-    def __init__(
-        self,
-        label: str,
-        target: str,
-        arguments: Mapping[str, Any],
-        worlds: BatchAdapter,
-        lanes: Lanes,
-    ) -> None:
-        super().__init__(lift_predicate, label, target, arguments, worlds, lanes)
-        self.reached = np.zeros(lanes.width, bool)
+    @cached_property
+    def reached(self) -> Mask:
+        """For each lane, whether the predicate has held in this episode."""
+        return np.zeros(self._lanes.width, bool)
 
     def begin(self, lanes: Indices) -> None:
         self.reached[lanes] = False
@@ -79,8 +74,10 @@ class LanePredicate(_OverLanes):
 
 
 class LaneExtractor(_OverLanes):
+    _lifted = EachExtractor
+
     def __init__(self, metric: Metric, worlds: BatchAdapter, lanes: Lanes) -> None:
-        super().__init__(lift_extractor, "extractor", metric.extractor, metric.args, worlds, lanes)
+        super().__init__("extractor", metric.extractor, metric.args, worlds, lanes)
         self._produces, self.follows_steps = metric.produces, hasattr(self._form, "update_batch")
 
     def update(self) -> None:
@@ -94,7 +91,7 @@ class LaneExtractor(_OverLanes):
         """For each of these ended lanes, its metrics or what went wrong."""
         try:
             found = self._form.result_batch(self._worlds, lanes)
-            if not isinstance(found, Answers):
+            if not isinstance(self._form, EachExtractor):
                 found = [{name: found[name][row] for name in found} for row in range(len(lanes))]
         except FAULTS as error:
             found = [error] * len(lanes)

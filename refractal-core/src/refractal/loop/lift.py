@@ -3,17 +3,17 @@
 Behind it, nothing asks which form a thing came in. A fault in single-form code is its own lane's.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from refractal.api.effect import EffectContext, SignalEffect
 from refractal.api.observation import Floats, Indices, Interface, Mask, Observation, stack
 from refractal.api.provider import ProvidedTask
-from refractal.api.simulator import Adapter, BatchAdapter, BatchReport, Start
+from refractal.api.simulator import Adapter, BatchAdapter, BatchReport, Simulator, Start
 from refractal.api.world import World, Worlds
 from refractal.errors import FAULTS, RefractalError, refusing_faults
 from refractal.loop.frames import Columns, Frames, Rows
@@ -21,6 +21,9 @@ from refractal.loop.lanes import Lanes
 
 # Completes an observation, or a batch of this many, as the checkpoint wants it.
 Finish = Callable[[Observation, int | None], Observation]
+# What single-form code gives for each lane; an exception among them is that lane's. Each is made
+# only when it is asked for, since the code may write the next one into the same array or dict.
+Answers = Iterator[Any]
 # A predicate that holds in no lane. That is most steps, on which nothing need be checked.
 NOWHERE: Mask = np.zeros(0, bool)
 
@@ -33,13 +36,8 @@ class Lifted(BatchAdapter):
     def __init__(self, adapters: Sequence[Adapter]) -> None:
         self.adapters = adapters
         self.width = len(adapters)
-        self.action_spec = adapters[0].action_spec
-        self.tolerance = adapters[0].tolerance
-        self.engine_version = adapters[0].engine_version
-        self.starts_belong_to_task = adapters[0].starts_belong_to_task
-        self.gives_instruction = adapters[0].gives_instruction
-        self.conventions = adapters[0].conventions
-        self.own_max_steps = adapters[0].own_max_steps
+        for declared in Simulator.__annotations__:
+            setattr(self, declared, getattr(adapters[0], declared))
 
     @property
     def drawn_by(self) -> str | None:
@@ -152,8 +150,18 @@ def as_bool(answer: Any) -> bool:
     return bool(answer)
 
 
-class _EachEpisode:
+class EachEpisode:
     """A function of one world, or a class that is made anew for each episode."""
+
+    # The method of the single form, and that of the array form.
+    methods: ClassVar[tuple[str, str]]
+
+    @classmethod
+    def is_needed(cls, thing: Any, worlds: BatchAdapter) -> bool:
+        classes = thing.__mro__ if isinstance(thing, type) else ()
+        single, batched = (any(name in vars(each) for each in classes) for name in cls.methods)
+        # Over lifted adapters the array form would only add work, unless it is all there is.
+        return not batched or (single and isinstance(worlds, Lifted))
 
     def __init__(self, thing: Any, arguments: Mapping[str, Any], lanes: Lanes, label: str) -> None:
         self._thing, self._arguments, self._lanes, self._label = thing, arguments, lanes, label
@@ -171,7 +179,9 @@ class _EachEpisode:
         raise NotImplementedError
 
 
-class _EachPredicate(_EachEpisode):
+class EachPredicate(EachEpisode):
+    methods = ("__call__", "holds_batch")
+
     def _begin(self, lane: int, world: World) -> None:
         if isinstance(self._thing, type):
             self._calls[lane] = partial(self._thing(**self._arguments).__call__, world)
@@ -190,7 +200,9 @@ class _EachPredicate(_EachEpisode):
         return holds
 
 
-class _EachExtractor(_EachEpisode):
+class EachExtractor(EachEpisode):
+    methods = ("result", "result_batch")
+
     def __init__(self, *made_of: Any) -> None:
         super().__init__(*made_of)
         self._results: list[Any] = [None] * self._lanes.width
@@ -214,12 +226,8 @@ class _EachExtractor(_EachEpisode):
             except FAULTS as error:
                 self._lanes.fail(lane, self._label, error)
 
-    def result_batch(self, worlds: Worlds, lanes: Indices) -> "Answers":
-        return Answers(answer_of(self._results[lane]) for lane in lanes.tolist())
-
-
-class Answers(list[Any]):
-    """What single-form code gave for each lane. An exception among them is that lane's."""
+    def result_batch(self, worlds: Worlds, lanes: Indices) -> Answers:
+        return (answer_of(self._results[lane]) for lane in lanes.tolist())
 
 
 def answer_of(call: Callable[..., Any], *arguments: Any) -> Any:
@@ -227,27 +235,6 @@ def answer_of(call: Callable[..., Any], *arguments: Any) -> Any:
         return call(*arguments)
     except FAULTS as error:
         return error
-
-
-def _lift(
-    lifter: type[_EachEpisode],
-    methods: tuple[str, str],
-    thing: Any,
-    arguments: Mapping[str, Any],
-    worlds: BatchAdapter,
-    lanes: Lanes,
-    label: str,
-) -> Any:
-    classes = thing.__mro__ if isinstance(thing, type) else ()
-    single, batched = (any(method in vars(each) for each in classes) for method in methods)
-    # Over lifted adapters the array form would only add work, unless it is all there is.
-    if batched and not (single and isinstance(worlds, Lifted)):
-        return thing(**arguments)
-    return lifter(thing, arguments, lanes, label)
-
-
-lift_predicate = partial(_lift, _EachPredicate, ("__call__", "holds_batch"))
-lift_extractor = partial(_lift, _EachExtractor, ("result", "result_batch"))
 
 
 class _EachEffect:
@@ -262,13 +249,13 @@ class _EachEffect:
 
     def see_batch(self, values: Any, lanes: Indices, open_windows: Mask) -> Answers:
         each = zip(lanes.tolist(), _apart(values), open_windows.tolist(), strict=True)
-        return Answers(answer_of(self._effects[lane].see, *seen) for lane, *seen in each)
+        return (answer_of(self._effects[lane].see, *seen) for lane, *seen in each)
 
     def transform_batch(
         self, values: Any, lanes: Indices, contexts: Sequence[EffectContext]
     ) -> Answers:
         each = zip(lanes.tolist(), _apart(values), contexts, strict=True)
-        return Answers(answer_of(self._effects[lane].transform, *given) for lane, *given in each)
+        return (answer_of(self._effects[lane].transform, *given) for lane, *given in each)
 
 
 def _apart(values: Any) -> Iterable[Any]:
@@ -281,13 +268,12 @@ def _apart(values: Any) -> Iterable[Any]:
 def lift_effect(make: Callable[[], SignalEffect]) -> Any:
     """An effect with the array form of `SignalEffect`."""
     effect = make()
-    methods = (
-        n
-        for cls in type(effect).__mro__
-        for n in ("transform_batch", "transform")
-        if n in vars(cls)
-    )
-    return effect if next(methods) == "transform_batch" else _EachEffect(make)
+    for method in ("see", "transform"):
+        # The nearest class with either form decides, and `SignalEffect` has both.
+        own = (vars(cls).keys() & {method, f"{method}_batch"} for cls in type(effect).__mro__)
+        if next(filter(None, own)) == {method}:
+            return _EachEffect(make)
+    return effect
 
 
 def world_of(worlds: BatchAdapter, lane: int) -> World:

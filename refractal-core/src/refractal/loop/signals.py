@@ -17,11 +17,13 @@ from refractal.api.effect import EffectContext, SignalEffect
 from refractal.api.observation import Observation, Path, digest_observation
 from refractal.errors import FAULTS, RefractalError
 from refractal.loop.lanes import Lanes
-from refractal.loop.lift import lift_effect
+from refractal.loop.lift import answer_of, lift_effect
 from refractal.loop.trial import Receipt
 
 # By lane: an observation, or an action with a field for each entry.
 ByLane = dict[int, Observation]
+# An array's type and shape, and nothing for text.
+_Form = tuple[Any, ...]
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -85,21 +87,26 @@ class _Chain:
         """The signals after every open window, and the windows that applied."""
         signals, applied = dict(signals), set[Window]()
         for place in self._places:
-            own = ((lane, self._windows[lane][place]) for lane in signals)
-            if not (due := {lane: w for lane, w in own if w.is_open or w.every_frame}):
-                continue
-            first = next(iter(due))
-            if not (paths := due[first].paths(signals[first])):
+            # Only values of one type and shape can be the rows of an array.
+            alike: dict[tuple[Path, _Form], dict[int, Window]] = defaultdict(dict)
+            for lane, signal in signals.items():
+                window = self._windows[lane][place]
+                if not (self._lanes.live[lane] and (window.is_open or window.every_frame)):
+                    continue
+                paths = window.paths(signal)
+                for path in paths:
+                    alike[path, _form(_value_at(signal, path))][lane] = window
                 # With nothing to act on, as for a camera that is never sent, it applies in vain.
-                applied.update(window for window in due.values() if window.is_open)
-            for path in paths:
-                for lane, new in self._transform(place, path, due, signals).items():
+                if window.is_open and not paths:
+                    applied.add(window)
+            for (path, form), due in alike.items():
+                for lane, new in self._transform(place, path, form, due, signals).items():
                     signals[lane] = _with_value(signals[lane], path, new)
                     applied.add(due[lane])
         return signals, applied
 
     def _transform(
-        self, place: int, path: Path, due: Mapping[int, Window], signals: ByLane
+        self, place: int, path: Path, form: _Form, due: Mapping[int, Window], signals: ByLane
     ) -> dict[int, Any]:
         """The new value in each lane that has one."""
         key, window = (place, path), next(iter(due.values()))
@@ -119,9 +126,10 @@ class _Chain:
             if not opened:
                 return {}
             old, contexts = _values(signals, opened, path), [self.contexts[n][key] for n in opened]
-            form = _form(old[0])
-            answers = effect.transform_batch(old, np.array(opened), contexts)
-            checked = {n: _checked(a, form, path) for n, a in zip(opened, answers, strict=True)}
+            answers = zip(
+                opened, effect.transform_batch(old, np.array(opened), contexts), strict=True
+            )
+            checked = {lane: answer_of(_checked, new, form, path) for lane, new in answers}
         except FAULTS as error:
             checked = dict.fromkeys(due, error)
         return self._sound(due, checked)
@@ -134,10 +142,13 @@ class _Chain:
         return {lane: each for lane, each in answers.items() if each is not None and live[lane]}
 
 
+def _value_at(observation: Observation, path: Path) -> Any:
+    return observation[path[0]] if len(path) == 1 else observation[path[0]][path[1]]
+
+
 def _values(signals: ByLane, lanes: Sequence[int], path: Path) -> Any:
     """A copy, which the effect may edit or keep."""
-    found = [signals[lane][path[0]] for lane in lanes]
-    values = found if len(path) == 1 else [each[path[1]] for each in found]
+    values = [_value_at(signals[lane], path) for lane in lanes]
     return values if isinstance(values[0], str) else np.array(values)
 
 
@@ -147,17 +158,17 @@ def _with_value(observation: Observation, path: Path, value: Any) -> Observation
     return {**observation, key: new}
 
 
-def _form(value: Any) -> tuple[Any, ...]:
+def _form(value: Any) -> _Form:
     return () if isinstance(value, str) else ((array := np.asarray(value)).dtype, array.shape)
 
 
-def _checked(new: Any, form: tuple[Any, ...], path: Path) -> Any:
+def _checked(new: Any, form: _Form, path: Path) -> Any:
     if new is None or isinstance(new, BaseException):
         return new
     if _form(new) != form:
         # Every byte would differ, whether or not the content did.
         before, after = (" ".join(map(str, each)) or "text" for each in (form, _form(new)))
-        return RefractalError(f"it turned {'.'.join(path)} from {before} into {after}")
+        raise RefractalError(f"it turned {'.'.join(path)} from {before} into {after}")
     return new if isinstance(new, str) else np.array(new)
 
 
@@ -166,7 +177,7 @@ class _Group:
 
     def __init__(self, count: int, lanes: Lanes) -> None:
         self.windows: dict[int, Sequence[Window]] = {}
-        places = range(count)
+        self._live, places = lanes.live, range(count)
         self._whole = _Chain(self.windows, places, lanes)
         self._without = [_Chain(self.windows, [p for p in places if p != q], lanes) for q in places]
 
@@ -178,7 +189,9 @@ class _Group:
     def run(self, signals: ByLane, is_sent: bool) -> ByLane:
         sent, applied = self._whole.run(signals)
         others = [chain.run(signals)[0] for chain in self._without]
-        for lane in signals if is_sent else ():
+        for lane in signals:
+            if not (is_sent and self._live[lane]):
+                continue
             windows, after = self.windows[lane], None
             # A closed window still counts, since a delay can bring its change to the policy later.
             lingers = any(window.every_frame for window in windows)

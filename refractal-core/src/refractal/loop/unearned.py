@@ -7,7 +7,6 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from refractal.api.effect import WorldEffect
 from refractal.api.observation import Indices, Mask
 from refractal.api.provider import GlobalRandom
 from refractal.api.simulator import BatchAdapter, BatchReport
+from refractal.api.values import Arguments
 from refractal.loop.judging import LanePredicate
 from refractal.loop.lanes import Lanes
 from refractal.loop.trial import Setup, Trial
@@ -24,7 +24,7 @@ from refractal.plugins import import_target
 class _Witness:
     """Its lanes are its own, so a fault ends no episode: some predicates need a step to read."""
 
-    def __init__(self, target: str, arguments: Mapping[str, Any], worlds: BatchAdapter) -> None:
+    def __init__(self, target: str, arguments: Arguments, worlds: BatchAdapter) -> None:
         self._lanes = Lanes(worlds.width)
         self._predicate = LanePredicate(
             "predicate", target, copy.deepcopy(arguments), worlds, self._lanes
@@ -45,7 +45,7 @@ class _Doubt:
     """
 
     def __init__(
-        self, phase: str | None, target: str, arguments: Mapping[str, Any], worlds: BatchAdapter
+        self, phase: str | None, target: str, arguments: Arguments, worlds: BatchAdapter
     ) -> None:
         self.phase, self._made_of = phase, (target, arguments, worlds)
         self.is_built_in = target.startswith("refractal.predicates:")
@@ -57,7 +57,7 @@ class _Doubt:
         return _Witness(*self._made_of), _Witness(*self._made_of)
 
 
-def _is_held(arguments: Mapping[str, Any]) -> bool:
+def _is_held(arguments: Arguments) -> bool:
     steps = arguments.get("for_steps")
     return isinstance(steps, int | float) and steps > 1
 
