@@ -114,3 +114,39 @@ def test_a_terminal_shows_each_checkpoints_running_rate(toy, slow, monkeypatch):
     lines = shown.decode().splitlines()
     for name in ("old", "new"):
         assert any(name in line and "% succeeded" in line and "/60" in line for line in lines)
+
+
+def test_a_second_ctrl_c_kills_a_worker_that_does_not_stop(toy, tmp_path):
+    """Left to the first, it would have time to end its step and leave a mark."""
+    toy.file(
+        "meter.py",
+        """
+        import os
+        import time
+        from pathlib import Path
+
+
+        def stall(world):
+            marks = Path(os.environ["MARKS"])
+            if marks.is_dir():
+                (marks / "began").touch()
+                time.sleep(8)
+                (marks / "ended").touch()
+            return {"x": 0.0}
+        """,
+    )
+    toy.scene["metrics"] = [{"extractor": "meter:stall", "produces": ["x"]}]
+    toy.run["seeds"], toy.checkpoints[0]["server_args"] = 20, {"pause": 0.006}
+    marks = tmp_path / "marks"
+    with started("eval", toy.write(), env=os.environ | {"MARKS": str(marks)}) as process:
+        wait_for_a_part(toy, process)
+        marks.mkdir()
+        while not (marks / "began").exists():
+            assert process.poll() is None
+            time.sleep(0.01)
+        for _ in range(2):
+            os.killpg(process.pid, signal.SIGINT)
+            time.sleep(0.5)
+        _, said = process.communicate(timeout=30)
+    assert "Traceback" not in said
+    assert not (marks / "ended").exists()
