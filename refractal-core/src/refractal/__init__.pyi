@@ -24,6 +24,7 @@ from .api.parameters import Filter as Filter
 from .api.parameters import Generator as Generator
 from .api.parameters import ParamErrors as ParamErrors
 from .api.parameters import Parameter as Parameter
+from .api.parameters import bounded_number as bounded_number
 from .api.parameters import finite_number as finite_number
 from .api.parameters import naming_parameters as naming_parameters
 from .api.parameters import whole_number as whole_number

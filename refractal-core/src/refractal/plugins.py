@@ -64,14 +64,11 @@ class Plugins:
     def __init__(self, **extra: object) -> None:
         self._manager = pluggy.PluginManager("refractal")
         self._manager.add_hookspecs(hookspecs)
+        self.hook = self._manager.hook
         points = sorted(metadata.entry_points(group="refractal"), key=lambda point: point.name)
-        self._plugins = [self._load(point.name, point) for point in points]
-        self._plugins += [self._load(name, plugin) for name, plugin in extra.items()]
-        self._declared: dict[str, dict[str, tuple[Declaration, Plugin]]] = {k: {} for k in KINDS}
-        for plugin in self._plugins:
-            for kind, declarations in plugin.provides.items():
-                for declaration in declarations:
-                    self._claim(kind, declaration, plugin)
+        sources = [*((point.name, point) for point in points), *extra.items()]
+        self.all = tuple(self._load(name, source) for name, source in sources)
+        self._declared = {kind: self._claimed(kind) for kind in KINDS}
 
     def _load(self, name: str, source: Any) -> Plugin:
         installed = isinstance(source, metadata.EntryPoint)
@@ -106,30 +103,26 @@ class Plugins:
     def _declarations(self, key: str) -> dict[str, tuple[Declaration, ...]]:
         provides = {}
         for kind in KINDS:
-            for hook in getattr(self._manager.hook, f"refractal_{kind}").get_hookimpls():
+            for hook in getattr(self.hook, f"refractal_{kind}").get_hookimpls():
                 if hook.plugin_name == key:
                     provides[kind] = _checked(f"refractal_{kind}", hook.function() or ())
         return provides
 
-    def _claim(self, kind: str, declaration: Declaration, plugin: Plugin) -> None:
-        if declaration.name in self._declared[kind]:
-            _, other = self._declared[kind][declaration.name]
-            raise RefractalError(
-                f"the {KINDS[kind]} {declaration.name} is claimed by two plugins, {other} and"
-                f" {plugin}; uninstall one"
-            )
-        self._declared[kind][declaration.name] = (declaration, plugin)
+    def _claimed(self, kind: str) -> dict[str, Declaration]:
+        declared, owners = {}, dict[str, Plugin]()
+        for plugin in self.all:
+            for each in plugin.provides.get(kind, ()):
+                if each.name in owners:
+                    raise RefractalError(
+                        f"the {KINDS[kind]} {each.name} is claimed by two plugins,"
+                        f" {owners[each.name]} and {plugin}; uninstall one"
+                    )
+                declared[each.name], owners[each.name] = each, plugin
+        return declared
 
-    @property
-    def all(self) -> tuple[Plugin, ...]:
-        return tuple(self._plugins)
-
-    @property
-    def hook(self) -> pluggy.HookRelay:
-        return self._manager.hook
-
-    def declared(self, kind: str) -> dict[str, Declaration]:
-        return {name: declaration for name, (declaration, _) in self._declared[kind].items()}
+    def declared(self, kind: str) -> Mapping[str, Declaration]:
+        """What the plugins declare of one of the `KINDS`, by name."""
+        return self._declared[kind]
 
     def unknown(self, kind: str, name: str) -> str:
         """Why `name` is not among the declarations of a kind."""

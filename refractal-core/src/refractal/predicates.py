@@ -3,30 +3,30 @@
 Each has both forms: called with one `world`, or through `reset_batch` and `holds_batch`.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from refractal import BatchReport, Indices, Mask, RefractalError, World, Worlds
+from refractal import (
+    BatchReport,
+    Indices,
+    Mask,
+    RefractalError,
+    World,
+    Worlds,
+    bounded_number,
+    whole_number,
+)
 
 __all__ = ["body_above", "body_near", "from_benchmark", "never"]
-
-
-def _number(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
-        raise RefractalError(f"{name} must be a number, not {value!r}")
-    return float(value)
 
 
 class _Held:
     """Holds once its condition has been true for `for_steps` steps in a row."""
 
     def __init__(self, for_steps: int = 1) -> None:
-        if not (_number("for_steps", for_steps).is_integer() and for_steps >= 1):
-            raise RefractalError(f"for_steps must be a whole number of 1 or more, not {for_steps}")
-        self._for_steps = for_steps
+        self._for_steps = whole_number("for_steps", for_steps, 1)
         self._streak = 0
         self._streaks = np.zeros(0, np.intp)
 
@@ -73,10 +73,9 @@ class body_near(_OfPoses):
             raise RefractalError(f"body and target are both {body}, so this would always hold")
         if position is not None and (not isinstance(position, list | tuple) or len(position) != 3):
             raise RefractalError(f"position must be [x, y, z], not {position!r}")
-        if _number("within", within) < 0:
-            raise RefractalError(f"within must not be negative, but is {within}")
+        within = bounded_number("within", within, 0)
         self._body, self._target = body, target
-        self._position = [_number("position", value) for value in position or ()]
+        self._position = [bounded_number("position", value) for value in position or ()]
         self._squared = within * within
 
     def _condition(self, pose_of: Callable[[str], Any]) -> Any:
@@ -91,7 +90,7 @@ class body_above(_OfPoses):
 
     def __init__(self, body: str, height: float, for_steps: int = 1) -> None:
         super().__init__(for_steps)
-        self._body, self._height = body, _number("height", height)
+        self._body, self._height = body, bounded_number("height", height)
 
     def _condition(self, pose_of: Callable[[str], Any]) -> Any:
         return pose_of(self._body)[2] > self._height

@@ -99,6 +99,16 @@ def finite_number(value: Any) -> float:
     return float(value)
 
 
+def bounded_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """The value of the argument `name` as a finite float from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise RefractalError(f"{name} must be a number, not {value!r}")
+    if not low <= value <= high:
+        bound = f"{low} or more" if value < low else f"{high} or less"
+        raise RefractalError(f"{name} must be {bound}, not {value}")
+    return float(value)
+
+
 def whole_number(name: str, value: Any, low: int = 0, high: float = math.inf) -> int:
     """The value of `name` as an int from `low` to `high`. 3.0 counts, as a range may give it."""
     if type(value) not in (int, float) or not low <= value <= high or value % 1:

@@ -1,6 +1,7 @@
 """For an adapter around somebody else's benchmark: its tasks, and its global randomness."""
 
 import difflib
+import math
 import random
 import threading
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from refractal.api.parameters import whole_number
 from refractal.errors import RefractalError, did_you_mean
 from refractal.hashing import canonical
 
@@ -39,12 +41,8 @@ class ProvidedTask:
         if START_PARAMETER not in params:
             hint = "".join(f", not {name}" for name in params if len(params) == 1)
             raise RefractalError(f"a scenario here needs the parameter {START_PARAMETER}{hint}")
-        index, count = params[START_PARAMETER], self.start_states
-        whole = type(index) is int or (type(index) is float and index.is_integer())
-        if not whole or index < 0 or (count is not None and index >= count):
-            span = "of 0 or more" if count is None else f"from 0 to {count - 1}"
-            raise RefractalError(f"{START_PARAMETER} must be a whole number {span}, not {index!r}")
-        return int(index)
+        last = math.inf if self.start_states is None else self.start_states - 1
+        return whole_number(START_PARAMETER, params[START_PARAMETER], 0, last)
 
 
 class TaskNotFoundError(RefractalError):

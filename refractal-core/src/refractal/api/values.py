@@ -16,11 +16,11 @@ class Rule:
 
 
 class FieldError(ValueError):
-    """A fault that involves several fields of one entry; `key` is the one to point at."""
+    """A fault inside an entry or a free value. `path` leads from there to what to point at."""
 
-    def __init__(self, message: str, key: str | None = None) -> None:
+    def __init__(self, message: str, *path: str | int) -> None:
         super().__init__(message)
-        self.key = key
+        self.path = path
 
 
 def at_least(bound: int) -> Rule:

@@ -9,13 +9,8 @@ import attrs
 
 from refractal import formats
 from refractal.api.simulator import Placement
-from refractal.build.fingerprints import (
-    file_problems,
-    model_hash,
-    nearest_file,
-    pin_weights,
-)
-from refractal.build.lock import LOCK_NAME, Lock, read_lock, write_lock
+from refractal.build.fingerprints import file_problems, nearest_file, pin_weights, stamps_of
+from refractal.build.lock import LOCK_NAME, Lock, encode_lock, read_lock
 from refractal.build.measuring import measure_scene
 from refractal.build.probing import SceneProbe
 from refractal.build.trust import catalog_origin, code_key, remember, words_of
@@ -149,12 +144,6 @@ def _remember(catalog: Catalog, lock: Lock, rows: dict[str, list[str]], trace: T
 
 def _write(catalog: Catalog, lock: Lock) -> None:
     document = catalog.documents["scenes"]
-    values = {
-        name: {
-            "engine_version": facts.identity.get("engine_version"),
-            "model_hash": model_hash(facts.identity),
-        }
-        for name, facts in lock.scenes.items()
-    }
+    values = {name: stamps_of(facts.identity) for name, facts in lock.scenes.items()}
     formats.write_file(catalog.root / document.name, stamp(document, values))
-    write_lock(catalog.root, lock)
+    formats.write_file(catalog.root / LOCK_NAME, encode_lock(lock))

@@ -79,8 +79,10 @@ def identify_again(root: Path, scene: Scene, earlier: Identity) -> Identity:
     return identify_scene(root, scene, earlier.get("engine_version"), earlier.get("model", ()))
 
 
-def model_hash(identity: Identity) -> str | None:
-    return digest(identity["model"]) if "model" in identity else None
+def stamps_of(identity: Identity) -> dict[str, str | None]:
+    """The keys that `build` writes into a scene's entry."""
+    model_hash = digest(identity["model"]) if "model" in identity else None
+    return {"engine_version": identity.get("engine_version"), "model_hash": model_hash}
 
 
 def filter_inputs(
@@ -129,8 +131,7 @@ def _stale_scenes(catalog: Catalog, lock: Lock) -> Iterator[str]:
             yield catalog.about(scene, "model", f"the lock is of {facts.model_file or 'no model'}")
         for change in changes(locked, identify_again(catalog.root, scene, locked)):
             yield catalog.at(catalog.where(scene), f"since the build, {change}")
-        written = {"engine_version": locked.get("engine_version"), "model_hash": model_hash(locked)}
-        for key, value in written.items():
+        for key, value in stamps_of(locked).items():
             if getattr(scene, key) not in (None, value):
                 yield catalog.about(scene, key, f"the lock has {value}")
 

@@ -11,7 +11,7 @@ FORMAT_VERSION = 1
 LOCK_NAME = "build.lock"
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class TaskFacts:
     """What a provider answered to an instruction and a `provider_ref`. `provided` is hashed."""
 
@@ -75,7 +75,3 @@ def read_lock(root: Path) -> Lock | None:
 
 def encode_lock(lock: Lock) -> bytes:
     return formats.encode(lock, FORMAT_VERSION)
-
-
-def write_lock(root: Path, lock: Lock) -> None:
-    formats.write_file(root / LOCK_NAME, encode_lock(lock))

@@ -84,9 +84,7 @@ class SceneProbe:
                 problems.append(catalog.about(task, error.key, str(error)))
                 continue
             provided = json.loads(canonical(found.identity)) if found else None
-            facts[task.id] = TaskFacts(
-                instruction=asked[0], provider_ref=asked[1], provided=provided
-            )
+            facts[task.id] = TaskFacts(*asked, provided)
             problems += self._unlike(task, found) if found else ()
         if problems:
             raise CatalogError(problems)

@@ -42,97 +42,82 @@ def refractal_generators() -> list[Declaration]:
     ]
 
 
+def _checked(name: str, target: str, summary: str, keys: str) -> Declaration:
+    """`keys` are its arguments as a usage line has them, with the optional ones in brackets."""
+    required = tuple(key for key in keys.split() if not key.startswith("["))
+    arguments = tuple(key.strip("[]") for key in keys.split())
+    return Declaration(name, target, summary, arguments=arguments, required=required)
+
+
+_PREDICATES = {
+    "from_benchmark": ("The scene's provider reports success.", ""),
+    "never": ("Never holds, so the episode uses its whole budget.", ""),
+    "body_near": (
+        "A body is within a distance of another, or of a point.",
+        "body within [target] [position]",
+    ),
+    "body_above": ("A body is above a height.", "body height"),
+}
+
+
 @hookimpl
 def refractal_predicates() -> list[Declaration]:
     return [
-        Declaration(
-            name,
-            f"refractal.predicates:{name}",
-            summary,
-            arguments=(*required, *optional, "for_steps"),
-            required=required,
-        )
-        for name, summary, required, optional in (
-            ("from_benchmark", "The scene's provider reports success.", (), ()),
-            ("never", "Never holds, so the episode uses its whole budget.", (), ()),
-            (
-                "body_near",
-                "A body is within a distance of another, or of a point.",
-                ("body", "within"),
-                ("target", "position"),
-            ),
-            ("body_above", "A body is above a height.", ("body", "height"), ()),
-        )
+        _checked(name, f"refractal.predicates:{name}", summary, f"{keys} [for_steps]")
+        for name, (summary, keys) in _PREDICATES.items()
     ]
 
 
-# Each effect's class, summary, required arguments and optional ones.
+# Written out, since reading the classes' signatures would load NumPy for every command.
 _EFFECTS = {
-    "scale_actuator": ("world:ScaleActuator", "Scale an actuator's force limit.", "factor", ""),
-    "displace_body": ("displacing:DisplaceBody", "Move a body at once.", "delta", ""),
-    "apply_force": ("world:ApplyForce", "Push or twist a body.", "wrench", ""),
-    "scale_mass": ("world:ScaleMass", "Scale a body's mass.", "factor", ""),
-    "scale_friction": ("world:ScaleFriction", "Scale a body's friction.", "factor", ""),
-    "move_camera": ("world:MoveCamera", "Shift or turn a camera.", "", "delta rotate"),
-    "scale_light": ("world:ScaleLight", "Scale a light's intensity.", "factor", ""),
-    "drop_observation": ("signals:DropObservation", "Blank a field.", "", "fill"),
-    "substitute_observation": (
-        "signals:SubstituteObservation",
-        "Build it otherwise.",
-        "kind name",
-        "",
+    "scale_actuator": ("world:ScaleActuator", "Scale an actuator's force limit.", "factor"),
+    "displace_body": ("displacing:DisplaceBody", "Move a body at once.", "delta"),
+    "apply_force": ("world:ApplyForce", "Push or twist a body.", "wrench"),
+    "scale_mass": ("world:ScaleMass", "Scale a body's mass.", "factor"),
+    "scale_friction": ("world:ScaleFriction", "Scale a body's friction.", "factor"),
+    "move_camera": ("world:MoveCamera", "Shift or turn a camera.", "[delta] [rotate]"),
+    "scale_light": ("world:ScaleLight", "Scale a light's intensity.", "factor"),
+    "drop_observation": ("signals:DropObservation", "Blank a field.", "[fill]"),
+    "substitute_observation": ("signals:SubstituteObservation", "Build it otherwise.", "kind name"),
+    "noise_observation": ("signals:NoiseObservation", "Add Gaussian noise to a field.", "std"),
+    "delay_observation": ("signals:DelayObservation", "Show an earlier frame.", "steps"),
+    "freeze_observation": ("signals:FreezeObservation", "Repeat one frame.", ""),
+    "occlude_image": (
+        "signals:OccludeImage",
+        "Cover part of an image.",
+        "fraction [center] [fill]",
     ),
-    "noise_observation": ("signals:NoiseObservation", "Add Gaussian noise to a field.", "std", ""),
-    "delay_observation": ("signals:DelayObservation", "Show an earlier frame.", "steps", ""),
-    "freeze_observation": ("signals:FreezeObservation", "Repeat one frame.", "", ""),
-    "occlude_image": ("signals:OccludeImage", "Cover part of an image.", "fraction", "center fill"),
-    "reword_instruction": ("signals:RewordInstruction", "Replace the instruction.", "text", ""),
-    "noise_action": ("signals:NoiseAction", "Add Gaussian noise to the action.", "std", ""),
-    "delay_action": ("signals:DelayAction", "Apply an earlier action.", "steps", ""),
+    "reword_instruction": ("signals:RewordInstruction", "Replace the instruction.", "text"),
+    "noise_action": ("signals:NoiseAction", "Add Gaussian noise to the action.", "std"),
+    "delay_action": ("signals:DelayAction", "Apply an earlier action.", "steps"),
 }
 
 
 @hookimpl
 def refractal_effects() -> list[Declaration]:
     return [
-        Declaration(
-            name,
-            f"refractal.builtin.effects.{target}",
-            summary,
-            arguments=(*required.split(), *optional.split()),
-            required=tuple(required.split()),
-        )
-        for name, (target, summary, required, optional) in _EFFECTS.items()
+        _checked(name, f"refractal.builtin.effects.{target}", summary, keys)
+        for name, (target, summary, keys) in _EFFECTS.items()
     ]
 
 
 @hookimpl
 def refractal_backends() -> list[Declaration]:
+    package = "refractal.builtin.backends"
     return [
-        Declaration(
-            "local", "refractal.builtin.backends.local:run_local", "Processes on this machine."
-        ),
-        Declaration(
-            "compose", "refractal.builtin.backends.compose:Compose", "Containers on one machine."
-        ),
-        Declaration(
-            "k8s", "refractal.builtin.backends.k8s:Kubernetes", "Indexed Jobs on Kubernetes."
-        ),
-        Declaration(
-            "ray", "refractal.builtin.backends.ray:Ray", "Tasks on a Ray cluster.", needs=("ray",)
-        ),
+        Declaration("local", f"{package}.local:run_local", "Processes on this machine."),
+        Declaration("compose", f"{package}.compose:Compose", "Containers on one machine."),
+        Declaration("k8s", f"{package}.k8s:Kubernetes", "Indexed Jobs on Kubernetes."),
+        Declaration("ray", f"{package}.ray:Ray", "Tasks on a Ray cluster.", needs=("ray",)),
     ]
 
 
 @hookimpl
 def refractal_protocols() -> list[Declaration]:
+    package = "refractal.builtin.bridges"
     return [
-        Declaration(
-            "vla-eval", "refractal.builtin.bridges.vla_eval:VlaEvalSession", "Plain ws://."
-        ),
-        Declaration(
-            "openpi", "refractal.builtin.bridges.openpi:OpenpiSession", "openpi's own server."
-        ),
+        Declaration("vla-eval", f"{package}.vla_eval:VlaEvalSession", "Plain ws://."),
+        Declaration("openpi", f"{package}.openpi:OpenpiSession", "openpi's own server."),
     ]
 
 

@@ -80,10 +80,8 @@ def _effect_problems(catalog: Catalog, plugins: Plugins) -> Iterator[str]:
             if effect := plugins.declared("effects").get(perturbation.type):
                 unswept = tuple(name for name in effect.required if name not in perturbation.sweep)
                 for key, required in (("args", unswept), ("sweep", ())):
-                    wanted, given = (
-                        attrs.evolve(effect, required=required),
-                        getattr(perturbation, key),
-                    )
+                    wanted = attrs.evolve(effect, required=required)
+                    given = getattr(perturbation, key)
                     yield from _argument_problems(catalog, (*at, key), wanted, given)
             else:
                 yield catalog.at((*at, "type"), plugins.unknown("effects", perturbation.type))
@@ -117,10 +115,8 @@ def _uses(catalog: Catalog) -> Iterator[_Use]:
         goals |= {(*at, "phases", i): phase for i, phase in enumerate(task.phases)}
         for path, goal in goals.items():
             if goal.predicate:
-                where = (*path, "predicate")
-                yield _Use(
-                    where, goal.predicate, "predicates", "predicate_args", goal.predicate_args
-                )
+                where, arguments = (*path, "predicate"), goal.predicate_args
+                yield _Use(where, goal.predicate, "predicates", "predicate_args", arguments)
     for scenario_set in catalog.scenario_sets:
         at = catalog.where(scenario_set)
         yield _Use((*at, "generator"), scenario_set.generator, "generators")

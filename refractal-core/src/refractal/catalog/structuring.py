@@ -68,14 +68,6 @@ def as_integer(value: object) -> int:
     return int(number)
 
 
-class UnclearError(ValueError):
-    """A word that may not be meant as text. `path` leads to it within a free value."""
-
-    def __init__(self, message: str, path: tuple[str | int, ...]) -> None:
-        super().__init__(message)
-        self.path = path
-
-
 def as_free_value(value: object, *path: str | int) -> Any:
     """A value with no declared type: only clear numbers, `true` and `false` stop being text."""
     if isinstance(value, dict):
@@ -88,7 +80,7 @@ def as_free_value(value: object, *path: str | int) -> Any:
         return _BOOLEANS[value.lower()]
     # As text, `no` would be true to the code that gets it.
     if remedy := _if_not_meant_as_text(value):
-        raise UnclearError(f"{value} would be read as text; {remedy}, or put it in quotes", path)
+        raise FieldError(f"{value} would be read as text; {remedy}, or put it in quotes", *path)
     number = _number(value)
     return str(value) if number is None else number
 
@@ -203,10 +195,8 @@ def _faults(error: Exception, where: Where) -> Iterator[tuple[Where, str]]:
             yield from _faults(cause, (*where, item.index))
     elif isinstance(error, cattrs.ClassValidationError):
         yield from _entry_faults(error, where)
-    elif isinstance(error, UnclearError):
+    elif isinstance(error, FieldError):
         yield (*where, *error.path), str(error)
-    elif isinstance(error, FieldError) and error.key:
-        yield (*where, error.key), str(error)
     else:
         yield where, str(error)
 

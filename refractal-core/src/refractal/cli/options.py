@@ -26,10 +26,12 @@ def chatter_to_stderr() -> AbstractContextManager[Any]:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SECONDS: dict[str, Any] = {"type": click.FloatRange(0, 1e6, min_open=True), "metavar": "SEC"}
+_seconds_option = functools.partial(
+    click.option, type=click.FloatRange(0, 1e6, min_open=True), metavar="SEC", show_default=True
+)
 
 
-def by_id(_ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+def _by_id(_ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for name, _, value in (text.partition("=") for text in given):
         # The value is not shown, as a mistyped URL may hold a secret.
@@ -40,12 +42,13 @@ def by_id(_ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) 
     return pairs
 
 
-provider_option = click.option(
+# An option that may be given many times as NAME=VALUE, and arrives as a dict.
+pairs_option = functools.partial(click.option, multiple=True, callback=_by_id)
+
+provider_option = pairs_option(
     "--provider",
     "providers",
     metavar="SCENE=IMPORT",
-    multiple=True,
-    callback=by_id,
     help="A subclass, such as one with primitives, to use for an external scene's provider.",
 )
 
@@ -54,7 +57,7 @@ def _images(ctx: click.Context, option: click.Parameter, given: tuple[str, ...])
     """An image for everything is under the empty name."""
     if len(common := [text for text in given if "=" not in text]) > 1:
         raise click.BadParameter("only one image can be for everything; write ENGINE=IMAGE")
-    named = by_id(ctx, option, tuple(text for text in given if "=" in text))
+    named = _by_id(ctx, option, tuple(text for text in given if "=" in text))
     return dict(zip([""], common, strict=False)) | named
 
 
@@ -64,19 +67,16 @@ catalog_option = click.option(
 
 # What `render` takes too, as it goes into its file.
 _WORKER_OPTIONS = (
-    click.option(
+    pairs_option(
         "--backend-option",
         "backend_options",
         metavar="KEY=VALUE",
-        multiple=True,
-        callback=by_id,
         help="A setting of the backend, such as namespace=lab or address=HOST:PORT.",
     ),
-    click.option(
+    pairs_option(
         "--image",
         "images",
         metavar="[NAME=]IMAGE",
-        multiple=True,
         callback=_images,
         help="The container image for everything, for an engine, or for a checkpoint's server.",
     ),
@@ -86,33 +86,24 @@ _WORKER_OPTIONS = (
         type=click.IntRange(min=1),
         help="The most workers at once. Locally, 1 runs them in turn in this process.",
     ),
-    click.option(
+    pairs_option(
         "--server",
         "servers",
         metavar="ID=URL",
-        multiple=True,
-        callback=by_id,
         help="Where a checkpoint is served: ws://, wss:// or openpi+ws://.",
     ),
     provider_option,
-    click.option(
-        "--request-timeout",
-        default=120,
-        show_default=True,
-        help="How long a server may take over one request.",
-        **_SECONDS,
+    _seconds_option(
+        "--request-timeout", default=120, help="How long a server may take over one request."
     ),
-    click.option(
+    _seconds_option(
         "--server-patience",
         help="How long to wait for a server that is down.  [default: 5 at the start, then 60]",
-        **_SECONDS,
     ),
-    click.option(
+    _seconds_option(
         "--hang-timeout",
         default=600,
-        show_default=True,
         help="How long a worker may go without a step before it is replaced.",
-        **_SECONDS,
     ),
     click.option(
         "--no-actions",

@@ -128,11 +128,6 @@ def place_of(top: str, search_path: Sequence[str]) -> str | None:
     return None
 
 
-def own_place(top: str, search_path: Sequence[str]) -> str | None:
-    place = place_of(top, search_path)
-    return place if place and place != top and is_own(place) else None
-
-
 def given_search_path() -> list[str]:
     """`sys.path` without the folders that scenes and policies have added in this process."""
     return [folder for folder in sys.path if folder not in packages.folders]

@@ -23,7 +23,6 @@ from refractal.isolation.files import (
     name_of,
     named_paths,
     own_file,
-    own_place,
     packages,
     place_of,
 )
@@ -220,6 +219,7 @@ class Tracer(MetaPathFinder):
     def lead_of(self, top: str) -> str:
         """Where `PYTHONPATH` or an editable install sends an import, if one does."""
         if top not in self._leads:
-            place = None if is_local(self.root, top) else own_place(top, self.search_path)
-            self._leads[top] = name_of(Path(place), self.root) if place else ABSENT
+            place = None if is_local(self.root, top) else place_of(top, self.search_path)
+            is_led = place and place != top and is_own(place)
+            self._leads[top] = name_of(Path(str(place)), self.root) if is_led else ABSENT
         return self._leads[top]

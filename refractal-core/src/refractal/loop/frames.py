@@ -4,7 +4,6 @@ A batched simulator makes a column for each field, and single adapters make a ro
 wants one or the other, so they are converted when it asks, and not at all if both ends agree.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,21 +12,7 @@ import numpy as np
 from refractal.api.observation import Indices, Mask, Observation, stack, take, unstack
 
 
-class Frames(ABC):
-    lanes: Indices
-
-    @abstractmethod
-    def row(self, index: int) -> Observation: ...
-
-    @abstractmethod
-    def columns(self) -> Observation: ...
-
-    @abstractmethod
-    def edited(self, rows: Mapping[int, Observation], kept: Mask) -> "Frames":
-        """With these rows replaced, and then only those that are `kept`."""
-
-
-class Rows(Frames):
+class Rows:
     def __init__(self, lanes: Indices, rows: list[Observation]) -> None:
         self.lanes, self._rows = lanes, rows
 
@@ -37,12 +22,13 @@ class Rows(Frames):
     def columns(self) -> Observation:
         return dict(stack(self._rows))
 
-    def edited(self, rows: Mapping[int, Observation], kept: Mask) -> Frames:
+    def edited(self, rows: Mapping[int, Observation], kept: Mask) -> "Rows":
+        """With these rows replaced, and then only those that are `kept`."""
         indexes = np.flatnonzero(kept).tolist()
         return Rows(self.lanes[kept], [rows.get(index, self._rows[index]) for index in indexes])
 
 
-class Columns(Frames):
+class Columns:
     def __init__(self, lanes: Indices, columns: Observation) -> None:
         self.lanes, self._columns = lanes, columns
 
@@ -52,13 +38,15 @@ class Columns(Frames):
     def columns(self) -> Observation:
         return self._columns
 
-    def edited(self, rows: Mapping[int, Observation], kept: Mask) -> Frames:
+    def edited(self, rows: Mapping[int, Observation], kept: Mask) -> "Columns":
         columns = take(self._columns, np.arange(len(kept)))  # the adapter's are not ours to edit
         for index, row in rows.items():
             _put(columns, index, row)
-        return Columns(
-            self.lanes[kept], columns if kept.all() else take(columns, np.flatnonzero(kept))
-        )
+        left = columns if kept.all() else take(columns, np.flatnonzero(kept))
+        return Columns(self.lanes[kept], left)
+
+
+Frames = Rows | Columns
 
 
 def _put(columns: dict[str, Any], index: int, row: Observation) -> None:

@@ -5,14 +5,12 @@ Behind it, nothing asks which form a thing came in. A fault in single-form code 
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from refractal.api.effect import EffectContext, SignalEffect
-from refractal.api.observation import Floats, Indices, Interface, Mask, Observation, stack
-from refractal.api.provider import ProvidedTask
+from refractal.api.observation import Floats, Indices, Mask, Observation, stack
 from refractal.api.simulator import Adapter, BatchAdapter, BatchReport, Simulator, Start
 from refractal.api.world import World, Worlds
 from refractal.errors import FAULTS, RefractalError, refusing_faults
@@ -36,21 +34,15 @@ class Lifted(BatchAdapter):
     def __init__(self, adapters: Sequence[Adapter]) -> None:
         self.adapters = adapters
         self.width = len(adapters)
-        for declared in Simulator.__annotations__:
-            setattr(self, declared, getattr(adapters[0], declared))
+        # The adapters are alike, so the first speaks for all in what is no one episode's.
+        methods = ("provided_tasks", "meet_requests", "referenced_files")
+        for name in (*Simulator.__annotations__, *methods):
+            setattr(self, name, getattr(adapters[0], name))
 
     @property
     def drawn_by(self) -> str | None:
         with refusing_faults():
             return next(filter(None, (adapter.drawn_by for adapter in self.adapters)), None)
-
-    def provided_tasks(self, ref: Mapping[str, Any]) -> Sequence[ProvidedTask] | None:
-        return self.adapters[0].provided_tasks(ref)
-
-    def meet_requests(
-        self, requests: Mapping[str, Any], interface: Interface
-    ) -> tuple[Interface, Mapping[str, Any]]:
-        return self.adapters[0].meet_requests(requests, interface)
 
     def reset_batch(self, lanes: Indices, starts: Sequence[Start]) -> None:
         for lane, start in zip(lanes.tolist(), starts, strict=True):
@@ -68,12 +60,8 @@ class Lifted(BatchAdapter):
             try:
                 if report := self.adapters[lane].step(actions[lane], observe.item(lane)):
                     flags = np.zeros((4, self.width), bool) if flags is None else flags
-                    flags[:, lane] = (
-                        report.success,
-                        report.terminated,
-                        report.truncated,
-                        report.diverged,
-                    )
+                    ends = report.terminated, report.truncated, report.diverged
+                    flags[:, lane] = report.success, *ends
                     judged = judged or report.success is not None
                     # Beside another lane's verdict, no verdict would read as a failure.
                     silent = silent or (report.success is None and not report.diverged)
@@ -100,9 +88,6 @@ class Lifted(BatchAdapter):
         full = np.full((self.width, poses.shape[-1]), np.nan)
         full[self.lanes.indices] = poses
         return full
-
-    def referenced_files(self) -> Iterable[Path]:
-        return self.adapters[0].referenced_files()
 
     def close(self) -> None:
         with refusing_faults():

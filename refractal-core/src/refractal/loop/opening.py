@@ -48,14 +48,14 @@ def open_scene(
         # Otherwise another simulator could run under a batched engine's name.
         cls = getattr(import_target(engine.target), "batch_of", lambda same: same)(cls)
     bases = set(getattr(cls, "__mro__", ()))
-    if scene.external:
-        ours = {Adapter, BatchAdapter} & bases
-        make = partial(cls, **scene.external.params) if ours else None
-        make = make or partial(_wrap, cls, scene.external, plugins)
-    elif {Adapter, BatchAdapter} & bases:
-        make = partial(cls, catalog_path(root, scene.model or ""), **scene.adapter_args)
+    if {Adapter, BatchAdapter}.isdisjoint(bases):
+        if not scene.external:
+            raise RefractalError(f"{target} is not a subclass of refractal.Adapter or BatchAdapter")
+        make = partial(_wrap, cls, scene.external, plugins)
+    elif scene.external:
+        make = partial(cls, **scene.external.params)
     else:
-        raise RefractalError(f"{target} is not a subclass of refractal.Adapter or BatchAdapter")
+        make = partial(cls, catalog_path(root, scene.model or ""), **scene.adapter_args)
     try:
         worlds = _construct(make, BatchAdapter in bases, placement)
         if worlds.engine_version is None and engine.needs:
@@ -122,10 +122,8 @@ def load_policy(
     """The policy gets an absolute path where there is such a file, and else the text as written."""
     path = catalog_path(root, checkpoint.path)
     try:
-        cls, text = (
-            import_target(checkpoint.server),
-            str(path) if path.exists() else checkpoint.path,
-        )
+        cls = import_target(checkpoint.server)
+        text = str(path) if path.exists() else checkpoint.path
         policy = make(cls, text) if make else cls(text, **checkpoint.server_args)
     except FAULTS as error:
         message = f"checkpoint {checkpoint.id} cannot be loaded: {describe(error)}"
@@ -146,9 +144,8 @@ def load_policy(
 def load_effects(
     perturbations: Iterable[Perturbation], plugins: Plugins
 ) -> dict[str, type[Effect]]:
-    classes = {
-        name: plugins.load("effects", name) for name in {each.type for each in perturbations}
-    }
+    names = {each.type for each in perturbations}
+    classes = {name: plugins.load("effects", name) for name in names}
     for name, cls in classes.items():
         if not {WorldEffect, ObservationEffect, ActionEffect} & set(getattr(cls, "__mro__", ())):
             raise RefractalError(
@@ -165,9 +162,8 @@ def probe_capabilities(
 ) -> dict[str, Any]:
     """Ask a world that has been reset. `reported` says whether it has `scene_capabilities`."""
     world = world_of(worlds, 0)
-    probe = getattr(world, "scene_capabilities", None) or getattr(
-        worlds, "scene_capabilities", None
-    )
+    of_all_lanes = getattr(worlds, "scene_capabilities", None)
+    probe = getattr(world, "scene_capabilities", None) or of_all_lanes
     names = {*PRIMITIVES, *_primitives_of_effects(plugins)}
     found: dict[str, Any] = {
         **(probe(scene) if probe else {}),
@@ -182,9 +178,8 @@ def probe_capabilities(
         found["cameras"] = {name: {"rendered": True} for name in cameras}
     if "alternative" in found["primitives"] and "alternatives" not in found:
         found["tried_alternatives"] = _try_alternatives(world, perturbations)
-    return dict(
-        json.loads(json.dumps(found, allow_nan=False, default=lambda value: value.tolist()))
-    )
+    text = json.dumps(found, allow_nan=False, default=lambda value: value.tolist())
+    return dict(json.loads(text))
 
 
 def _primitives_of_effects(plugins: Plugins) -> Iterable[str]:

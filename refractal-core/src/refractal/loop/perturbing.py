@@ -23,8 +23,8 @@ from refractal.api.effect import (
     shown,
 )
 from refractal.api.observation import Floats, Path, paths_of
-from refractal.api.simulator import ActionSpec, BatchAdapter
-from refractal.api.world import Capabilities, World
+from refractal.api.simulator import BatchAdapter
+from refractal.api.world import Capabilities
 from refractal.catalog.schema import Perturbation
 from refractal.errors import FAULTS, RefractalError, describe, did_you_mean
 from refractal.hashing import canonical
@@ -75,14 +75,10 @@ class Timeline:
     """On one step, ends come before starts. Starts go in the order written, and ends in reverse."""
 
     def __init__(
-        self,
-        trial: Trial,
-        setup: Setup,
-        world: World,
-        spec: ActionSpec,
-        clock: Callable[[], int],
+        self, trial: Trial, setup: Setup, worlds: BatchAdapter, lanes: Lanes, lane: int
     ) -> None:
-        self._trial, self._world, self._spec, self._clock = trial, world, spec, clock
+        self._trial, self._world, self._spec = trial, world_of(worlds, lane), worlds.action_spec
+        self._lanes, self._began = lanes, lanes.tick
         self._interface = setup.interface
         self.receipts: list[Receipt] = []
         self._shared: dict[Any, Any] = {}
@@ -95,9 +91,13 @@ class Timeline:
             self._schedule(perturbation, cls, targets_of(perturbation, cls, setup.capabilities))
 
     @property
-    def steps(self) -> Sequence[int]:
-        """Each step with an event, and the step after a write, on which that is confirmed."""
-        return list({*self._events, *(receipts[0].at_step + 1 for *_, receipts in self._writes)})
+    def ticks(self) -> list[int]:
+        """Each tick with an event, and the tick after a write, on which that is confirmed."""
+        steps = {*self._events, *(receipts[0].at_step + 1 for *_, receipts in self._writes)}
+        return [self._began + step for step in steps]
+
+    def _clock(self) -> int:
+        return self._lanes.tick - self._began
 
     def _context(self, key: list[Any], entry: int | None = None) -> EffectContext:
         name, stream = f"effect {canonical(key)}", self._trial.stream
@@ -151,11 +151,11 @@ class Timeline:
     def _paths(self, effect: SignalEffect) -> Callable[[Any], list[Path]]:
         if not isinstance(effect, ActionEffect):
             return partial(paths_of, str(effect.target))
-        if effect.target is not None and effect.target not in self._spec.names:
-            raise RefractalError(f"the action has no part named {effect.target}")
-        indexes = (
-            [self._spec.names.index(effect.target)] if effect.target else range(self._spec.size)
-        )
+        indexes: Sequence[int] = range(self._spec.size)
+        if effect.target is not None:
+            if effect.target not in self._spec.names:
+                raise RefractalError(f"the action has no part named {effect.target}")
+            indexes = [self._spec.names.index(effect.target)]
         return lambda _: [(str(index),) for index in indexes]
 
     def fire(self) -> None:
@@ -209,20 +209,20 @@ def _write(made: Sequence[tuple[WorldEffect, EffectContext]], receipts: Sequence
 
 
 @contextmanager
-def _answering(receipt: Receipt, together: Sequence[Receipt]) -> Iterator[None]:
-    """The targets of one perturbation are refused together."""
+def _answering(receipt: Receipt, together: Sequence[Receipt] = ()) -> Iterator[None]:
+    """Blame this receipt's effect for a fault. One perturbation's targets are refused together."""
     try:
-        with receipt.answering():
-            yield
-    except Refused as refusal:
+        yield
+    except FAULTS as error:
+        blamed = receipt.blame(error)
         for other in together:
-            if other is not receipt:
-                other.refuse(str(refusal))
-        raise
+            if isinstance(blamed, Refused) and other is not receipt:
+                other.refuse(str(blamed))
+        raise blamed from error
 
 
 def _confirm(effect: WorldEffect, context: EffectContext, receipt: Receipt) -> None:
-    with receipt.answering():
+    with _answering(receipt):
         effect.confirm(context)
 
 
@@ -236,21 +236,14 @@ class Perturber:
         self.observations, self.actions = Signals(lanes), Signals(lanes)
 
     def begin(self, lane: int, trial: Trial) -> None:
-        lanes, worlds, began = self._lanes, self._worlds, self._lanes.tick
         try:
-            timeline = Timeline(
-                trial,
-                self._setup,
-                world_of(worlds, lane),
-                worlds.action_spec,
-                lambda: lanes.tick - began,
-            )
+            timeline = Timeline(trial, self._setup, self._worlds, self._lanes, lane)
         except FAULTS as error:
-            lanes.fail(lane, "perturbation", error)
+            self._lanes.fail(lane, "perturbation", error)
             return
         self._timelines[lane] = timeline
-        for step in timeline.steps:
-            self.due[began + step][lane] = timeline
+        for tick in timeline.ticks:
+            self.due[tick][lane] = timeline
         self.observations.begin(lane, timeline.windows["observation"])
         self.actions.begin(lane, timeline.windows["action"])
 
@@ -275,19 +268,17 @@ class Perturber:
             return
         self.observations.end(lane)
         self.actions.end(lane)
-        for tick in (self._lanes.began.item(lane) + step for step in timeline.steps):
-            waiting: dict[int, Any] = self.due[tick]
-            waiting.pop(lane, None)
-            if not waiting:
+        for tick in timeline.ticks:
+            self.due[tick].pop(lane, None)
+            if not self.due[tick]:
                 del self.due[tick]
         ending = outcome.ending
         try:
             # A world that diverged or terminated may have reset itself.
             timeline.close(world_is_intact=ending.cause in ("predicate", "timeout"))
         except Refused as error:
-            outcome.ending = (
-                ending if outcome.errored else Ending("refused", ending.steps, str(error))
-            )
+            if not outcome.errored:
+                outcome.ending = Ending("refused", ending.steps, str(error))
         except FAULTS as error:
             outcome.ending = Ending("exception", ending.steps, f"perturbation: {describe(error)}")
         outcome.receipts = [receipt.to_row(ending.steps) for receipt in timeline.receipts]

@@ -126,10 +126,9 @@ class _Chain:
             if not opened:
                 return {}
             old, contexts = _values(signals, opened, path), [self.contexts[n][key] for n in opened]
-            answers = zip(
-                opened, effect.transform_batch(old, np.array(opened), contexts), strict=True
-            )
-            checked = {lane: answer_of(_checked, new, form, path) for lane, new in answers}
+            answers = effect.transform_batch(old, np.array(opened), contexts)
+            each = zip(opened, answers, strict=True)
+            checked = {lane: answer_of(_checked, new, form, path) for lane, new in each}
         except FAULTS as error:
             checked = dict.fromkeys(due, error)
         return self._sound(due, checked)

@@ -1,7 +1,7 @@
 """What goes into the loop, and what comes out: a trial, its outcome and its receipts."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
 import attrs
@@ -12,7 +12,7 @@ from refractal.api.observation import Floats, Interface, with_preset
 from refractal.api.world import Capabilities
 from refractal.catalog.identity import stream_key
 from refractal.catalog.schema import Perturbation, Scene, Success, Task
-from refractal.errors import FAULTS, RefractalError, describe
+from refractal.errors import RefractalError, describe
 
 Cause = Literal[
     "predicate",
@@ -140,13 +140,6 @@ class Receipt:
         if isinstance(error, RefractalError):
             return self.refuse(str(error))
         return RefractalError(f"{self.label}: {describe(error)}")
-
-    @contextmanager
-    def answering(self) -> Iterator[None]:
-        try:
-            yield
-        except FAULTS as error:
-            raise self.blame(error) from error
 
     @property
     def label(self) -> str:

@@ -1,33 +1,16 @@
 """Checking an effect's arguments and its target."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from refractal import Capabilities, RefractalError, WorldEffect, did_you_mean
-
-
-def number(name: str, value: Any, low: float | None = None, high: float | None = None) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
-        raise RefractalError(f"{name} must be a number, not {value!r}")
-    if low is not None and value < low:
-        raise RefractalError(f"{name} must be {low} or more, not {value}")
-    if high is not None and value > high:
-        raise RefractalError(f"{name} must be {high} or less, not {value}")
-    return float(value)
-
-
-def count(name: str, value: Any, low: int = 0) -> int:
-    if not number(name, value, low).is_integer():
-        raise RefractalError(f"{name} must be a whole number, not {value}")
-    return int(value)
+from refractal import Capabilities, RefractalError, WorldEffect, bounded_number, did_you_mean
 
 
 def vector(name: str, value: Any, *sizes: int) -> list[float]:
     if not isinstance(value, list | tuple) or len(value) not in sizes:
         wanted = " or ".join(map(str, sizes))
         raise RefractalError(f"{name} must be a list of {wanted} numbers, not {value!r}")
-    return [number(f"each of {name}", entry) for entry in value]
+    return [bounded_number(f"each of {name}", entry) for entry in value]
 
 
 class OnNamed(WorldEffect):

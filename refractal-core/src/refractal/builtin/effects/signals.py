@@ -15,9 +15,11 @@ from refractal import (
     ObservationEffect,
     RefractalError,
     SignalEffect,
+    bounded_number,
     did_you_mean,
+    whole_number,
 )
-from refractal.builtin.effects.arguments import count, number, vector
+from refractal.builtin.effects.arguments import vector
 
 _ARRAYS = ("states", "images")
 
@@ -38,7 +40,7 @@ class DropObservation(ObservationEffect):
             self.fill = "" if fill is None else str(fill)
         else:
             bounds = (0, 255) if target and self.field == "images" else ()
-            self.fill = number("fill", 0 if fill is None else fill, *bounds)
+            self.fill = bounded_number("fill", 0 if fill is None else fill, *bounds)
 
     def transform_batch(
         self, values: Any, lanes: Indices, contexts: Sequence[EffectContext]
@@ -83,7 +85,7 @@ class _Noise(SignalEffect):
 
     def __init__(self, target: str | None, std: float) -> None:
         super().__init__(target)
-        self.std = number("std", std, low=0)
+        self.std = bounded_number("std", std, low=0)
 
     def transform_batch(
         self, values: Any, lanes: Indices, contexts: Sequence[EffectContext]
@@ -107,7 +109,7 @@ class _Delay(SignalEffect):
 
     def __init__(self, target: str | None, steps: int) -> None:
         super().__init__(target)
-        self.steps = count("steps", steps)
+        self.steps = whole_number("steps", steps)
         self.recent: deque[Any] = deque(maxlen=self.steps + 1)
 
     def see(self, value: Any, open_window: bool) -> None:
@@ -177,9 +179,10 @@ class OccludeImage(ObservationEffect):
         fill: float = 0,
     ) -> None:
         super().__init__(target or "images")
-        self.side = math.sqrt(number("fraction", fraction, 0, 1))
-        self.center = center and [number("center", c, 0, 1) for c in vector("center", center, 2)]
-        self.fill = number("fill", fill, 0, 255)
+        self.side = math.sqrt(bounded_number("fraction", fraction, 0, 1))
+        point = center and vector("center", center, 2)
+        self.center = point and [bounded_number("center", each, 0, 1) for each in point]
+        self.fill = bounded_number("fill", fill, 0, 255)
 
     def transform(self, value: Any, context: EffectContext) -> Any:
         # Drawn apart from the size, so that in a sweep each rectangle covers the smaller ones.

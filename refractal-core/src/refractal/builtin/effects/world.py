@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from refractal import Capabilities, Floats, RefractalError, World
-from refractal.builtin.effects.arguments import OnNamed, number, vector
+from refractal import Capabilities, Floats, RefractalError, World, bounded_number
+from refractal.builtin.effects.arguments import OnNamed, vector
 from refractal.builtin.effects.stacking import Reversible, Undoing
 
 _STILL = (0.0, 0.0, 0.0)
@@ -19,7 +19,7 @@ class _Scaling(Reversible, OnNamed):
 
     def __init__(self, target: str | None, factor: float) -> None:
         super().__init__(target)
-        self.factor = number("factor", factor, low=0)
+        self.factor = bounded_number("factor", factor, low=0)
         if not self.factor:
             self.lasting = "a factor of 0 has no inverse"
 

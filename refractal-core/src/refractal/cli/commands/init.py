@@ -5,21 +5,14 @@ import shlex
 import click
 
 from refractal.catalog.authoring import init_catalog
-from refractal.cli.options import by_id
+from refractal.cli.options import pairs_option
 from refractal.plugins import Plugins
 
 
 @click.command("init")
 @click.argument("folder", metavar="DIR")
 @click.option("--template", default="starter", show_default=True, help="Which catalog to write.")
-@click.option(
-    "--set",
-    "options",
-    metavar="NAME=VALUE",
-    multiple=True,
-    callback=by_id,
-    help="An option of the template.",
-)
+@pairs_option("--set", "options", metavar="NAME=VALUE", help="An option of the template.")
 @click.pass_obj
 def command(plugins: Plugins, folder: str, template: str, options: dict[str, str]) -> None:
     """Write a catalog that runs. No file is overwritten."""

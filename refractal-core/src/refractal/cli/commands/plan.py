@@ -1,5 +1,6 @@
 """`refractal plan`."""
 
+import logging
 from typing import Any
 
 import click
@@ -11,6 +12,8 @@ from refractal.plan.model import Plan
 from refractal.plan.planfile import save_plan
 from refractal.plan.planner import make_plan
 from refractal.plugins import Plugins
+
+log = logging.getLogger(__name__)
 
 
 @click.command("plan")
@@ -41,16 +44,10 @@ def command(
         echo_json(_summary(plan))
     else:
         show_plan(plan)
-        say(
-            f"Wrote {output}"
-            if output
-            else "Add -o plan.json to keep this plan for `refractal run`."
-        )
+        hint = "Add -o plan.json to keep this plan for `refractal run`."
+        say(f"Wrote {output}" if output else hint)
     if not plan.locked:
-        say(
-            "warning: with no build.lock this plan cannot be run; `refractal build` writes one",
-            True,
-        )
+        log.warning("with no build.lock this plan cannot be run; `refractal build` writes one")
 
 
 def _summary(plan: Plan) -> dict[str, Any]:
