@@ -398,3 +398,14 @@ def test_the_effect_suite(make, broken):
     )
     assert len(found) == len(broken)
     assert all(words in name for words, name in zip(broken, found, strict=True))
+
+
+@pytest.mark.parametrize("other", [np.arange(3.0), np.arange(4, dtype=np.float32)])
+def test_the_effect_suite_takes_values_of_several_shapes_and_types(other):
+    assert not broken_tests(
+        EffectSuite,
+        make_effect=staticmethod(signal_effect(lambda x: x + 1)),
+        make_adapter=lambda self: sleds.Sled(),
+        scenario=sleds.SCENARIOS[0],
+        values=[np.ones(4), other],
+    )

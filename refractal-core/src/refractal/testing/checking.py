@@ -22,8 +22,8 @@ from refractal.loop.loop import start_of
 from refractal.loop.opening import check_subclasses, open_scene
 from refractal.loop.trial import Setup, Trial
 from refractal.plugins import Plugins
-from refractal.testing.lab import Inapplicable, Lab, Opener, Subject
-from refractal.testing.rig import Broken, seen_in
+from refractal.testing.lab import Lab
+from refractal.testing.rig import Broken, Inapplicable, Opener, seen_in
 from refractal.testing.rules import acting, dynamics, episodes, friction, mixing, primitives
 
 BUDGET = 20
@@ -97,12 +97,9 @@ class Verdict:
         )
 
 
-def check_subject(
-    subject: Subject, budget: int, seed: int, skip: Collection[str]
-) -> Iterator[Verdict]:
+def _verdicts(lab: Lab, skip: Collection[str]) -> Iterator[Verdict]:
     for name in set(skip) - RULES.keys():
         raise RefractalError(f"there is no rule {name}{did_you_mean(name, RULES)}")
-    lab = Lab(subject, max(budget, 1), seed)
     try:
         _prepare(lab)
         for name, rule in RULES.items():
@@ -195,12 +192,10 @@ def check_adapter(
     skip: Collection[str] = (),
 ) -> list[Verdict]:
     """Every rule's verdict on the adapters that `factory` makes, from these scenarios' starts."""
-    subject = Subject(
-        open=opener_of(factory),
-        starts=starts_of(scenarios, seed),
-        original=original and opener_of(original),
-    )
-    return list(check_subject(subject, budget, seed, skip))
+    opener, replaced = opener_of(factory), original and opener_of(original)
+    starts = starts_of(scenarios, seed)
+    lab = Lab(opener=opener, starts=starts, original=replaced, budget=budget, seed=seed)
+    return list(_verdicts(lab, skip))
 
 
 def check_catalog(
@@ -222,14 +217,16 @@ def check_catalog(
     with importing_from(catalog.root):
         for scene in (known[name] for name in scenes or known):
             opener = partial(open_scene, scene, catalog.root, plugins)
-            subject = Subject(
-                open=partial(opener, subclass=providers.get(scene.id)),
+            lab = Lab(
+                opener=partial(opener, subclass=providers.get(scene.id)),
                 starts=starts_of(_starts(catalog, scene), seed),
                 original=opener if scene.id in providers else None,
                 scene=scene,
+                budget=budget,
+                seed=seed,
             )
             try:
-                yield from ((scene.id, each) for each in check_subject(subject, budget, seed, skip))
+                yield from ((scene.id, each) for each in _verdicts(lab, skip))
             except RefractalError as error:
                 raise RefractalError(f"scene {scene.id}: {error}") from error
 
@@ -238,10 +235,8 @@ def _starts(catalog: Catalog, scene: Scene) -> list[Start]:
     """Scenarios of its first set, in that set's first task."""
     for each in catalog.scenario_sets:
         if each.scene == scene.id and (tasks := catalog.tasks_of(each)):
-            rows, setup = (
-                generate(catalog, [each])[each.id],
-                Setup(scene=scene, task=tasks[0], policy=None),
-            )
+            rows = generate(catalog, [each])[each.id]
+            setup = Setup(scene=scene, task=tasks[0], policy=None)
             return [start_of(setup, Trial(params=row)) for row in _spread(rows)]
     raise RefractalError(
         f"scene {scene.id} has no scenario set with a task, so nothing to start from"

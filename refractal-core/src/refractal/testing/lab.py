@@ -1,166 +1,82 @@
-"""What the rules share: the adapter under test, a diary of the calls made, and a plain episode."""
+"""What the rules share: a plain episode, the targets to write to, and episodes driven hard."""
 
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, cached_property
-from typing import Any, TypeVar, cast
+from functools import cache, cached_property, lru_cache
+from typing import Any, cast
 
 import attrs
 import numpy as np
 
-from refractal.api.observation import Floats
-from refractal.api.simulator import BatchAdapter, Placement, Start
+from refractal.api.observation import Floats, Interface
+from refractal.api.simulator import Start
 from refractal.api.world import World, has_primitive
 from refractal.errors import RefractalError
-from refractal.testing.rig import FLAGS, Broken, Frame, Rig, gap, global_seed, unlike
-from refractal.testing.writes import FRICTION, KINDS, LIMIT, Kind, agrees, shown
+from refractal.testing.frames import VIEWS, Frame, View, agrees, gap, shown
+from refractal.testing.rig import Broken, Inapplicable, Opener, Rig
+from refractal.testing.writes import FORCE, FRICTION, KINDS, LIMIT, POSE, Kind, mass_of
 
 STEPS = 4
-Opener = Callable[[Placement], BatchAdapter]
+# The least motion that is taken as proof, in metres, radians, or either in a second.
+CLEARLY = 1e-3
 Write = tuple[Kind, str]
-# How two frames differ, if by more than a tolerance.
-View = Callable[[Frame, Frame, float], str | None]
-_Found = TypeVar("_Found")
+Call = Callable[[], object]
+# For a function of the lab that several rules need, and that takes episodes to work out.
+once = lru_cache(maxsize=1)
 
 
-class Inapplicable(Exception):
-    """A rule does not apply; the argument says why."""
-
-
-@attrs.frozen(kw_only=True)
-class Subject:
+@attrs.define(kw_only=True, slots=False, eq=False)
+class Lab(Rig):
     """`original` opens the class that a subclass replaces, and `scene` goes to the probe."""
 
-    open: Opener
-    starts: Sequence[Start]
+    budget: int
+    seed: int
     original: Opener | None = None
     scene: Any = None
+    # A body whose push is known to blow a world up, after which a reset mends it.
+    explosive: str | None = None
 
-
-class Lab:
-    """Only one adapter is open at a time, as some simulators allow no more.
-
-    `calls` has those made for the present rule, in words.
-    """
-
-    def __init__(self, subject: Subject, budget: int, seed: int) -> None:
-        self.subject, self.budget, self.seed = subject, budget, seed
-        self.calls: list[str] = []
-        self.findings: dict[object, Any] = {}
-        # What the setter of the last `write` returned.
-        self.returned: object = None
+    def __attrs_post_init__(self) -> None:
+        self.budget = max(self.budget, 1)
         self.targets, self.action = cache(self._targets), cache(self._action)
-        self._rig: Rig | None = None
-
-    @property
-    def rig(self) -> Rig:
-        return self._rig or self.fresh()
-
-    @property
-    def world(self) -> World:
-        return self.rig.world()
-
-    def read(self, kind: Kind, target: str) -> Floats:
-        return kind.read(self.world, target)
-
-    def fresh(self, width: int = 1, opener: Opener | None = None, ambient: int = 0) -> Rig:
-        self.close()
-        self.calls.append("open" if width == 1 else f"open {width} lanes")
-        with global_seed(ambient):
-            self._rig = Rig((opener or self.subject.open)(Placement(width=width)), ambient)
-        if (found := self._rig.worlds.width) != width:
-            raise Broken(f"its width is {found}, and placement.width is {width}")
-        return self._rig
-
-    def close(self) -> None:
-        rig, self._rig = self._rig, None
-        if rig:
-            rig.worlds.close()
-
-    @property
-    def tolerance(self) -> float:
-        return self.rig.worlds.tolerance
-
-    def reset(self, start: Start | int = 0, lane: int = 0) -> None:
-        self.reset_together({lane: start})
-
-    def reset_together(self, by_lane: Mapping[int, Start | int]) -> None:
-        """A number picks one of the subject's starts."""
-        known = self.subject.starts
-        starts = {n: known[s % len(known)] if isinstance(s, int) else s for n, s in by_lane.items()}
-        rig = self.rig
-        said = (f"reset({dict(s.params)}, seed={s.seed}){_in(n)}" for n, s in starts.items())
-        self.calls.append(", together with ".join(said))
-        rig.reset(starts)
 
     @cached_property
     def bounds(self) -> tuple[Floats, Floats]:
         """The action's, infinite where it has none."""
-        spec = self.rig.worlds.action_spec
-        low, high = (
-            np.array(ends, float)
-            if ends is not None and np.size(ends)
-            else np.full(spec.size, np.inf)
-            for ends in (spec.low, spec.high)
-        )
-        # Gymnasium writes "no bound" as the largest float, too.
-        return np.where(np.abs(low) < 1e30, low, -np.inf), np.where(
-            np.abs(high) < 1e30, high, np.inf
-        )
+        spec = self.worlds.action_spec
+
+        def bound(given: Any, infinite: float) -> Floats:
+            ends = np.array(() if given is None else given, float)
+            ends = ends if ends.size else np.full(spec.size, infinite)
+            # Gymnasium writes "no bound" as the largest float, too.
+            return np.where(np.abs(ends) < 1e30, ends, infinite)
+
+        return bound(spec.low, -np.inf), bound(spec.high, np.inf)
 
     def _action(self, number: int) -> Floats:
         """Near the ends of its range, where a limit shows."""
-        spec, rng = self.rig.worlds.action_spec, np.random.default_rng([self.seed, number])
+        spec, rng = self.worlds.action_spec, np.random.default_rng([self.seed, number])
         low, high = self.bounds
         has_low, has_high = np.isfinite(low), np.isfinite(high)
         low = np.where(has_low, low, np.where(has_high & (high <= -1), high - 2, -1))
         high = np.where(has_high, high, np.where(low >= 1, low + 2, 1))
-        side = rng.uniform(0.6, 0.9, spec.size) * np.random.default_rng(self.seed).choice(
-            [-1, 1], spec.size
-        )
+        signs = np.random.default_rng(self.seed).choice([-1, 1], spec.size)
+        side = rng.uniform(0.6, 0.9, spec.size) * signs
         return np.asarray((high + low) / 2 + (-1) ** number * side * (high - low) / 2)
 
-    def step(self, number: int = 0, observe: bool = True, lane: int = 0) -> None:
-        self.act(self.action(number), observe, lane)
-
-    def act(self, action: Floats, observe: bool = False, lane: int = 0) -> None:
-        hint = "" if observe else ", observe=False"
-        self.calls.append(f"step({action.round(2).tolist()}{hint}){_in(lane)}")
-        self.rig.step({lane: action}, [lane] * observe)
-
-    def write(self, kind: Kind, target: str, lane: int = 0) -> Floats | None:
-        """What should now read back; None if the adapter refuses, as it may past a joint's end."""
-        self.calls.append(f"{kind.setter}({target!r}, ...){_in(lane)}")
-        try:
-            call, wanted, self.returned = kind.write(self.rig.world(lane), target)
-        except RefractalError as refusal:
-            self.calls[-1] += f", refused: {refusal}"
-            self.returned = None
-            return None
-        self.calls[-1] = call + _in(lane)
-        return wanted
-
-    def call(self, primitive: str, target: object, value: Any) -> object:
-        self.calls.append(f"{primitive}({target!r}, {np.round(value, 4).tolist()})")
-        return getattr(self.world, primitive)(target, value)
-
-    def undo(self, returned: object) -> bool:
-        """Take a write back, if its setter returned the means."""
-        if callable(returned):
-            self.calls.append("call what that returned")
-            returned()
-        return callable(returned)
+    def step(self, number: int = 0, observe: bool = True) -> None:
+        self.act(self.action(number), observe)
 
     def play(self, start: Start | int = 0, writes: Sequence[Write] = ()) -> list[Frame]:
         """The frames of a short episode: after the reset and the writes, and after each step."""
         self.reset(start)
         for kind, target in writes:
             self.write(kind, target)
-        frames = [self.rig.frame()]
+        frames = [self.frame()]
         for number in range(STEPS):
             self.step(number * 2 // STEPS)
-            frames.append(self.rig.frame())
-            if self.rig.over:
+            frames.append(self.frame())
+            if self.over:
                 break
         return frames
 
@@ -173,16 +89,13 @@ class Lab:
     @cached_property
     def capabilities(self) -> dict[str, Any]:
         self.reset()
-        holders = (self.world, cast(World, self.rig.worlds))
+        holders = (self.world, cast(World, self.worlds))
         holder = next((each for each in holders if has_primitive(each, "scene_capabilities")), None)
-        found = {} if holder is None else dict(holder.scene_capabilities(self.subject.scene))
-        for section in dict.fromkeys(
-            name for kind in KINDS for name in (kind.section, *kind.parts)
-        ):
+        found = {} if holder is None else dict(holder.scene_capabilities(self.scene))
+        for section in (name for kind in KINDS for name in (kind.section, *kind.parts)):
             named = found.get(section, {})
-            if not isinstance(named, Mapping) or not all(
-                isinstance(facts, Mapping) for facts in named.values()
-            ):
+            entries = named.values() if isinstance(named, Mapping) else [named]
+            if not all(isinstance(facts, Mapping) for facts in entries):
                 raise Broken(
                     f"scene_capabilities must map each of its {section} to a dict of facts"
                 )
@@ -202,9 +115,7 @@ class Lab:
         found = kind.targets(self.capabilities)
         random.Random(self.seed).shuffle(found)
         facts = self.capabilities.get(kind.section, {})
-        return sorted(
-            found, key=lambda name: name not in facts or not facts[name].get("movable", True)
-        )
+        return sorted(found, key=lambda n: n not in facts or not facts[n].get("movable", True))
 
     @cached_property
     def writes(self) -> list[Write]:
@@ -253,38 +164,88 @@ class Lab:
                 return "one of them ends sooner"
         return None
 
+    def expect_alike(self, first: Frame, second: Frame, what: str) -> None:
+        for view in VIEWS:
+            if found := view(first, second, self.tolerance):
+                raise Broken(f"{what}, {found}")
+
     def expect_plain(self, frames: list[Frame], what: str, *views: View) -> None:
         if found := self.departure(frames, self.plain, *views):
             raise Broken(f"{what}, {found}")
 
+    def begin(self) -> None:
+        """Reset for an episode that is not observed."""
+        self.reset(attrs.evolve(self.starts[0], interface=Interface(cameras=())))
 
-def in_state(first: Frame, second: Frame, tolerance: float) -> str | None:
-    if (size := gap(first.state, second.state)) > tolerance:
-        return f"the state differs by {size:.3g}"
-    for flag in FLAGS:
-        if (said := getattr(first.report, flag)) != getattr(second.report, flag):
-            return f"{flag} is {said} and not {not said}"
-    return None
+    def trace(
+        self, *calls: Call, actions: Sequence[Floats] = (), body: str | None = None
+    ) -> Floats:
+        """After a reset and `calls`, a row for each step: the state, or the position of `body`.
 
+        The rows are NaN from where the episode is over or has diverged, and all are if a call is
+        refused, as several writes together may be.
+        """
+        self.begin()
+        actions = actions or [self.action(number * 2 // STEPS) for number in range(STEPS)]
+        rows = np.full((len(actions), 3 if body else len(self.plain[0].state)), np.nan)
+        try:
+            for call in calls:
+                call()
+        except RefractalError:
+            return rows
+        for row, action in zip(rows, actions, strict=True):
+            if self.over:
+                break
+            self.act(action)
+            if not self.reports[0].diverged:
+                row[:] = self.read(POSE, body)[:3] if body else self.state()
+        return rows
 
-def in_sight(first: Frame, second: Frame, tolerance: float) -> str | None:
-    field = unlike(first.observation, second.observation, tolerance)
-    return f"{field} differs" if field else None
+    @cached_property
+    def resting(self) -> Floats:
+        """The action that leaves the robot where an episode begins."""
+        self.begin()
+        low, high = self.bounds
+        is_known = has_primitive(self.world, "resting_action")
+        resting = self.world.resting_action() if is_known else 0 * low
+        return np.asarray(np.clip(np.nan_to_num(resting), low, high))
 
+    def wait(self, actions: Sequence[Floats]) -> None:
+        calls = len(self.calls)
+        for action in actions:
+            self.act(action)
+        self.calls[calls + 1 :] = [f"and {len(actions) - 1} more steps"] * (len(actions) > 1)
 
-VIEWS = (in_state, in_sight)
+    def push(self, body: str, *acceleration: float) -> None:
+        """A wrench, for each kilogram that the body now has."""
+        wrench = np.zeros(6)
+        wrench[: len(acceleration)] = acceleration
+        self.call(FORCE.setter, body, (wrench * mass_of(self.world, body)).tolist())
 
+    def nudge(self, bodies: Sequence[str]) -> None:
+        """Far too little to move them, but an engine wakes a body that is pushed or moved."""
+        for body in bodies:
+            now = self.read(FORCE, body)
+            self.call(FORCE.setter, body, (now + 1e-7 * mass_of(self.world, body)).tolist())
 
-def once(find: Callable[[Lab], _Found]) -> Callable[[Lab], _Found]:
-    """For what several rules need, and takes episodes to find."""
+    def take_back(self, kind: Kind, before: Mapping[str, Floats], returned: object) -> bool:
+        """By what the setter returned, which is exact and gives True, or else by writing again."""
+        if self.undo(returned):
+            return True
+        for name, old in before.items():
+            if kind is not LIMIT:
+                self.call(kind.setter, name, kind.argument(old))
+            elif now := self.read(kind, name).item():
+                self.call(kind.setter, name, old.item() / now)
+        return False
 
-    def found(lab: Lab) -> _Found:
-        if find not in lab.findings:
-            lab.findings[find] = find(lab)
-        return cast(_Found, lab.findings[find])
+    def loose_bodies(self) -> list[str]:
+        """Those that can be both pushed and placed."""
+        return [body for body in self.targets(POSE) if body in self.targets(FORCE)]
 
-    return found
+    def same(self, first: Floats, second: Floats) -> bool:
+        return gap(first, second) <= self.tolerance
 
-
-def _in(lane: int) -> str:
-    return f" in lane {lane}" if lane else ""
+    def clearly_differ(self, first: Floats, second: Floats) -> bool:
+        """By so much that neither rounding nor an episode's end explains it."""
+        return max(CLEARLY, 20 * self.tolerance) < gap(first, second) < np.inf

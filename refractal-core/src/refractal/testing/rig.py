@@ -1,25 +1,32 @@
-"""An adapter of either form, driven a call at a time, and what it showed."""
+"""An adapter of either form, driven a call at a time with a diary of the calls."""
 
 import copy
 import random
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import attrs
 import numpy as np
 
-from refractal.api.observation import Floats, Observation, digest_observation, unstack
-from refractal.api.simulator import BatchAdapter, BatchReport, Start, StepReport
+from refractal.api.observation import Floats, Observation, unstack
+from refractal.api.simulator import Adapter, BatchAdapter, BatchReport, Placement, Start, StepReport
 from refractal.api.world import World
 from refractal.errors import RefractalError, describe
 from refractal.loop.lift import Lifted, world_of
+from refractal.testing.frames import FLAGS, Frame
+from refractal.testing.writes import Kind
 
-FLAGS = tuple(attrs.fields_dict(StepReport))
+_LITTER = 0.123
+Opener = Callable[[Placement], BatchAdapter]
 
 
 class Broken(Exception):
     """A rule was broken; the argument says what was seen."""
+
+
+class Inapplicable(Exception):
+    """A rule does not apply; the argument says why."""
 
 
 def seen_in(error: BaseException) -> str:
@@ -41,102 +48,88 @@ def global_seed(seed: int) -> Iterator[None]:
         np.random.set_state(before[1])
 
 
-@attrs.frozen
-class Frame:
-    """A copy of what a lane showed. As in a run, one that has ended is not observed."""
-
-    state: Floats
-    observation: Observation
-    report: StepReport
-
-
-def gap(first: Any, second: Any) -> float:
-    """The largest difference between two vectors. NaN equals only NaN."""
-    ours, theirs = np.asarray(first, float), np.asarray(second, float)
-    if ours.shape != theirs.shape or (np.isnan(ours) != np.isnan(theirs)).any():
-        return float("inf")
-    differing = (ours != theirs) & ~np.isnan(ours)
-    return float(np.abs(ours[differing] - theirs[differing]).max(initial=0))
-
-
-def digest_of(value: Any) -> str:
-    return digest_observation({"": value})
-
-
-def fields_of(observation: Observation, prefix: str = "") -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, value in observation.items():
-        is_group = isinstance(value, dict)
-        found |= fields_of(value, f"{prefix}{name}.") if is_group else {f"{prefix}{name}": value}
-    return found
-
-
-def distance(first: Any, second: Any) -> float:
-    """`gap`, for a field of any kind."""
-    if all(np.asarray(each).dtype.kind in "biuf" for each in (first, second)):
-        return gap(first, second)
-    return 0.0 if np.array_equal(first, second) else float("inf")
-
-
-def unlike(first: Observation, second: Observation, tolerance: float) -> str | None:
-    """A field in which two observations differ by more than the engine's tolerance explains."""
-    ours, theirs = fields_of(first), fields_of(second)
-    for name in sorted(ours.keys() ^ theirs.keys()):
-        return name
-    for name, value in ours.items():
-        one, other = np.asarray(value), np.asarray(theirs[name])
-        if one.dtype.kind not in "biuf":
-            alike = not distance(one, other)
-        elif not tolerance or one.shape != other.shape:
-            alike = digest_of(one) == digest_of(other)
-        elif name == "states" or one.ndim < 2:
-            alike = gap(one, other) <= tolerance
-        else:  # a state that moves within the tolerance moves the edges in an image
-            alike = bool(np.mean(np.abs(one.astype(float) - other) > tolerance) < 0.02)
-        if not alike:
-            return name
-    return None
-
-
+@attrs.define(kw_only=True, slots=False, eq=False)
 class Rig:
-    """`ambient` seeds the global generators for each call.
+    """Only one adapter is open at a time, as some simulators allow no more.
 
-    `litter` fills an action's array after its step, as the loop reuses its own.
+    `calls` has those made for the present rule, in words.
     """
 
-    def __init__(self, worlds: BatchAdapter, ambient: int = 0) -> None:
-        self.worlds = worlds
-        # Single adapters are called directly, so that the kit sees what each returns or raises.
-        self.adapters = worlds.adapters if isinstance(worlds, Lifted) else ()
-        self.ambient, self.litter = ambient, 0.123
-        self.reports: dict[int, StepReport] = {}
+    opener: Opener
+    starts: Sequence[Start]
+    calls: list[str] = attrs.Factory(list)
+    # It seeds the global generators for each call.
+    ambient: int = 0
+    # It fills an action's array after its step, as the loop reuses its own.
+    litter: float = _LITTER
+    # What the setter of the last `write` returned.
+    returned: object = None
+    reports: dict[int, StepReport] = attrs.Factory(dict)
+    _worlds: BatchAdapter | None = None
+
+    def fresh(self, width: int = 1, opener: Opener | None = None, ambient: int = 0) -> BatchAdapter:
+        self.close()
+        self.calls.append("open" if width == 1 else f"open {width} lanes")
+        with global_seed(ambient):
+            self._worlds = (opener or self.opener)(Placement(width=width))
+        self.ambient = ambient
+        if self._worlds.width != width:
+            raise Broken(f"its width is {self._worlds.width}, and placement.width is {width}")
+        return self._worlds
+
+    def close(self) -> None:
+        worlds, self._worlds, self.reports, self.litter = self._worlds, None, {}, _LITTER
+        if worlds is not None:
+            worlds.close()
+
+    @property
+    def worlds(self) -> BatchAdapter:
+        return self.fresh() if self._worlds is None else self._worlds
+
+    @property
+    def adapters(self) -> Sequence[Adapter]:
+        """Single adapters are called directly, so that the kit sees what each returns or raises."""
+        return self.worlds.adapters if isinstance(self.worlds, Lifted) else ()
+
+    @property
+    def world(self) -> World:
+        return world_of(self.worlds, 0)
+
+    @property
+    def tolerance(self) -> float:
+        return self.worlds.tolerance
 
     @property
     def over(self) -> set[int]:
         """The lanes that have ended or diverged, which are not stepped again."""
-        return {
-            lane
-            for lane, last in self.reports.items()
-            if last.terminated or last.truncated or last.diverged
-        }
+        reports = self.reports.items()
+        return {lane for lane, r in reports if r.terminated or r.truncated or r.diverged}
 
-    def world(self, lane: int = 0) -> World:
-        return world_of(self.worlds, lane)
+    def reset(self, start: Start | int = 0, lane: int = 0) -> None:
+        self.reset_together({lane: start})
 
-    def reset(self, starts: Mapping[int, Start]) -> None:
-        fresh = [
-            attrs.evolve(each, rng=copy.deepcopy(each.rng), params=copy.deepcopy(each.params))
-            for each in starts.values()
-        ]
+    def reset_together(self, by_lane: Mapping[int, Start | int]) -> None:
+        """A number picks one of `starts`."""
+        worlds, starts, said = self.worlds, [], []
+        for lane, each in by_lane.items():
+            start = self.starts[each % len(self.starts)] if isinstance(each, int) else each
+            said.append(f"reset({dict(start.params)}, seed={start.seed}){_in(lane)}")
+            rng, params = copy.deepcopy((start.rng, start.params))
+            starts.append(attrs.evolve(start, rng=rng, params=params))
+        self.calls.append(", together with ".join(said))
         with global_seed(self.ambient):
             if self.adapters:
-                for lane, start in zip(starts, fresh, strict=True):
+                for lane, start in zip(by_lane, starts, strict=True):
                     self.adapters[lane].reset(start)
             else:
-                self.worlds.reset_batch(np.array([*starts], np.intp), fresh)
-        self.reports |= dict.fromkeys(starts, StepReport(success=False))
+                worlds.reset_batch(np.array([*by_lane], np.intp), starts)
+        self.reports |= dict.fromkeys(by_lane, StepReport(success=False))
 
-    def step(self, actions: Mapping[int, Floats], observed: Collection[int]) -> None:
+    def act(self, action: Floats, observe: bool = False) -> None:
+        self.calls.append(f"step({action.round(2).tolist()}{'' if observe else ', observe=False'})")
+        self.act_together({0: action}, [0] * observe)
+
+    def act_together(self, actions: Mapping[int, Floats], observed: Collection[int]) -> None:
         batch = np.zeros((self.worlds.width, self.worlds.action_spec.size))
         lanes, everyone = sorted(actions.keys() - self.over), np.arange(self.worlds.width)
         for lane in lanes:
@@ -144,14 +137,47 @@ class Rig:
         with global_seed(self.ambient):
             if self.adapters:
                 for lane in lanes:
-                    self.reports[lane] = _single(
-                        self.adapters[lane].step(batch[lane], lane in observed)
-                    )
+                    report = self.adapters[lane].step(batch[lane], lane in observed)
+                    self.reports[lane] = _single(report)
             elif lanes:
                 live = np.isin(everyone, lanes)
-                report = self.worlds.step_batch(batch, live, live & np.isin(everyone, [*observed]))
-                self.reports |= {lane: _row(report, lane, len(live)) for lane in lanes}
+                rows = self.worlds.step_batch(batch, live, live & np.isin(everyone, [*observed]))
+                self.reports |= {lane: _row(rows, lane, len(live)) for lane in lanes}
         batch[:] = self.litter
+
+    def read(self, kind: Kind, target: str) -> Floats:
+        return kind.read(self.world, target)
+
+    def write(self, kind: Kind, target: str, lane: int = 0) -> Floats | None:
+        """What should now read back; None if the adapter refuses, as it may past a joint's end."""
+        self.calls.append(f"{kind.setter}({target!r}, ...){_in(lane)}")
+        try:
+            call, wanted, self.returned = kind.write(world_of(self.worlds, lane), target)
+        except RefractalError as refusal:
+            self.calls[-1] += f", refused: {refusal}"
+            self.returned = None
+            return None
+        self.calls[-1] = call + _in(lane)
+        return wanted
+
+    def call(self, primitive: str, target: object, value: Any, lane: int = 0) -> object:
+        self.calls.append(f"{primitive}({target!r}, {np.round(value, 4).tolist()}){_in(lane)}")
+        return getattr(world_of(self.worlds, lane), primitive)(target, value)
+
+    def accepts(self, primitive: str, target: str, value: Any, lane: int = 0) -> bool:
+        """`call`, where the adapter may refuse."""
+        try:
+            self.call(primitive, target, value, lane)
+        except RefractalError:
+            return False
+        return True
+
+    def undo(self, returned: object) -> bool:
+        """Take a write back, if its setter returned the means."""
+        if callable(returned):
+            self.calls.append("call what that returned")
+            returned()
+        return callable(returned)
 
     def observe(self, lane: int = 0) -> Observation:
         """The adapter's own arrays."""
@@ -170,6 +196,10 @@ class Rig:
     def frame(self, lane: int = 0) -> Frame:
         state, seen = self.state(lane), {} if lane in self.over else self.observe(lane)
         return Frame(state, copy.deepcopy(seen), self.reports[lane])
+
+
+def _in(lane: int) -> str:
+    return f" in lane {lane}" if lane else ""
 
 
 def _single(report: Any) -> StepReport:

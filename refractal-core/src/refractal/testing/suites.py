@@ -15,7 +15,7 @@ import numpy as np
 from refractal.api.effect import EffectContext, SignalEffect, WorldEffect
 from refractal.api.observation import Observation, stack
 from refractal.api.policy import Episode, Episodes
-from refractal.api.simulator import Placement, Start
+from refractal.api.simulator import Start
 from refractal.api.world import World, has_primitive
 from refractal.build.builder import build_catalog
 from refractal.errors import RefractalError
@@ -25,8 +25,8 @@ from refractal.plan.planner import make_plan
 from refractal.results.folder import open_results
 from refractal.run.runner import run_plan
 from refractal.testing.checking import BUDGET, RULES, Verdict, check_adapter, opener_of, starts_of
-from refractal.testing.rig import Rig, digest_of, global_seed
-from refractal.testing.writes import agrees
+from refractal.testing.frames import agrees, digest_of
+from refractal.testing.rig import Rig, global_seed
 
 
 def _require(condition: object, message: str) -> None:
@@ -100,9 +100,8 @@ class GeneratorSuite:
         _require(same, "one seed gave two results; draw only from a generator made from it")
 
     def test_the_order_of_keys_changes_nothing(self) -> None:
-        same = set(self._rows(self.params)) == set(
-            self._rows(dict(reversed([*self.params.items()])))
-        )
+        reordered = dict(reversed([*self.params.items()]))
+        same = set(self._rows(self.params)) == set(self._rows(reordered))
         _require(same, "reordering the parameters changed the rows; sort them first")
 
 
@@ -115,59 +114,48 @@ class PolicySuite:
     # For a network, whose last bits depend on the batch.
     tolerance: ClassVar[float] = 1e-6
 
-    def _play(
-        self, policy: Any, seeds: Sequence[int], batched: bool = False, ambient: int = 0
-    ) -> Any:
+    def _play(self, policy: Any, *seeds: int, batched: bool = False, ambient: int = 0) -> Any:
         """The actions of the last of these episodes, which are played side by side."""
         episodes = [Episode(rng=np.random.default_rng(seed), seed=seed) for seed in seeds]
-        batched, actions = batched or not hasattr(policy, "act"), []
+        count, actions = len(self.observations), []
         with global_seed(ambient):
-            for step in range(len(self.observations)):
+            for step in range(count):
                 # Each episode starts at another observation, so that a mix-up shows.
-                shown = [
-                    self.observations[(step + seed) % len(self.observations)] for seed in seeds
-                ]
+                shown = [self.observations[(step + seed) % count] for seed in seeds]
                 shown = [{"task_description": "", **copy.deepcopy(each)} for each in shown]
                 for episode, each in zip(episodes, shown, strict=True):
                     episode.instruction = each["task_description"]
                 batch = Episodes(episodes, np.arange(len(seeds)), np.full(len(seeds), step))
-                if batched:
-                    answers = policy.act_batch(stack(shown), batch)
-                    _require(
-                        len(answers) == len(seeds), "act_batch must give a row for each episode"
-                    )
+                if batched or not hasattr(policy, "act"):
+                    rows = policy.act_batch(stack(shown), batch)
+                    _require(len(rows) == len(seeds), "act_batch must give a row for each episode")
                 else:
-                    answers = [
-                        np.array(policy.act(*pair)) for pair in zip(shown, batch, strict=True)
-                    ]
-                actions.append(np.atleast_2d(np.array(answers[-1], float)))
+                    rows = list(map(policy.act, shown, batch))
+                actions.append(np.atleast_2d(np.array(rows[-1], float)))
         return np.concatenate(actions)
 
     def _same(self, actions: Any, message: str) -> None:
-        alone = self._play(self.make_policy(), [0])
-        _require(
-            actions.shape == alone.shape and np.allclose(actions, alone, 0, self.tolerance), message
-        )
+        alone = self._play(self.make_policy(), 0)
+        _require(actions.shape == alone.shape, message)
+        _require(np.allclose(actions, alone, 0, self.tolerance), message)
 
     def test_actions_are_finite_and_of_the_right_size(self) -> None:
-        actions = self._play(self.make_policy(), [0])
-        _require(
-            actions.shape[1:] == (self.action_size,), f"they have the shape {actions.shape[1:]}"
-        )
+        actions = self._play(self.make_policy(), 0)
+        shape = actions.shape[1:]
+        _require(shape == (self.action_size,), f"they have the shape {shape}")
         _require(np.isfinite(actions).all(), "one is not finite")
 
     def test_the_episodes_stream_is_its_only_randomness(self) -> None:
-        self._same(self._play(self.make_policy(), [0], ambient=1), "draw only from episode.rng")
+        self._same(self._play(self.make_policy(), 0, ambient=1), "draw only from episode.rng")
 
     def test_an_episode_leaves_nothing_for_the_next(self) -> None:
-        self._play(policy := self.make_policy(), [1])
-        self._same(self._play(policy, [0]), "keep an episode's state in episode.memory")
+        self._play(policy := self.make_policy(), 1)
+        self._same(self._play(policy, 0), "keep an episode's state in episode.memory")
 
     def test_episodes_side_by_side_do_not_mix(self) -> None:
         for batched in {False, hasattr(policy := self.make_policy(), "act_batch")}:
-            self._same(
-                self._play(policy, [2, 1, 0], batched), "an episode depends on its neighbours"
-            )
+            actions = self._play(policy, 2, 1, 0, batched=batched)
+            self._same(actions, "an episode depends on its neighbours")
 
 
 class EffectSuite:
@@ -184,11 +172,12 @@ class EffectSuite:
 
     @contextmanager
     def _world(self, ambient: int = 0) -> Iterator[World]:
-        with closing(opener_of(self.make_adapter)(Placement())) as worlds, global_seed(ambient):
-            (rig := Rig(worlds)).reset({0: starts_of([self.scenario], 0)[0]})
+        rig = Rig(opener=opener_of(self.make_adapter), starts=starts_of([self.scenario], 0))
+        with closing(rig), global_seed(ambient):
+            rig.reset()
             for name in self.make_effect().primitives:
-                _require(has_primitive(rig.world(), name), f"the adapter lacks {name}")
-            yield rig.world()
+                _require(has_primitive(rig.world, name), f"the adapter lacks {name}")
+            yield rig.world
 
     def _apply(self, ambient: int = 0) -> tuple[list[Any], list[Any], list[Any]]:
         """Readings before, after, and as they should be after."""
@@ -206,10 +195,8 @@ class EffectSuite:
         before, after, _ = self._apply()
         pairs = [*zip(before, after, strict=True)]
         _require(any(digest_of(old) != digest_of(new) for old, new in pairs), "it changed nothing")
-        for old, new in (
-            (np.asarray(o), np.asarray(n)) for o, n in pairs if not isinstance(o, str)
-        ):
-            _require((old.dtype, old.shape) == (new.dtype, new.shape), "it changed a type or shape")
+        for old, new in pairs:
+            _require(isinstance(old, str) or _form(old) == _form(new), "it changed a type or shape")
 
     def test_it_reads_as_it_says_and_an_end_takes_it_back(self) -> None:
         for found, wanted in zip(*self._apply()[1:], strict=True):
@@ -223,12 +210,14 @@ class EffectSuite:
         if isinstance(self.make_effect(), WorldEffect):  # it has no array form
             return
         _require(self.values, "give it `values`")
+        # A batch's rows have one type and shape.
+        values = [each for each in self.values if _form(each) == _form(self.values[0])]
         # Long enough for the neighbours to do all that they can, however few the values are.
-        steps = range(max(len(self.values), 4))
+        steps = range(max(len(values), 4))
         with self._world() as world:
-            (alone := _Signals(self.make_effect, world, self.values)).begin({0: 0})
+            (alone := _Signals(self.make_effect, world, values)).begin({0: 0})
             wanted = [digest_of(alone.step([0])[0]) for _ in steps]
-            (crowd := _Signals(self.make_effect, world, self.values)).begin({0: 1, 1: 2, 2: 3})
+            (crowd := _Signals(self.make_effect, world, values)).begin({0: 1, 1: 2, 2: 3})
             crowd.step([0, 1, 2])
             crowd.begin({1: 0})
             for step in steps:
@@ -291,6 +280,10 @@ class _Signals:
         return {lane: before if after is None else after for lane, before, after in each}
 
 
+def _form(value: Any) -> object:
+    return "text" if isinstance(value, str) else (np.asarray(value).dtype, np.shape(value))
+
+
 def _raise_any(answers: Iterable[Any]) -> None:
     for answer in answers:
         if isinstance(answer, BaseException):
@@ -317,8 +310,8 @@ class BackendSuite:
     write_catalog: Callable[..., object]
     options: ClassVar[Mapping[str, Any]] = {}
 
-    def _rows(self, prepare: Callable[..., object]) -> list[Any]:
-        """Those of the local backend, and those of this one after `prepare(plan, results)`."""
+    def _gives_the_local_rows(self, prepare: Callable[..., object]) -> None:
+        """In results that `prepare(plan, results)` has been given first."""
         with tempfile.TemporaryDirectory() as scratch:
             (folder := Path(scratch, "catalog")).mkdir()
             self.write_catalog(folder)
@@ -328,15 +321,14 @@ class BackendSuite:
             prepare(plan, there)
             run_plan(plan, there, backend=self.backend, **self.options)
             frames = (open_results(place).episodes().sort("episode_id") for place in (here, there))
-            return [each.drop("worker_id", "started_at", "duration_sec").rows() for each in frames]
+            local, ours = (f.drop("worker_id", "started_at", "duration_sec").rows() for f in frames)
+        _require(ours == local, f"{len(ours)} rows of {len(local)} came, or they differ")
 
     def test_it_gives_the_local_rows(self) -> None:
-        local, ours = self._rows(lambda plan, results: None)
-        _require(ours == local, f"{len(ours)} rows of {len(local)} came, or they differ")
+        self._gives_the_local_rows(lambda plan, results: None)
 
     def test_it_finishes_a_run_that_another_backend_began(self) -> None:
-        local, ours = self._rows(lambda plan, place: run_plan(plan, place, workers=["0"], jobs=1))
-        _require(ours == local, f"{len(ours)} rows of {len(local)} came, or they differ")
+        self._gives_the_local_rows(partial(run_plan, workers=["0"], jobs=1))
 
     def test_it_resumes_after_a_stop(self) -> None:
         def stop_early(plan: Any, results: Path) -> None:
@@ -349,5 +341,4 @@ class BackendSuite:
                 **self.options,
             )
 
-        local, ours = self._rows(stop_early)
-        _require(ours == local, f"{len(ours)} rows of {len(local)} came, or they differ")
+        self._gives_the_local_rows(stop_early)

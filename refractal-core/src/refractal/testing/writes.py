@@ -1,6 +1,7 @@
 """The kinds of thing that primitives write, and how the kit writes and reads each."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from types import NoneType
 from typing import Any, get_type_hints
@@ -80,13 +81,10 @@ class Kind:
 
     def write(self, world: World, target: str) -> tuple[str, Floats, object]:
         """The call that was made, what should now read back, and what the setter returned."""
-        now = self.read(world, target)
-        *first, last = self.changed(world, target, now)
+        *first, last = self.changed(world, target, self.read(world, target))
         for value in first:
-            try:
+            with suppress(RefractalError):
                 return self._set(world, target, value)
-            except RefractalError:
-                continue
         return self._set(world, target, last)
 
     def argument(self, value: Floats) -> Any:
@@ -127,14 +125,3 @@ FRICTION = Kind(HasFriction, "bodies", ("friction",), _scaled(0.125, 4), parts=(
 CAMERA = Kind(MovesCameras, "cameras", ("rendered", "movable"), _shifted, in_images=True)
 LIGHT = Kind(DimsLights, "lights", ("lit",), _scaled(0.25), in_images=True)
 KINDS = (LIMIT, FORCE, POSE, MASS, FRICTION, CAMERA, LIGHT)
-
-
-def agrees(found: Floats, wanted: Floats) -> bool:
-    """To single precision, in which some engines keep these."""
-    if found.shape != wanted.shape:
-        return False
-    return found.tolist() == wanted.tolist() or np.allclose(found, wanted, 1e-5, 1e-7)
-
-
-def shown(values: Floats) -> str:
-    return str([float(f"{value:.6g}") for value in values]) if len(values) else "None"

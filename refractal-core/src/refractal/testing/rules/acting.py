@@ -9,26 +9,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from refractal.api.observation import Floats
 from refractal.api.world import has_primitive
 from refractal.errors import RefractalError
-from refractal.testing.lab import Inapplicable, Lab, Write, in_sight, in_state, once
-from refractal.testing.rig import Broken, gap, unlike
+from refractal.testing.frames import agrees, gap, in_sight, in_state, shown, unlike
+from refractal.testing.lab import CLEARLY, Call, Lab, Write, once
+from refractal.testing.rig import Broken, Inapplicable
 from refractal.testing.rules import friction
 from refractal.testing.rules.dynamics import limit_acts
-from refractal.testing.trials import (
-    CLEARLY,
-    Call,
-    is_whole,
-    loose_bodies,
-    nudge,
-    push,
-    same,
-    trace,
-    write,
-)
 from refractal.testing.writes import (
     CAMERA,
     FORCE,
@@ -40,12 +29,8 @@ from refractal.testing.writes import (
     POSE,
     SHIFT,
     Kind,
-    agrees,
-    shown,
 )
 
-# Whether a harder try changed something (True), had to and did not (False), or neither (None).
-_HarderTry = Callable[[Lab], bool | None]
 # Shades, out of 255, that a renderer's noise or a faint reflection could account for.
 _FAINT = 8
 _Play = Callable[..., Floats]
@@ -102,7 +87,7 @@ def _inert_kinds(lab: Lab) -> dict[Kind, _Inert]:
     return found
 
 
-def _acts(lab: Lab, tried: Write, prepare: Callable[[], object]) -> bool:
+def _acts(lab: Lab, tried: Write, prepare: Call) -> bool:
     kind, target = tried
     # Mass and friction show only in a body that is driven.
     driven = [(FORCE, target)] if kind in (MASS, FRICTION) and target in lab.targets(FORCE) else []
@@ -116,22 +101,23 @@ def _acts(lab: Lab, tried: Write, prepare: Callable[[], object]) -> bool:
 
 def _force_acts(lab: Lab) -> bool | None:
     """With a torque, since a force through a hinge turns nothing."""
-    without = trace(lab)
+    without = lab.trace()
     for body in lab.targets(FORCE)[: 2 + lab.budget]:
-        if not same(lab, trace(lab, push(lab, body, 900, 700, 500, 300, 200, 100)), without):
+        pushed = lab.trace(partial(lab.push, body, 900, 700, 500, 300, 200, 100))
+        if not lab.same(pushed, without):
             return True
-    return False if is_whole(without[0]) else None
+    return False if np.isfinite(without[0]).all() else None
 
 
 def _mass_acts(lab: Lab) -> bool | None:
     """A body that a force speeds up must be slower for being heavier."""
-    without, verdict = trace(lab), None
+    without, verdict = lab.trace(), None
     bodies = [each for each in lab.targets(MASS) if each in lab.targets(FORCE)]
     for body in bodies[: 2 + lab.budget]:
-        driven = push(lab, body, 90, 70, 50)
-        pushed = trace(lab, driven)
-        heavier = write(lab, MASS.setter, body, 64 * lab.read(MASS, body).item())
-        if not same(lab, trace(lab, driven, heavier), pushed):
+        driven = partial(lab.push, body, 90, 70, 50)
+        pushed = lab.trace(driven)
+        heavier = partial(lab.call, MASS.setter, body, 64 * lab.read(MASS, body).item())
+        if not lab.same(lab.trace(driven, heavier), pushed):
             return True
         if max(CLEARLY, 100 * lab.tolerance) < gap(pushed, without) < np.inf:
             verdict = False
@@ -140,13 +126,13 @@ def _mass_acts(lab: Lab) -> bool | None:
 
 def _pose_acts(lab: Lab) -> bool | None:
     """The state need not hold the place of a body that forces do not move."""
-    without, verdict = trace(lab), None
-    for body in loose_bodies(lab)[: 2 + lab.budget]:
+    without, verdict = lab.trace(), None
+    for body in lab.loose_bodies()[: 2 + lab.budget]:
         lab.reset()
         if lab.write(POSE, body) is None:
             continue
-        moved = trace(lab, partial(lab.write, POSE, body))
-        if not same(lab, moved, without):
+        moved = lab.trace(partial(lab.write, POSE, body))
+        if not lab.same(moved, without):
             return True
         verdict = False if 10 * lab.tolerance < SHIFT else None
     return verdict
@@ -191,7 +177,7 @@ def _light_acts(lab: Lab) -> bool | None:
 def _camera_acts(lab: Lab) -> bool | None:
     """A sky looks the same from anywhere, but not in every direction."""
     usual, cameras = _images(lab), lab.targets(CAMERA)
-    if unlike(_images(lab, lambda: _turn(lab, cameras)), usual, lab.tolerance):
+    if unlike(_images(lab, partial(_turn, lab, cameras)), usual, lab.tolerance):
         return True
     seen = [image for name, image in usual.items() if name in cameras]
     if not seen and len(cameras) >= len(usual):  # its images go by other names
@@ -212,7 +198,7 @@ def _turn(lab: Lab, cameras: list[str]) -> None:
 
 
 def _lights_off(lab: Lab) -> list[Call]:
-    return [write(lab, LIGHT.setter, name, 0.0) for name in lab.targets(LIGHT)]
+    return [partial(lab.call, LIGHT.setter, name, 0.0) for name in lab.targets(LIGHT)]
 
 
 def _images(lab: Lab, *calls: Call) -> dict[str, Any]:
@@ -220,16 +206,17 @@ def _images(lab: Lab, *calls: Call) -> dict[str, Any]:
     lab.reset()
     for call in calls:
         call()
-    first = lab.rig.frame().observation
+    first = lab.frame().observation
     lab.step()
-    return dict((lab.rig.frame().observation or first)["images"])
+    return dict((lab.frame().observation or first)["images"])
 
 
-def _shades(images: dict[str, Any]) -> NDArray[np.float64]:
+def _shades(images: dict[str, Any]) -> Floats:
     return np.concatenate([image.max(axis=2).ravel() for image in images.values()]).astype(float)
 
 
-_HARDER: dict[Kind, _HarderTry] = {
+# Whether a harder try changed something (True), had to and did not (False), or neither (None).
+_HARDER: dict[Kind, Callable[[Lab], bool | None]] = {
     LIMIT: limit_acts,
     FORCE: _force_acts,
     POSE: _pose_acts,
@@ -248,31 +235,27 @@ def writes_are_taken_back(lab: Lab) -> None:
     """
     writes = lab.need_writes(*(kind for kind in KINDS if kind.lasting))
     # A write rightly wakes what sleeps, so all is awake with it or without.
-    wake = nudge(lab, lab.targets(FORCE)[: 10 * lab.budget])
+    wake = partial(lab.nudge, lab.targets(FORCE)[: 10 * lab.budget])
     for kind, target in writes:
         if kind is not FRICTION:
-            _hold(
-                lab, kind, [target], partial(_driven, lab, target, wake), _setter(lab, kind, target)
-            )
+            play = partial(_driven, lab, target, wake)
+            _hold(lab, kind, [target], play, partial(_write, lab, kind, target))
     for slide in friction.slides(lab)[:1] if lab.targets(FRICTION) else ():
         sliding, names = partial(slide, wake), friction.touching(lab, slide)
         for name in names:
             _hold(lab, FRICTION, [name], sliding, friction.scaled(lab, name, 0.5))
         if names and has_primitive(lab.world, "scale_friction"):
-            _hold(lab, FRICTION, names, sliding, write(lab, "scale_friction", names, 0.5))
+            _hold(lab, FRICTION, names, sliding, partial(lab.call, "scale_friction", names, 0.5))
 
 
 def _driven(lab: Lab, target: str, wake: Call, *calls: Call) -> Floats:
-    pushes = [push(lab, target, 30, 20, 10, 1, 1, 1)] * (target in lab.targets(FORCE))
-    return trace(lab, *calls, *pushes, wake)
+    pushes = [partial(lab.push, target, 30, 20, 10, 1, 1, 1)] * (target in lab.targets(FORCE))
+    return lab.trace(*calls, *pushes, wake)
 
 
-def _setter(lab: Lab, kind: Kind, target: str) -> Call:
-    def call() -> object:
-        lab.write(kind, target)
-        return lab.returned
-
-    return call
+def _write(lab: Lab, kind: Kind, target: str) -> object:
+    lab.write(kind, target)
+    return lab.returned
 
 
 def _hold(lab: Lab, kind: Kind, names: list[str], play: _Play, change: Call) -> None:
@@ -280,10 +263,7 @@ def _hold(lab: Lab, kind: Kind, names: list[str], play: _Play, change: Call) -> 
 
     def there_and_back() -> None:
         before = {name: lab.read(kind, name) for name in names}
-        was_exact.append(lab.undo(change()))
-        for name, old in before.items():
-            if not was_exact[-1]:
-                _write_back(lab, kind, name, old)
+        was_exact.append(lab.take_back(kind, before, change()))
         for name, old in before.items():
             now = lab.read(kind, name)
             if gap(now, old) if was_exact[-1] else not agrees(now, old):
@@ -294,12 +274,5 @@ def _hold(lab: Lab, kind: Kind, names: list[str], play: _Play, change: Call) -> 
     # What the engine derives again from the value may miss its last bit, and contacts amplify that.
     share, least = (0.001, 1e-6) if any(was_exact) else (0.25, 1e-3)
     allowed = max(share * gap(changed, without), least)
-    if not same(lab, found, without) and allowed < (left := gap(found, without)) < np.inf:
+    if not lab.same(found, without) and allowed < (left := gap(found, without)) < np.inf:
         raise Broken(f"with the write to {names[0]} taken back, the state differs by {left:.3g}")
-
-
-def _write_back(lab: Lab, kind: Kind, name: str, old: Floats) -> None:
-    if kind is not LIMIT:
-        lab.call(kind.setter, name, kind.argument(old))
-    elif now := lab.read(kind, name).item():
-        lab.call(kind.setter, name, old.item() / now)

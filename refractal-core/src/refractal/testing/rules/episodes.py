@@ -8,12 +8,24 @@ import numpy as np
 
 from refractal.api.observation import Interface, digest_observation
 from refractal.api.simulator import Start
-from refractal.errors import FAULTS, RefractalError
-from refractal.testing.lab import STEPS, VIEWS, Inapplicable, Lab, Write, in_sight, in_state
-from refractal.testing.rig import Broken, Frame, distance, fields_of, gap
-from refractal.testing.writes import FORCE, KINDS, shown
+from refractal.errors import FAULTS
+from refractal.testing.frames import (
+    VIEWS,
+    Frame,
+    distance,
+    fields_of,
+    gap,
+    in_sight,
+    in_state,
+    shown,
+)
+from refractal.testing.lab import STEPS, Lab, Write
+from refractal.testing.rig import Broken, Inapplicable
+from refractal.testing.writes import FORCE, KINDS
 
 UNKNOWN = "no_such_name"
+# A force or a torque that nothing withstands.
+BLAST = 1e30
 _LONG = 200
 
 
@@ -66,9 +78,9 @@ def own_randomness(lab: Lab) -> None:
     Something calls `np.random` or `random`, perhaps in the constructor. Draw from `start.rng`, or
     seed them from it in each call that uses them.
     """
-    rig = lab.fresh(ambient=1)
+    lab.fresh(ambient=1)
     lab.expect_plain(lab.play(), "with the global generators seeded otherwise")
-    rig.ambient = 0
+    lab.ambient = 0
 
 
 def nothing_is_aliased(lab: Lab) -> None:
@@ -78,27 +90,26 @@ def nothing_is_aliased(lab: Lab) -> None:
     `step` keeps the action's array. Copy it.
     """
     lab.reset()
-    held = lab.rig.observe()
+    held = lab.observe()
     digest = digest_observation(held)
     move_on(lab)
-    later = lab.rig.observe()
+    later = lab.observe()
     if digest_observation(held) != digest:
         raise Broken("an observation changed when the world was stepped and observed again")
     expected = digest_observation(later)
-    is_steady = digest_observation(lab.rig.observe()) == expected
-    state = lab.rig.state()
+    is_steady = digest_observation(lab.observe()) == expected
+    state = lab.state()
     for array in fields_of(later).values():
         if isinstance(array, np.ndarray) and array.flags.writeable:
             array[...] = 7
     lab.calls.append("overwrite the observation")
-    if gap(lab.rig.state(), state) or (
-        is_steady and digest_observation(lab.rig.observe()) != expected
-    ):
+    has_moved = gap(lab.state(), state)
+    if has_moved or (is_steady and digest_observation(lab.observe()) != expected):
         raise Broken("overwriting an observation changed the world, or the next observation")
     # The first and the last are played alike, so that a leak through reset is not blamed here.
-    plays, usual = [], lab.rig.litter
+    plays, usual = [], lab.litter
     for litter in (usual, -usual, usual):
-        lab.rig.litter = litter
+        lab.litter = litter
         plays.append(lab.play())
     for view in VIEWS:
         found = lab.departure(plays[1], plays[2], view)
@@ -108,7 +119,7 @@ def nothing_is_aliased(lab: Lab) -> None:
 
 def move_on(lab: Lab) -> None:
     lab.step()
-    if lab.rig.over:
+    if lab.over:
         lab.reset(1)
 
 
@@ -124,13 +135,13 @@ def reset_forgets(lab: Lab) -> None:
     lab.expect_plain(lab.play(), "after another episode", in_state)
     for name, old, new in lab.drifts(before):
         raise Broken(f"{name} was {old}, and is {new} after a reset")
-    if lab.subject.starts[0].params:
+    if lab.starts[0].params:
         _defaults_return(lab)
 
 
 def _defaults_return(lab: Lab) -> None:
     """Two scenario sets of one scene need not set the same parameters."""
-    bare = attrs.evolve(lab.subject.starts[0], params={})
+    bare = attrs.evolve(lab.starts[0], params={})
     lab.fresh()
     try:
         alone = lab.play(bare)
@@ -185,11 +196,8 @@ def looking_changes_nothing(lab: Lab) -> None:
     lab.reset()
     for number in range(steps := len(lab.plain) - 1):
         lab.step(number * 2 // STEPS, observe=number == steps - 1)
-    for view in VIEWS:
-        if found := view(lab.rig.frame(), lab.plain[-1], lab.tolerance):
-            raise Broken(f"with only the last step observed, {found}")
-    start = lab.subject.starts[0]
-    blind = attrs.evolve(start, interface=Interface(cameras=()))
+    lab.expect_alike(lab.frame(), lab.plain[-1], "with only the last step observed")
+    blind = attrs.evolve(lab.starts[0], interface=Interface(cameras=()))
     lab.expect_plain(lab.play(blind), "for a checkpoint that is sent no camera", in_state)
 
 
@@ -199,7 +207,7 @@ def parameters_apply(lab: Lab) -> str | None:
     `reset` reads the parameters that it knows with a default, and ignores the rest. Or a size is
     written, and the engine's collision bounds stay those of the old one.
     """
-    first, *others = lab.subject.starts
+    first, *others = lab.starts
     # Two plays of an inexact engine differ whatever the parameters are.
     noise = _distances(lab.play(), lab.plain) if lab.tolerance else {}
     lab.reset()
@@ -265,9 +273,9 @@ def _long_play(lab: Lab, start: Start, writes: list[Write]) -> list[Frame]:
     frames = []
     for number in range(1, _LONG + 1):
         lab.step(number // 25, observe=(is_seen := number % 20 == 0))
-        if is_seen or lab.rig.over:
-            frames.append(lab.rig.frame())
-        if lab.rig.over:
+        if is_seen or lab.over:
+            frames.append(lab.frame())
+        if lab.over:
             break
     return frames
 
@@ -277,10 +285,10 @@ def subclass_is_inert(lab: Lab) -> None:
 
     It overrides `reset`, `step` or the observation, and changes something on the way.
     """
-    if lab.subject.original is None:
+    if lab.original is None:
         raise Inapplicable("it replaces no other class")
     try:
-        lab.fresh(opener=lab.subject.original)
+        lab.fresh(opener=lab.original)
         lab.expect_plain(lab.play(), "against the class that it replaces")
     finally:
         lab.close()
@@ -293,25 +301,15 @@ def divergence_is_reported(lab: Lab) -> None:
     """
     (_, body), *_ = lab.need_writes(FORCE)
     lab.reset()
-    if not blow_up(lab, body):
+    if not lab.accepts(FORCE.setter, body, [BLAST] * 6):
         raise Inapplicable("it refuses a push that would blow it up")
     for _ in range(2):
         lab.step()
-    if not lab.rig.reports[0].diverged:
-        largest = np.abs(lab.rig.state()).max()
+    if not lab.reports[0].diverged:
+        largest = np.abs(lab.state()).max()
         if not np.isfinite(largest):
             raise Broken("the state is not finite, and no step reported that")
         if largest < 10 * (1 + np.abs(lab.plain[-1].state).max()):
             raise Broken("the world looks healthy after a push that nothing could withstand")
     lab.expect_plain(lab.play(), "after an episode that blew up", in_state)
-    lab.findings[blow_up] = body
-
-
-def blow_up(lab: Lab, body: str, lane: int = 0) -> bool:
-    where = f" in lane {lane}" if lane else ""
-    lab.calls.append(f"apply_force({body!r}, [1e30, 1e30, 1e30, 1e30, 1e30, 1e30]){where}")
-    try:
-        lab.rig.world(lane).apply_force(body, [1e30] * 6)
-    except RefractalError:
-        return False
-    return True
+    lab.explosive = body

@@ -2,28 +2,17 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 import attrs
 import numpy as np
 
 from refractal.api.observation import Floats
 from refractal.api.world import has_primitive
-from refractal.testing.lab import STEPS, Inapplicable, Lab, once
-from refractal.testing.rig import Broken, gap
-from refractal.testing.trials import (
-    CLEARLY,
-    Call,
-    clearly_differ,
-    idle,
-    is_whole,
-    loose_bodies,
-    push,
-    same,
-    trace,
-    wait,
-    write,
-)
-from refractal.testing.writes import FORCE, FRICTION, agrees
+from refractal.testing.frames import agrees, gap
+from refractal.testing.lab import CLEARLY, STEPS, Call, Lab, once
+from refractal.testing.rig import Broken, Inapplicable
+from refractal.testing.writes import FORCE, FRICTION
 
 _LOWER, _HIGHER = 0.125, 16.0
 _PRESS = 30.0
@@ -43,17 +32,18 @@ class Slide:
         """The push is in multiples of the press."""
         lab, body = self.lab, self.body
         if body is None:
-            return trace(lab, *writes)
-        land = push(lab, body, 0, 0, -_PRESS), wait(lab, idle(lab, self.landing))
-        slide = push(lab, body, _PRESS * along, 0, -_PRESS * down)
-        actions = idle(lab, STEPS)
-        return trace(lab, *land, *writes, slide, actions=actions, body=body if watch else None)
+            return lab.trace(*writes)
+        press = partial(lab.push, body, 0, 0, -_PRESS)
+        land = partial(lab.wait, [lab.resting] * self.landing)
+        slide = partial(lab.push, body, _PRESS * along, 0, -_PRESS * down)
+        actions = [lab.resting] * STEPS
+        return lab.trace(press, land, *writes, slide, actions=actions, body=body if watch else None)
 
 
 @once
 def slides(lab: Lab) -> list[Slide]:
     """Of a few bodies, those first that get far, as a finger does not."""
-    bodies = sorted(loose_bodies(lab), key=lambda body: body not in lab.targets(FRICTION))
+    bodies = sorted(lab.loose_bodies(), key=lambda body: body not in lab.targets(FRICTION))
     found = [Slide(lab, body, _landing(lab, body)) for body in bodies[: 2 + lab.budget // 4]]
     found.sort(key=lambda slide: not np.ptp(slide(watch=True)[:, 0]) > 0.05)
     return found[: 1 + lab.budget // 10] or [Slide(lab, None)]
@@ -61,11 +51,11 @@ def slides(lab: Lab) -> list[Slide]:
 
 def _landing(lab: Lab, body: str) -> int:
     """The steps until it stops falling, or none if it never does."""
-    actions = idle(lab, STEPS + lab.budget)
-    heights = trace(lab, push(lab, body, 0, 0, -_PRESS), actions=actions, body=body)[:, 2]
+    actions = [lab.resting] * (STEPS + lab.budget)
+    heights = lab.trace(partial(lab.push, body, 0, 0, -_PRESS), actions=actions, body=body)[:, 2]
     stopped = np.flatnonzero(np.diff(heights) > -CLEARLY / 10)
     steps = int(stopped[0]) + 2 if len(stopped) else 0
-    return steps if is_whole(heights[: steps + STEPS]) else 0
+    return steps if np.isfinite(heights[: steps + STEPS]).all() else 0
 
 
 def scaled(lab: Lab, name: str, factor: float) -> Call:
@@ -101,7 +91,7 @@ def friction_acts(lab: Lab) -> bool | None:
         without = slide()
         for factor in (_LOWER, _HIGHER):
             writes = [scaled(lab, name, factor) for name in names[: 10 * lab.budget]]
-            if not same(lab, slide(*writes), without):
+            if not lab.same(slide(*writes), without):
                 return True
         if _is_gripped_regardless(lab, slide):
             verdict = False
@@ -125,7 +115,7 @@ def _is_gripped_regardless(lab: Lab, slide: Slide) -> bool:
         if not (far > max(0.01, 20 * lab.tolerance) and near < 0.85 * far and climb < 0.05 * far):
             return False
     lowered = [scaled(lab, name, _LOWER) for name in names]
-    return all(same(lab, slide(*lowered, down=down), slide(down=down)) for down in (1.0, 6.0))
+    return all(lab.same(slide(*lowered, down=down), slide(down=down)) for down in (1.0, 6.0))
 
 
 def contacts_use_the_friction(lab: Lab) -> None:
@@ -141,14 +131,14 @@ def contacts_use_the_friction(lab: Lab) -> None:
         for name in touching(lab, slide):
             higher = slide(scaled(lab, name, _HIGHER))
             lower = slide(scaled(lab, name, _LOWER))
-            was_felt |= not (same(lab, lower, without) and same(lab, higher, without))
-            if same(lab, lower, without):
-                if clearly_differ(lab, higher, without) and _is_no_jitter(lab, slide, name):
+            was_felt |= not (lab.same(lower, without) and lab.same(higher, without))
+            if lab.same(lower, without):
+                if lab.clearly_differ(higher, without) and _is_no_jitter(lab, slide, name):
                     raise Broken(f"a higher friction of {name} acts, and a lower one does not")
                 if name == slide.body and _is_gripped_regardless(lab, slide):
                     raise Broken(f"friction holds {name} back, and is the same when it is lowered")
             # What sticks gains nothing from more friction, but then loses nothing from a bit less.
-            elif same(lab, higher, without):
+            elif lab.same(higher, without):
                 slightly = slide(scaled(lab, name, 0.999))
                 if max(1e-6, 20 * lab.tolerance) < gap(slightly, without) < np.inf:
                     slide(scaled(lab, name, _HIGHER))
@@ -179,7 +169,7 @@ def friction_is_not_masked(lab: Lab) -> None:
     for slide, name, other, without, alone in cases:
         for earlier, words in (
             (scaled(lab, other, 1.0), "set to the value that it had"),
-            (_taken_back(lab, other), "lowered and taken back"),
+            (partial(_lower_and_take_back, lab, other), "lowered and taken back"),
         ):
             found = slide(earlier, scaled(lab, name, _LOWER))
             if gap(found, without) < 0.05 * gap(alone, without):
@@ -192,20 +182,16 @@ def _pairs(lab: Lab) -> Iterator[tuple[Slide, str, str, Floats, Floats]]:
         without, felt = slide(), dict[str, Floats]()
         for name in touching(lab, slide):
             alone = slide(scaled(lab, name, _LOWER))
-            if clearly_differ(lab, alone, without):
+            if lab.clearly_differ(alone, without):
                 for other in felt:
                     yield slide, name, other, without, alone
                     yield slide, other, name, without, felt[other]
                 felt[name] = alone
 
 
-def _taken_back(lab: Lab, name: str) -> Call:
-    def call() -> None:
-        before = lab.read(FRICTION, name)
-        if not lab.undo(scaled(lab, name, _LOWER)()):
-            lab.call(FRICTION.setter, name, before.tolist())
-
-    return call
+def _lower_and_take_back(lab: Lab, name: str) -> None:
+    before = {name: lab.read(FRICTION, name)}
+    lab.take_back(FRICTION, before, scaled(lab, name, _LOWER)())
 
 
 def frictions_scale_together(lab: Lab) -> None:
@@ -226,6 +212,6 @@ def frictions_scale_together(lab: Lab) -> None:
             if not agrees(new := lab.read(FRICTION, name), old * 0.5):
                 raise Broken(f"a factor of 0.5 took {name} from {old.tolist()} to {new.tolist()}")
         without, wanted = slide(), slide(scaled(lab, names[0], 0.5))
-        found = slide(write(lab, "scale_friction", names[:1], 0.5))
-        if clearly_differ(lab, wanted, without) and same(lab, found, without):
+        found = slide(partial(lab.call, "scale_friction", names[:1], 0.5))
+        if lab.clearly_differ(wanted, without) and lab.same(found, without):
             raise Broken(f"set_friction acts on {names[0]}, and scale_friction does not")

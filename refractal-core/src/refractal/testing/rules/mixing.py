@@ -12,10 +12,12 @@ import numpy as np
 from refractal.api.observation import Floats, unstack
 from refractal.api.world import has_primitive
 from refractal.errors import FAULTS, describe
-from refractal.testing.lab import STEPS, VIEWS, Inapplicable, Lab
-from refractal.testing.rig import Broken, gap, seen_in, unlike
-from refractal.testing.rules.episodes import blow_up, form_of
-from refractal.testing.writes import POSE, ROUNDING, shown
+from refractal.loop.lift import world_of
+from refractal.testing.frames import gap, shown, unlike
+from refractal.testing.lab import STEPS, Call, Lab
+from refractal.testing.rig import Broken, Inapplicable, seen_in
+from refractal.testing.rules.episodes import BLAST, form_of
+from refractal.testing.writes import FORCE, POSE, ROUNDING
 
 _LONGEST = 14
 
@@ -27,7 +29,7 @@ def lanes_are_independent(lab: Lab) -> None:
     order of `lanes` or a mask, or a pose includes its lane's origin.
     """
     lab.reset()
-    if (lab.rig.adapters[0] if lab.rig.adapters else lab.rig.worlds).max_envs == 1:
+    if (lab.adapters[0] if lab.adapters else lab.worlds).max_envs == 1:
         raise Inapplicable("max_envs is 1")
     alone = _poses(lab, 0)
     try:
@@ -39,16 +41,15 @@ def lanes_are_independent(lab: Lab) -> None:
         lab.reset(1, 0)
         for body, pose in _poses(lab, 1).items():
             if gap(pose, alone[body]) > lab.tolerance + ROUNDING:
-                raise Broken(
-                    f"{body} is at {shown(pose)} in lane 1, and {shown(alone[body])} alone"
-                )
+                usual = shown(alone[body])
+                raise Broken(f"{body} is at {shown(pose)} in lane 1, and {usual} alone")
         _play_beside(lab, 1, 0)
     finally:
         lab.close()
 
 
 def _open_two_lanes(lab: Lab) -> None:
-    takes_two_adapters = bool(lab.rig.adapters)
+    takes_two_adapters = bool(lab.adapters)
     lab.close()
     try:
         lab.fresh(width=2)
@@ -60,39 +61,39 @@ def _open_two_lanes(lab: Lab) -> None:
 
 
 def _poses(lab: Lab, lane: int) -> dict[str, Floats]:
-    world = lab.rig.world(lane)
+    world = world_of(lab.worlds, lane)
     bodies = [*lab.capabilities.get("bodies", ())] if has_primitive(world, POSE.getter) else []
     return {body: POSE.read(world, body) for body in (lab.targets(POSE) or bodies)[:3]}
 
 
 def _play_beside(lab: Lab, ours: int, other: int) -> None:
     """The neighbour is written to, left idle, reset, left unobserved and blown up."""
-    rig, frames = lab.rig, [lab.rig.frame(ours)]
+    frames = [lab.frame(ours)]
     for number in range(len(lab.plain) - 1):
         if number == 2:
             lab.reset(2, other)
         for kind, target in lab.writes if number in (0, 2) else ():
             lab.write(kind, target, other)
-        if number == 2 and ours and blow_up in lab.findings:
-            blow_up(lab, lab.findings[blow_up], other)
+        if number == 2 and ours and lab.explosive is not None:
+            lab.accepts(FORCE.setter, lab.explosive, [BLAST] * 6, other)
         actions = {ours: lab.action(number * 2 // STEPS)}
         if number != 1:
             actions[other] = lab.action(3)
         observed = [ours] if number else [0, 1]
         lab.calls.append(f"step lanes {sorted(actions)}, to observe {observed}")
-        rig.step(actions, observed)
-        frames.append(rig.frame(ours))
-        if not (number or rig.adapters or rig.over):
+        lab.act_together(actions, observed)
+        frames.append(lab.frame(ours))
+        if not (number or lab.adapters or lab.over):
             _rows_match_lanes(lab)
     lab.expect_plain(frames, f"in lane {ours}, against the same episode alone")
 
 
 def _rows_match_lanes(lab: Lab) -> None:
-    worlds, lanes = lab.rig.worlds, np.array([1, 0], np.intp)
+    worlds, lanes = lab.worlds, np.array([1, 0], np.intp)
     states = np.array(worlds.state_batch(lanes), float)
     observations = copy.deepcopy(worlds.observe_batch(lanes))
     for row, lane in enumerate(lanes.tolist()):
-        frame = lab.rig.frame(lane)
+        frame = lab.frame(lane)
         if gap(states[row], frame.state) > lab.tolerance:
             raise Broken(f"row {row} of state_batch([1, 0]) is not lane {lane}'s")
         if field := unlike(unstack(observations, row), frame.observation, lab.tolerance):
@@ -145,7 +146,7 @@ class _Expectation:
 
     def __init__(self, lab: Lab) -> None:
         self._lab, self._form = lab, form_of(lab.plain[0])
-        self._episode: list[Callable[[], object]] = []
+        self._episode: list[Call] = []
         self._expected: dict[str, Any] = {}
         self._episodes = 0
 
@@ -163,7 +164,7 @@ class _Expectation:
 
     def write(self, number: int) -> None:
         lab = self._lab
-        if lab.writes and not lab.rig.over:
+        if lab.writes and not lab.over:
             kind, target = lab.writes[number % len(lab.writes)]
             wanted = self._do(partial(lab.write, kind, target))
             if kind.lasting and wanted is not None:
@@ -177,15 +178,15 @@ class _Expectation:
         return answer
 
     def check_readings(self) -> None:
-        for name, wanted, found in () if self._lab.rig.over else self._lab.drifts(self._expected):
+        for name, wanted, found in () if self._lab.over else self._lab.drifts(self._expected):
             raise Broken(f"{name} gives {found}, not {wanted}")
 
     def compare_with_a_new_adapter(self) -> None:
         lab = self._lab
-        if self._episodes < 2 or lab.rig.over:
+        if self._episodes < 2 or lab.over:
             return
         lab.step()
-        frame, calls = None if lab.rig.over else lab.rig.frame(), lab.calls[:]
+        frame, calls = None if lab.over else lab.frame(), lab.calls[:]
         lab.fresh()
         for call in (*self._episode, lab.step):
             call()
@@ -195,9 +196,7 @@ class _Expectation:
             return
         if form_of(frame) != self._form:
             raise Broken(f"{self._form} became {form_of(frame)}")
-        for view in VIEWS:
-            if found := view(frame, lab.rig.frame(), lab.tolerance):
-                raise Broken(f"against that episode on a new adapter, {found}")
+        lab.expect_alike(frame, lab.frame(), "against that episode on a new adapter")
 
 
 def _machine(lab: Lab, failures: list[tuple[list[str], str]]) -> type:
@@ -211,9 +210,9 @@ def _machine(lab: Lab, failures: list[tuple[list[str], str]]) -> type:
             super().__init__()
             self.expectation, self.failed = _Expectation(lab), False
 
-        def attempt(self, call: Callable[[], None]) -> None:
+        def attempt(self, call: Callable[..., None], *numbers: int) -> None:
             try:
-                call()
+                call(*numbers)
                 self.expectation.check_readings()
             except FAULTS as error:
                 seen = seen_in(error)
@@ -223,16 +222,16 @@ def _machine(lab: Lab, failures: list[tuple[list[str], str]]) -> type:
 
         @initialize(number=numbers)
         def begin(self, number: int) -> None:
-            self.attempt(partial(self.expectation.reset, number))
+            self.attempt(self.expectation.reset, number)
 
         @rule(call=strategies.sampled_from(["step", "reset"]), number=numbers)
         def act(self, call: str, number: int) -> None:
-            self.attempt(partial(getattr(self.expectation, call), number))
+            self.attempt(getattr(self.expectation, call), number)
 
         @rule(chosen=strategies.lists(numbers, min_size=1, max_size=6))
         def write(self, chosen: list[int]) -> None:
             for number in chosen:
-                self.attempt(partial(self.expectation.write, number))
+                self.attempt(self.expectation.write, number)
 
         def teardown(self) -> None:
             if not self.failed and self.expectation._episodes:

@@ -10,23 +10,11 @@ import numpy as np
 from refractal.api.observation import Floats
 from refractal.api.world import PRIMITIVES, World, Worlds, has_primitive
 from refractal.errors import FAULTS, RefractalError
-from refractal.testing.lab import STEPS, Inapplicable, Lab, in_state
-from refractal.testing.rig import Broken, digest_of, gap, unlike
+from refractal.testing.frames import agrees, digest_of, gap, in_state, shown, unlike
+from refractal.testing.lab import STEPS, Lab
+from refractal.testing.rig import Broken, Inapplicable
 from refractal.testing.rules.episodes import UNKNOWN, move_on
-from refractal.testing.trials import begin, push
-from refractal.testing.writes import (
-    CAMERA,
-    FORCE,
-    FRICTION,
-    KINDS,
-    LIGHT,
-    LIMIT,
-    MASS,
-    POSE,
-    Kind,
-    agrees,
-    shown,
-)
+from refractal.testing.writes import CAMERA, FORCE, FRICTION, KINDS, LIGHT, LIMIT, MASS, POSE, Kind
 
 _SECTIONS = {"alternatives", *(kind.section for kind in KINDS)}
 # Short words, which an adapter's own keys could resemble by chance.
@@ -42,8 +30,8 @@ def primitives_take_their_arguments(lab: Lab) -> None:
     lab.reset()
     methods = [name for name in PRIMITIVES if callable(getattr(World, name, None))]
     offers: list[tuple[object, type, str]] = [(lab.world, World, name) for name in methods]
-    if not lab.rig.adapters:
-        offers.append((lab.rig.worlds, Worlds, "get_body_pose_batch"))
+    if not lab.adapters:
+        offers.append((lab.worlds, Worlds, "get_body_pose_batch"))
     if not (offers := [each for each in offers if has_primitive(each[0], each[2])]):
         raise Inapplicable("it has no primitives")
     for holder, protocol, name in offers:
@@ -96,7 +84,7 @@ def capabilities_are_true(lab: Lab) -> None:
 def _takes_any_factor(lab: Lab, kind: Kind, target: str) -> None:
     """`plan` lets a level through unless the facts bound it, and a refusal then costs the run."""
     facts = kind.declared(lab.capabilities)[target]
-    begin(lab)
+    lab.begin()
     first, now = lab.read(kind, target), 1.0
     least, most = 1.001 * facts.get("least_factor", 0), 0.999 * facts.get("most_factor", np.inf)
     for factor in (max(0.1, least), min(4.0, most)):
@@ -182,7 +170,7 @@ def writes_read_back(lab: Lab) -> None:
         for _ in range(2):
             _read_back(lab, kind, target, wanted := lab.write(kind, target))
         lab.step()
-        if kind.lasting and not lab.rig.over:
+        if kind.lasting and not lab.over:
             _read_back(lab, kind, target, wanted, " after a step")
 
 
@@ -195,12 +183,12 @@ def writes_touch_only_their_target(lab: Lab) -> None:
     for kind, target in lab.need_writes():
         lab.reset()
         lab.step()
-        before, state = lab.readings(), lab.rig.state()
+        before, state = lab.readings(), lab.state()
         lab.write(kind, target)
         for name, old, new in lab.drifts(before):
             if name not in lab.shared_with(kind, target):
                 raise Broken(f"{name} went from {old} to {new}")
-        if kind.lasting and (size := gap(lab.rig.state(), state)):
+        if kind.lasting and (size := gap(lab.state(), state)):
             raise Broken(f"the state moved by {size:.3g} with no step")
         if kind is FORCE and target in lab.targets(POSE):
             _push_moves(lab, target)
@@ -228,12 +216,12 @@ def _path(lab: Lab, body: str, axis: int | None = None) -> Iterator[Floats]:
     lab.reset()
     if axis is not None:
         try:
-            push(lab, body, *30 * np.eye(3)[axis])()
+            lab.push(body, *30 * np.eye(3)[axis])
         except RefractalError:
             return
     for _ in range(STEPS):
         lab.step()
-        if lab.rig.over:
+        if lab.over:
             return
         yield lab.read(POSE, body)[:3]
 
@@ -244,20 +232,19 @@ def displacements_show_at_once(lab: Lab) -> None:
     It is cached from the last step, or the renderer reads poses that only a step updates.
     """
     lab.reset()
-    if not (
-        has_primitive(lab.world, "transform_observation") and lab.plain[0].observation.get("images")
-    ):
+    has_images = lab.plain[0].observation.get("images")
+    if not (has_images and has_primitive(lab.world, "transform_observation")):
         raise Inapplicable("it has no cameras, or does not declare transform_observation")
     for write in lab.need_writes(POSE):
         # With a frame taken before the write, which a cache would then return again.
         lab.reset()
-        before = lab.rig.frame().observation
+        before = lab.frame().observation
         lab.write(*write)
-        after = lab.rig.frame().observation
+        after = lab.frame().observation
         lab.step()
-        if lab.rig.over or not lab.plain[1].observation:
+        if lab.over or not lab.plain[1].observation:
             continue
-        stepped, usual = lab.rig.frame().observation, lab.plain[1].observation
+        stepped, usual = lab.frame().observation, lab.plain[1].observation
         is_visible = unlike(stepped["images"], usual["images"], lab.tolerance)
         if is_visible and not unlike(after["images"], before["images"], 0):
             raise Broken(f"the images show {write[1]}'s new place only after a step")
@@ -277,13 +264,13 @@ def alternatives_keep_their_type(lab: Lab) -> None:
 
     It is built by other code than the real field, which casts differently.
     """
-    names, frame = _alternatives(lab).get("state", []), lab.rig.frame()
+    names, frame = _alternatives(lab).get("state", []), lab.frame()
     for name in names:
         lab.calls.append(f"alternative('state', {name!r})")
         kind = np.asarray(lab.world.alternative("state", name)).dtype
         if kind != frame.observation["states"].dtype:
             raise Broken(f"{name} is {kind}, and states is {frame.observation['states'].dtype}")
-    now = lab.rig.frame()
+    now = lab.frame()
     if gap(now.state, frame.state) or unlike(now.observation, frame.observation, 0):
         raise Broken("asking for them changed the world or its observation")
 
@@ -296,7 +283,7 @@ def the_observation_is_finished(lab: Lab) -> None:
     lab.reset()
     if callable(getattr(lab.world, "transform_observation", None)):
         raise Broken("transform_observation is a method, which nothing calls; set it to True")
-    declared, world, observation = _alternatives(lab), lab.world, lab.rig.frame().observation
+    declared, world, observation = _alternatives(lab), lab.world, lab.frame().observation
 
     def matches(kind: str, name: str, value: Any) -> bool:
         return digest_of(world.alternative(kind, name)) == digest_of(value)
