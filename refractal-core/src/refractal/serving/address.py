@@ -19,11 +19,11 @@ _FORM = "write it as ws://HOST:PORT, wss://… or openpi+ws://…"
 class Address:
     """`str` leaves out the path and query, which may hold a secret."""
 
-    protocol: str
+    protocol: str = PLAIN
     secure: bool
     host: str
     port: int
-    resource: str = attrs.field(repr=False)
+    resource: str = attrs.field(default="", repr=False)
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host

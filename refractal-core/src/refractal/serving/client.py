@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
 import numpy as np
 
 from refractal import formats
@@ -13,20 +14,19 @@ from refractal.api.session import Session, WireError
 from refractal.errors import RefractalError
 from refractal.isolation.loaded import Loaded
 from refractal.serving.dialing import Dialer
-from refractal.serving.messages import NEWS, OURS, WAITING, Frame, read_frame, start_of
+from refractal.serving.messages import NEWS, OURS, start_of
 
 
 def connect_policy(dialer: Dialer, action_size: int) -> ServedPolicy:
     session = dialer.dial()
-    return (_OneConnection if dialer.is_ours else _ConnectionForEachLane)(
-        dialer, action_size, session
-    )
+    client = _OneConnection if dialer.is_ours else _ConnectionForEachLane
+    return client(dialer, action_size, session)
 
 
 class _Remote(ServedPolicy):
     def __init__(self, dialer: Dialer, action_size: int, session: Session) -> None:
         self._dialer, self._size = dialer, action_size
-        self._idle = [session]
+        self._idle: list[Any] = [session]
         facts = dialer.facts
         self.wants, is_verified = facts.wants, facts.checkpoint_hash is not None
         if not (is_verified and facts.takes_seed):
@@ -117,12 +117,11 @@ class _ConnectionForEachLane(_Remote):
 
 
 class _OneConnection(_Remote):
-    """`refractal serve` takes the whole batch in one frame, once a session has greeted it."""
+    """`refractal serve` takes the whole batch in one frame, through vla-eval's session."""
 
     def __init__(self, dialer: Dialer, action_size: int, session: Session) -> None:
         super().__init__(dialer, action_size, session)
         self._ended: list[tuple[int, bool | None, int]] = []
-        self._seq = 1  # the greeting's
         self._hear_news(self._dialer.facts.metadata)
 
     def _hear_news(self, payload: Mapping[str, Any]) -> None:
@@ -130,24 +129,6 @@ class _OneConnection(_Remote):
         self.at_once = news.get("at_once")
         if loaded := news.get("loaded"):
             self._dialer.loaded |= formats.from_data(loaded, Loaded)
-
-    def _say(self, kind: str, content: Any) -> None:
-        self._seq += 1
-        self._idle[0].wire.send(Frame(kind, {OURS: content}, self._seq).packed())
-
-    def _hear(self) -> Any:
-        wire = self._idle[0].wire
-        while True:
-            frame = read_frame(wire.receive())
-            if frame.type == "error":
-                raise WireError(str(frame.payload.get("error", frame.payload)))
-            if (frame.type, frame.seq) == ("action", self._seq):
-                self._hear_news(frame.payload)
-                return frame.payload[OURS]
-            if frame.type == WAITING:
-                wire.deadline = time.monotonic() + wire.timeout
-            elif frame.seq >= self._seq:
-                raise WireError(f"{frame.type} {frame.seq} came where action {self._seq} was due")
 
     def act_batch(self, observations: Observation, episodes: Episodes) -> Any:
         if not self._idle:
@@ -164,8 +145,9 @@ class _OneConnection(_Remote):
             "action_size": self._size,
         }
         try:
-            self._say("observation", request)
-            return self._read(self._hear(), episodes)
+            self._idle[0].say("observation", {OURS: request})
+            self._hear_news(reply := self._idle[0].hear("action"))
+            return self._read(reply[OURS], episodes)
         except Exception as error:
             self.close()
             return [self._fault(error, episode) for episode in episodes]
@@ -195,16 +177,16 @@ class _OneConnection(_Remote):
         if self.at_once and self._idle:  # another worker may be waiting for its place
             ended, self._ended = self._ended, []
             try:
-                self._say("episode_end", ended)
+                self._idle[0].say("episode_end", {OURS: ended})
             except WireError:
                 self.close()
 
 
+@attrs.frozen(repr=False)
 class Unusable:
     """Stands for what a served policy returned in place of an action."""
 
-    def __init__(self, text: str) -> None:
-        self._text = text
+    text: str
 
     def __repr__(self) -> str:
-        return self._text
+        return self.text

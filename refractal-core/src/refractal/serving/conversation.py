@@ -1,9 +1,11 @@
 """The server's side of one connection, from a Refractal worker or from vla-eval's client."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+import attrs
 import numpy as np
 
 from refractal import formats
@@ -13,67 +15,64 @@ from refractal.api.session import WireError
 from refractal.errors import describe
 from refractal.isolation.loaded import Loaded
 from refractal.serving.gathering import Request
-from refractal.serving.messages import NEWS, OURS, WAITING, Frame, episode_from, read_frame
+from refractal.serving.messages import NEWS, OURS, episode_from, pack_message, unpack_message
 
+_NO_FRAME = "a message is no vla-eval frame; is the other side speaking openpi?"
 _LOST = {"error": "the server no longer has this episode"}
 # The slot of a client that plays one episode at a time.
 _ONLY = -1
 _KEEP_ALIVE_SEC = 0.25
 
 
+@attrs.define(eq=False)
 class Conversation:
     """`news` gives the policy's limit on episodes and its files. `send` sends a frame at once."""
 
-    def __init__(
-        self,
-        hello: dict[str, Any],
-        chunk_steps: int | None,
-        submit: Callable[[Request], None],
-        news: Callable[[], tuple[int | None, Loaded]],
-        send: Callable[[bytes], None],
-    ) -> None:
-        self._hello, self._chunk_steps, self._submit = hello, chunk_steps, submit
-        self._news, self._send = news, send
-        self._told = Loaded()
-        self._episodes: dict[int, Episode] = {}
-        self._ended: list[tuple[Episode, bool | None, int]] = []
-        self._step = 0
-        self._chunk: deque[Any] = deque()
+    _hello: dict[str, Any]
+    _chunk_steps: int | None
+    _submit: Callable[[Request], None]
+    _news: Callable[[], tuple[int | None, Loaded]]
+    _send: Callable[[bytes], None]
+    _told: Loaded = attrs.Factory(Loaded)
+    _episodes: dict[int, Episode] = attrs.Factory(dict)
+    _ended: list[tuple[Episode, bool | None, int]] = attrs.Factory(list)
+    _step: int = 0
+    _chunk: deque[Any] = attrs.Factory(deque)
 
     def hear(self, content: bytes | str, limit: int) -> None:
         """Send any reply that is due. A fault is answered, and leaves the connection open."""
         seq = 0
         try:
-            seq = (frame := read_frame(content, limit)).seq
-            reply = self._reply(frame)
-            packed = reply.packed() if reply else None
+            match unpack_message(content, limit):
+                case {"type": str(kind), "payload": dict(payload), "seq": int(seq)}:
+                    reply = self._reply(kind, payload, seq)
+                case _:
+                    raise WireError(_NO_FRAME)
         except Exception as error:
-            packed = Frame("error", {"error": describe(error)}, seq).packed()
-        if packed:
-            self._send(packed)
+            reply = _frame("error", {"error": describe(error)}, seq)
+        if reply:
+            self._send(reply)
 
-    def _reply(self, frame: Frame) -> Frame | None:
-        payload = frame.payload
-        match frame.type:
+    def _reply(self, kind: str, payload: dict[str, Any], seq: int) -> bytes | None:
+        match kind:
             case "hello":
-                return Frame("hello", self._hello | self._tell(), frame.seq)
+                return _frame("hello", self._hello | self._tell(), seq)
             case "episode_start":
                 self._begin_only({"task": payload.get("task", {})})
             case "episode_end":
                 self._end(_ONLY, payload.get("metrics", {}).get("success"), self._step)
                 for slot, success, count in payload.get(OURS, ()):
                     self._end(slot, success, count)
-                ended, self._ended = self._ended, []
-                self._submit(Request(sender=self, ended=ended))
+                self._request()
             case "observation" if OURS in payload:
                 answers = self._answer_batch(**payload[OURS])
-                return Frame("action", {OURS: answers} | self._tell(), frame.seq)
+                return _frame("action", {OURS: answers} | self._tell(), seq)
             case "observation":
-                return Frame("action", {"actions": self._answer_one(payload)}, frame.seq)
+                return _frame("action", {"actions": self._answer_one(payload)}, seq)
             case "error":
                 pass
             case _:
-                raise WireError(f"a client cannot send {frame.type:.40}")
+                raise WireError(f"a client cannot send {kind:.40}")
         return None
 
     def _tell(self) -> dict[str, Any]:
@@ -86,7 +85,13 @@ class Conversation:
     def close(self) -> None:
         for slot in list(self._episodes):
             self._end(slot)
-        self._submit(Request(sender=self, ended=self._ended))
+        self._request()
+
+    def _request(self, **asked: Any) -> Request:
+        """It also tells of the episodes that have ended since the last one."""
+        request, self._ended = Request(sender=self, ended=self._ended, **asked), []
+        self._submit(request)
+        return request
 
     def _begin(self, slot: int, start: dict[str, Any]) -> None:
         self._end(slot)
@@ -106,17 +111,13 @@ class Conversation:
         episodes = [self._episodes[slot] for slot in slots]
         for episode, text in zip(episodes, observations.get("task_description", ()), strict=False):
             episode.instruction = text
-        ended, self._ended = self._ended, []
-        request = Request(
-            sender=self, ended=ended, episodes=episodes, steps=steps, observations=observations
-        )
-        self._submit(request)
+        request = self._request(episodes=episodes, steps=steps, observations=observations)
         while True:
             try:
                 return request.answers.result(_KEEP_ALIVE_SEC)
             except TimeoutError:
                 if request.queued.is_set() and _ONLY not in slots:
-                    self._send(Frame(WAITING, {}, 0).packed())
+                    self._send(_frame("refractal.waiting", {}, 0))
 
     def _answer_one(self, observation: Observation) -> Any:
         """vla-eval's client applies each answer as one action, so chunks are played from here."""
@@ -155,6 +156,10 @@ class Conversation:
         rows = [_sendable(next(answers), action_size) if ok else _LOST for ok in known.tolist()]
         forms = {(row.shape, row.dtype) if isinstance(row, np.ndarray) else None for row in rows}
         return np.array(rows) if len(forms) == 1 and None not in forms else rows
+
+
+def _frame(kind: str, payload: dict[str, Any], seq: int) -> bytes:
+    return pack_message({"type": kind, "payload": payload, "seq": seq, "timestamp": time.time()})
 
 
 def _sendable(answer: Any, size: int) -> Any:

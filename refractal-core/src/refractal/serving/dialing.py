@@ -42,32 +42,29 @@ class Unreachable(Halted):
     pass
 
 
+@attrs.define(eq=False, repr=False)
 class Dialer:
     """Raises `Halted` once `stopped()` is true, or when the server is down or another one.
 
     `likeness` is how a foreign server answered at first. `loaded` is what one of ours has loaded.
     """
 
-    def __init__(
-        self,
-        planned: PlannedCheckpoint,
-        address: Address,
-        key: str | None,
-        protocol: type[Session],
-        patience: Patience,
-        stopped: Callable[[], bool],
-        likeness: Likeness | None = None,
-    ) -> None:
-        self.likeness, self.loaded = likeness, Loaded()
-        # Whether it may have been restarted since its answers were last compared in full.
-        self._is_suspect = True
-        self._planned, self._key, self._protocol = planned, key, protocol
-        self._patience, self._stopped = patience, stopped
-        self.address = address
-        self.facts = _UNMET
-        self._failing_since: float | None = None
-        self._pause = 0.0
-        self._witnesses: set[object] = set()
+    _planned: PlannedCheckpoint
+    address: Address
+    _key: str | None
+    _protocol: type[Session]
+    _patience: Patience
+    _stopped: Callable[[], bool]
+    likeness: Likeness | None = None
+    loaded: Loaded = attrs.Factory(Loaded)
+    facts: ServerFacts = _UNMET
+    # Whether it has reached `refractal serve`.
+    is_ours: bool = False
+    # Whether it may have been restarted since its answers were last compared in full.
+    _is_suspect: bool = True
+    _failing_since: float | None = None
+    _pause: float = 0.0
+    _witnesses: set[object] = attrs.Factory(set)
 
     def dial(self) -> Session:
         while True:
@@ -80,15 +77,6 @@ class Dialer:
                     raise self._halt(cause) from error
                 self._note_failure(began)
                 self._give_up_if_late(error)
-
-    @property
-    def is_ours(self) -> bool:
-        """Whether it has reached `refractal serve`."""
-        return bool(self._ours(self.facts))
-
-    def _ours(self, facts: ServerFacts) -> Any:
-        """What `refractal serve` adds to vla-eval's greeting."""
-        return self.address.protocol == PLAIN and facts.metadata.get(OURS)
 
     def answered(self) -> None:
         self._failing_since, self._pause = None, 0.0
@@ -111,63 +99,52 @@ class Dialer:
         for amount in _VARIATIONS:
             probe = pack_message(varied(observation, amount) | ({OURS: dict(task)} if task else {}))
             try:
-                with self._connected() as (session, facts):
-                    answers.append(joined(_answers(session, [probe])))
+                with self._connected() as session:
+                    answers.append(_answers(session, [probe]))
             except Exception:
                 if not probes:
                     return  # the episode's own request will meet the same fault
                 continue
             probes.append(probe)
-            greetings.append(_said(facts).items())
-        with suppress(Exception), self._connected() as (session, facts):
-            known = sample(np.concatenate(answers), lambda: joined(_answers(session, probes)))
+            greetings.append(_said(self.facts).items())
+        with suppress(Exception), self._connected() as session:
+            known = sample(np.concatenate(answers), lambda: _answers(session, probes))
             # What differs between two connections says nothing of the model.
-            steady = {
-                k: v if all((k, v) in g for g in greetings) else "" for k, v in _said(facts).items()
-            }
+            said = _said(self.facts).items()
+            steady = {k: v if all((k, v) in g for g in greetings) else "" for k, v in said}
             rows = tuple(map(tuple, known.tolist()))
             self.likeness = Likeness(metadata=steady, probes=tuple(probes), answers=rows)
             self._is_suspect = False
 
     @contextmanager
-    def _connected(self) -> Iterator[tuple[Session, ServerFacts]]:
+    def _connected(self, keep: bool = False) -> Iterator[Session]:
+        """A greeted session. With `keep`, it stays open unless the block raises."""
         with ExitStack() as stack:
-            yield self._connect(stack)
-
-    def _connect(self, stack: ExitStack) -> tuple[Session, ServerFacts]:
-        wire = Websocket(self.address, self._key, self._patience.request_sec, self._attend)
-        stack.callback(wire.close)
-        session = self._protocol(wire, self._planned.checkpoint.interface.keys or {})
-        facts = session.greet()
-        if ours := self._ours(facts):
-            facts = attrs.evolve(
-                facts,
-                name=str(ours.get("checkpoint_id") or facts.name),
-                checkpoint_hash=ours.get("checkpoint_hash"),
-                takes_seed=ours.get("takes_seed", False),
-            )
-        self._recognise(facts)
-        return session, facts
+            wire = Websocket(self.address, self._key, self._patience.request_sec, self._attend)
+            stack.callback(wire.close)
+            session = self._protocol(wire, self._planned.checkpoint.interface.keys or {})
+            self._recognise(session.greet())
+            yield session
+            if keep:
+                stack.pop_all()
 
     def _open(self) -> Session:
         if self.likeness and not self._protocol.reusable:  # the probes would stay in its memory
-            with self._connected() as connection:
-                self._compare(self.likeness, *connection)
-        with ExitStack() as stack:
-            session, facts = self._connect(stack)
-            if self.likeness and self._protocol.reusable and not facts.checkpoint_hash:
-                self._compare(self.likeness, session, facts)
-            stack.pop_all()
-        return session
+            with self._connected() as session:
+                self._compare(self.likeness, session)
+        with self._connected(keep=True) as session:
+            if self.likeness and session.reusable and not self.facts.checkpoint_hash:
+                self._compare(self.likeness, session)
+            return session
 
-    def _compare(self, likeness: Likeness, session: Session, facts: ServerFacts) -> None:
+    def _compare(self, likeness: Likeness, session: Session) -> None:
         def ask() -> Floats:
             try:
-                return joined(_answers(session, likeness.probes))
+                return _answers(session, likeness.probes)
             except (RefractalError, ValueError, TypeError, IndexError) as error:
                 raise WireError(self._told(error)) from error
 
-        known, said = likeness.metadata, _said(facts)
+        known, said = likeness.metadata, _said(self.facts)
         if keys := [k for k in {*known, *said} if known.get(k) not in ("", said.get(k))]:
             sign = f"it says otherwise of its {', '.join(sorted(keys)[:3])}"
         elif not answers_alike(np.array(likeness.answers), ask, self._is_suspect):
@@ -182,6 +159,14 @@ class Dialer:
         )
 
     def _recognise(self, facts: ServerFacts) -> None:
+        # What `refractal serve` adds to vla-eval's greeting.
+        if ours := self.address.protocol == PLAIN and facts.metadata.get(OURS):
+            facts = attrs.evolve(
+                facts,
+                name=str(ours.get("checkpoint_id") or facts.name),
+                checkpoint_hash=ours.get("checkpoint_hash"),
+                takes_seed=ours.get("takes_seed", False),
+            )
         if facts.checkpoint_hash not in (None, self._planned.hash):
             raise self._halt(
                 f"serves another checkpoint: {facts.name} with hash {facts.checkpoint_hash:.12},"
@@ -191,7 +176,7 @@ class Dialer:
             raise self._halt("is an older Refractal, which lets state cross episodes; upgrade it")
         if self.facts is not _UNMET and self.facts != facts:
             raise self._halt(f"has become another server during the run: {facts.name}")
-        self.facts = facts
+        self.facts, self.is_ours = facts, bool(ours)
 
     def _note_failure(self, when: float) -> None:
         self._failing_since, self._is_suspect = self._failing_since or when, True
@@ -228,7 +213,7 @@ def _said(facts: ServerFacts) -> dict[str, str]:
     return digests_of({**facts.metadata, "name": facts.name, "requests": facts.wants})
 
 
-def _answers(session: Session, probes: Sequence[bytes]) -> list[Any]:
+def _answers(session: Session, probes: Sequence[bytes]) -> Floats:
     """Each as the first step of an episode, since a server may play a chunk from its own queue."""
     answers = []
     for observation in map(unpack_message, probes):
@@ -238,7 +223,7 @@ def _answers(session: Session, probes: Sequence[bytes]) -> list[Any]:
         answers.append(session.receive())
         if session.reusable:
             session.end(None, 1)
-    return answers
+    return joined(answers)
 
 
 def _lasting(error: Exception) -> str | None:

@@ -41,12 +41,12 @@ class Request:
 
 class Gatherer:
     def __init__(self, policy: Any, max_batch: int) -> None:
-        self._policy, self._max_batch = policy, max_batch
+        self.policy, self._max_batch = policy, max_batch
         # Not SimpleQueue, which in Python 3.11 can wait for ever once a timeout has run out.
         self.requests: queue.Queue[Request] = queue.Queue()
         # An episode has a slot from its first call to its end.
         self._slots: dict[Episode, int] = {}
-        self._by_slot: list[Any] = []
+        self._by_slot: Any = {}
         self._free: list[int] = []
         # Who asked in each of the last two calls, and so is likely to ask again soon.
         self._regulars: list[set[object]] = [set(), set()]
@@ -56,6 +56,7 @@ class Gatherer:
         self._queue: deque[Request] = deque()
 
     def run(self, stopped: Callable[[], bool]) -> None:
+        """On the thread that loaded the policy, which no other calls."""
         while not stopped():
             try:
                 requests = self._gather(self.requests.get(timeout=0.1))
@@ -64,7 +65,7 @@ class Gatherer:
             alike: dict[Hashable, list[Request]] = defaultdict(list)
             for request in requests:
                 self._end(request)
-                if request.episodes and self._policy.at_once:
+                if request.episodes and self.policy.at_once:
                     self._queue.append(request)
                 elif request.episodes:
                     alike[_form(request.observations)].append(request)
@@ -79,7 +80,7 @@ class Gatherer:
     def _answer_in_turn(self) -> None:
         for request in list(self._queue):
             sender, episode = self._playing or (None, None)
-            if sender is request.sender or not self._policy.is_playing(episode):
+            if sender is request.sender or not self.policy.is_playing(episode):
                 self._queue.remove(request)
                 request.queued.clear()
                 self._answer([request])
@@ -89,7 +90,7 @@ class Gatherer:
     def _gather(self, first: Request) -> list[Request]:
         """Without a short wait, two workers would take turns for ever, at half the speed."""
         requests = [first]
-        expected = set.union(*self._regulars) if hasattr(self._policy, "act_batch") else set()
+        expected = set.union(*self._regulars) if hasattr(self.policy, "act_batch") else set()
         until = time.monotonic() + self._last_call_sec / 3
         while sum(len(request.episodes) for request in requests) < self._max_batch:
             expected.discard(requests[-1].sender)
@@ -103,18 +104,16 @@ class Gatherer:
     def _end(self, request: Request) -> None:
         for episode, success, steps in request.ended:
             if (slot := self._slots.pop(episode, None)) is not None:
-                self._by_slot[slot] = None
+                del self._by_slot[slot]
                 heapq.heappush(self._free, slot)
                 try:
-                    if self._policy.is_playing(episode):
-                        self._policy.end_episode(episode, slot, success, steps)
+                    if self.policy.is_playing(episode):
+                        self.policy.end_episode(episode, slot, success, steps)
                 except FAULTS as error:
                     log.warning("ending an episode failed: %s", describe(error))
 
     def _answer(self, group: list[Request]) -> None:
-        slots = np.array(
-            [self._slot(episode) for each in group for episode in each.episodes], np.intp
-        )
+        slots = np.array([self._slot(e) for each in group for e in each.episodes], np.intp)
         steps = np.array([step for each in group for step in each.steps], np.intp)
         observations = _joined([each.observations for each in group])
         answers: list[Any] = []
@@ -124,26 +123,23 @@ class Gatherer:
             for rows in np.array_split(np.arange(len(slots)), -(-len(slots) // self._max_batch)):
                 episodes = Episodes(self._by_slot, slots[rows], steps[rows])
                 answers += self._call(take(observations, rows), episodes)
-        if self._policy.check():
+        if self.policy.check():
             answers = [StartAgain()] * len(answers)
         remaining = iter(answers)
         for each in group:
-            for episode in each.episodes if self._policy.at_once else ():
-                if self._policy.is_playing(episode):
+            for episode in each.episodes if self.policy.at_once else ():
+                if self.policy.is_playing(episode):
                     self._playing = each.sender, episode
             each.answers.set_result(list(itertools.islice(remaining, len(each.episodes))))
 
     def _slot(self, episode: Episode) -> int:
         if episode not in self._slots:
-            if not self._free:
-                self._free.append(len(self._by_slot))
-                self._by_slot.append(None)
-            self._slots[episode] = slot = heapq.heappop(self._free)
-            self._by_slot[slot] = episode
+            slot = heapq.heappop(self._free) if self._free else len(self._slots)
+            self._slots[episode], self._by_slot[slot] = slot, episode
         return self._slots[episode]
 
     def _call(self, observations: Observation, episodes: Episodes) -> list[Any]:
-        policy = self._policy
+        policy = self.policy
         if not hasattr(policy, "act_batch"):
             each = enumerate(episodes)
             return [_kept(answer_of(policy.act, unstack(observations, row), e)) for row, e in each]

@@ -1,11 +1,9 @@
 """What is sent: arrays in msgpack, inside vla-eval's frames. Nothing here can run code."""
 
 import io
-import time
 from collections.abc import Callable
 from typing import Any
 
-import attrs
 import msgpack
 import numpy as np
 
@@ -14,6 +12,10 @@ from refractal.api.session import WireError
 
 MEGABYTE = 2**20
 MAX_REPLY = 64 * MEGABYTE
+# The key of what Refractal adds to vla-eval's frames.
+OURS = "refractal"
+# Beside an answer: how many episodes the policy can play at once, and what it has loaded.
+NEWS = "refractal.news"
 
 
 def pack_message(message: Any, *, byte_keys: bool = False) -> bytes:
@@ -82,31 +84,6 @@ def _image(data: bytes, room: int) -> Any:
         if image.width * image.height * len(image.getbands()) > room:
             raise WireError("its images are past the size limit")
         return np.array(image)
-
-
-OURS = "refractal"
-# Beside an answer: how many episodes the policy can play at once, and what it has loaded.
-NEWS = "refractal.news"
-# Sent while a request waits for another client's episode to end.
-WAITING = "refractal.waiting"
-
-
-@attrs.frozen
-class Frame:
-    type: str
-    payload: dict[str, Any]
-    seq: int
-
-    def packed(self) -> bytes:
-        fields = {"type": self.type, "payload": self.payload, "seq": self.seq}
-        return pack_message({**fields, "timestamp": time.time()})
-
-
-def read_frame(content: bytes | str, limit: int = MAX_REPLY) -> Frame:
-    match unpack_message(content, limit):
-        case {"type": str(kind), "payload": dict(payload), "seq": int(seq)}:
-            return Frame(kind, payload, seq)
-    raise WireError("a message is no vla-eval frame; is the other side speaking openpi?")
 
 
 def start_of(episode: Episode) -> dict[str, Any]:

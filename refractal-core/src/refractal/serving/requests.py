@@ -25,9 +25,8 @@ def granted(setup: Setup, worlds: BatchAdapter, wants: Mapping[str, Any], name: 
     for key, value in wants.items():
         if key in settings:
             has = settings[key]
-            if key in _SENT and not value:
-                continue
-            if value == has or (isinstance(has, frozenset) and value in has):
+            is_met = value == has or (isinstance(has, frozenset) and value in has)
+            if is_met or (key in _SENT and not value):
                 continue
             problem = f"has {' or '.join(sorted(has)) if isinstance(has, frozenset) else has}"
         elif value is None or value is False or key in _SENT or key.startswith("action."):
@@ -46,11 +45,10 @@ def refuse_unsent(setup: Setup, worlds: BatchAdapter, wants: Mapping[str, Any], 
     images = wanted_images(observation.get("images", {}), setup.interface)
     has_state = any(np.size(observation.get(key, ())) for key in ("states", "state"))
     has_wrist = len(images) > 1 or any("wrist" in camera for camera in images)
-    for key, is_sent, missing in zip(
-        _SENT, (has_state, has_wrist), ("state", "second camera"), strict=True
-    ):
-        if key in asked and not is_sent:
-            raise _refusal(name, setup, key, True, f"sends it no {missing}")
+    if "send_state" in asked and not has_state:
+        raise _refusal(name, setup, "send_state", True, "sends it no state")
+    if "send_wrist_image" in asked and not has_wrist:
+        raise _refusal(name, setup, "send_wrist_image", True, "sends it no second camera")
 
 
 def _heeded(setup: Setup, wants: Mapping[str, Any]) -> dict[str, Any]:

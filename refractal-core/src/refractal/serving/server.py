@@ -5,13 +5,13 @@ import socket
 import ssl
 import threading
 from base64 import b64encode
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-import attrs
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 from websockets.sync.server import ServerConnection, serve
@@ -27,91 +27,75 @@ from refractal.serving.gathering import Gatherer
 from refractal.serving.messages import MEGABYTE, OURS
 from refractal.serving.wire import quiet
 
-
-@attrs.frozen(kw_only=True)
-class Listening:
-    """Port 0 takes a free one. `certificate` is a PEM file, with its key unless that is apart."""
-
-    port: int
-    token: str | None = attrs.field(repr=False)
-    max_message_mb: int
-    host: str
-    certificate: str | Path | None
-    certificate_key: str | Path | None
-    max_batch: int
+_File = str | Path | None
 
 
-def listen(options: Listening) -> tuple[socket.socket, ssl.SSLContext | None]:
-    """Done before a model loads, so that a mistake shows at once and early clients wait."""
-    if not (options.token or is_loopback(options.host)):
-        raise RefractalError(
-            f"others can reach {options.host or 'every address'}, so it needs a token;"
-            f" set {KEY_VARIABLE} here and where the run is"
+class Listener:
+    """Made before a model loads, so that a mistake shows at once and early clients wait.
+
+    Port 0 takes a free one. `certificate` is a PEM file, with its key unless that is apart.
+    """
+
+    def __init__(
+        self, host: str, port: int, token: str | None, certificate: _File, key: _File
+    ) -> None:
+        if not (token or is_loopback(host)):
+            raise RefractalError(
+                f"others can reach {host or 'every address'}, so it needs a token;"
+                f" set {KEY_VARIABLE} here and where the run is"
+            )
+        self._token, self._tls = token, None
+        try:
+            if certificate:
+                self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+                self._tls.load_cert_chain(certificate, key)
+        except OSError as error:
+            raise RefractalError(f"{certificate}: no certificate and key: {error}") from error
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            self.socket = socket.create_server((host, port), family=family, backlog=1024)
+        except OSError as error:
+            raise RefractalError(f"cannot listen on {host}:{port}: {error}") from error
+        port = self.socket.getsockname()[1]
+        self.url = str(Address(secure=bool(certificate), host=host, port=port))
+
+    @contextmanager
+    def serving(
+        self, gatherer: Gatherer, planned: PlannedCheckpoint, loaded: Callable[[], Loaded], mb: int
+    ) -> Iterator[None]:
+        """Meanwhile, connections hand their requests, of at most `mb` megabytes, to `gatherer`."""
+        policy, limit = gatherer.policy, mb * MEGABYTE
+        hello = _hello(policy, planned)
+        chunk_steps = with_preset(planned.checkpoint.interface).chunk_steps
+
+        def news() -> tuple[int | None, Loaded]:
+            return policy.at_once, loaded()
+
+        def converse(connection: ServerConnection) -> None:
+            connection.recv_bufsize = MEGABYTE  # images then come in one read
+            talk = Conversation(hello, chunk_steps, gatherer.requests.put, news, connection.send)
+            with closing(talk), suppress(ConnectionClosed):
+                for content in connection:
+                    talk.hear(content, limit)
+
+        server = serve(
+            converse,
+            sock=self.socket,
+            ssl=self._tls,
+            origins=[None],  # so that no web page can use it through a browser on this machine
+            process_request=partial(_admit, token=self._token),
+            compression=None,
+            ping_interval=None,
+            close_timeout=0.1,
+            max_size=limit,
+            logger=quiet,
         )
-    tls = None
-    try:
-        if options.certificate:
-            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-            tls.load_cert_chain(options.certificate, options.certificate_key)
-    except OSError as error:
-        raise RefractalError(f"{options.certificate}: no certificate and key: {error}") from error
-    try:
-        family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
-        return socket.create_server((options.host, options.port), family=family, backlog=1024), tls
-    except OSError as error:
-        raise RefractalError(f"cannot listen on {options.host}:{options.port}: {error}") from error
-
-
-def serve_policy(
-    policy: Any,
-    planned: PlannedCheckpoint,
-    loaded: Callable[[], Loaded],
-    options: Listening,
-    listener: tuple[socket.socket, ssl.SSLContext | None],
-    on_ready: Callable[[str], None],
-    stopped: Callable[[], bool],
-) -> None:
-    """The policy is called on this thread only, which is the one that loaded it."""
-    gatherer, limit = Gatherer(policy, options.max_batch), options.max_message_mb * MEGABYTE
-    hello = _hello(policy, planned)
-    chunk_steps = with_preset(planned.checkpoint.interface).chunk_steps
-
-    def converse(connection: ServerConnection) -> None:
-        connection.recv_bufsize = MEGABYTE  # images then come in one read
-        conversation = Conversation(
-            hello,
-            chunk_steps,
-            gatherer.requests.put,
-            lambda: (policy.at_once, loaded()),
-            connection.send,
-        )
-        with closing(conversation), suppress(ConnectionClosed):
-            for content in connection:
-                conversation.hear(content, limit)
-
-    sock, tls = listener
-    port = sock.getsockname()[1]
-    server = serve(
-        converse,
-        sock=sock,
-        ssl=tls,
-        origins=[None],  # so that no web page can use it through a browser on this machine
-        process_request=lambda connection, request: _admit(connection, request, options.token),
-        compression=None,
-        ping_interval=None,
-        close_timeout=0.1,
-        max_size=limit,
-        logger=quiet,
-    )
-    # Connections' threads inherit `daemon`, so none holds the process up at its end.
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    try:
-        on_ready(
-            str(Address(protocol="", secure=bool(tls), host=options.host, port=port, resource=""))
-        )
-        gatherer.run(stopped)
-    finally:
-        threading.Thread(target=server.shutdown, daemon=True).start()
+        # Connections' threads inherit `daemon`, so none holds the process up at its end.
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield
+        finally:
+            threading.Thread(target=server.shutdown, daemon=True).start()
 
 
 def _hello(policy: Any, planned: PlannedCheckpoint) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from refractal.plan.planfile import refuse_changed_policy
 from refractal.plugins import Plugins
 from refractal.results.archive import open_plan
 from refractal.serving.address import api_key
-from refractal.serving.server import Listening, listen, serve_policy
+from refractal.serving.gathering import Gatherer
+from refractal.serving.server import Listener
 from refractal.worker.process import Parent, Process
 
 
@@ -34,19 +35,12 @@ def serve_checkpoint(
     plan = plan if isinstance(plan, Plan) else open_plan(plan, weights_of=checkpoint.__eq__)
     planned = plan.experiment.checkpoint(checkpoint)
     refuse_changed_policy(plan, planned)
-    options = Listening(
-        host=host,
-        port=port,
-        token=token or api_key(checkpoint),
-        certificate=tls_cert,
-        certificate_key=tls_key,
-        max_batch=max_batch,
-        max_message_mb=max_message_mb,
-    )
-    parent, on_ready = Parent(stop or threading.Event()), on_ready or (lambda url: None)
-    process, listener = Process(plan, Plugins(), parent=parent), listen(options)
-    with process.active(), listener[0]:
-        policy = process.load(planned, to_serve=True)
-        serve_policy(
-            policy, planned, process.loaded, options, listener, on_ready, parent.stop.is_set
-        )
+    parent = Parent(stop or threading.Event())
+    process = Process(plan, Plugins(), parent=parent)
+    listener = Listener(host, port, token or api_key(checkpoint), tls_cert, tls_key)
+    with process.active(), listener.socket:
+        gatherer = Gatherer(process.load(planned, to_serve=True), max_batch)
+        with listener.serving(gatherer, planned, process.loaded, max_message_mb):
+            if on_ready:
+                on_ready(listener.url)
+            gatherer.run(parent.stop.is_set)

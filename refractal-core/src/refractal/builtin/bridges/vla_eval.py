@@ -34,13 +34,15 @@ def end_of(success: bool | None, steps: int) -> dict[str, Any]:
 
 
 class VlaEvalSession(Session):
+    """`say` and `hear` also carry the batches that a worker sends to `refractal serve`."""
+
     def __init__(self, wire: Wire, keys: Mapping[str, str]) -> None:
         super().__init__(wire, keys)
         self._seq = 0
 
     def greet(self) -> ServerFacts:
-        self._say("hello", {"harness_version": "refractal", "protocol_version": 1})
-        hello = self._hear("hello")
+        self.say("hello", {"harness_version": "refractal", "protocol_version": 1})
+        hello = self.hear("hello")
         actions = {name: part.get("format") for name, part in hello.get("action_spec", {}).items()}
         return ServerFacts(
             name=str(hello.get("model_server", "")),
@@ -49,28 +51,30 @@ class VlaEvalSession(Session):
         )
 
     def begin(self, episode: Episode) -> None:
-        self._say("episode_start", start_of(episode))
+        self.say("episode_start", start_of(episode))
 
     def send(self, observation: Observation) -> None:
-        self._say("observation", for_vla_eval(observation, self.keys))
+        self.say("observation", for_vla_eval(observation, self.keys))
 
     def receive(self) -> Any:
-        return actions_in(self._hear("action"), self.keys)
+        return actions_in(self.hear("action"), self.keys)
 
     def end(self, success: bool | None, steps: int) -> None:
-        self._say("episode_end", end_of(success, steps))
+        self.say("episode_end", end_of(success, steps))
 
-    def _say(self, kind: str, payload: dict[str, Any]) -> None:
+    def say(self, kind: str, payload: dict[str, Any]) -> None:
         self._seq += 1
         frame = {"type": kind, "payload": payload, "seq": self._seq, "timestamp": time.time()}
         self.wire.send(pack_message(frame))
 
-    def _hear(self, due: str) -> dict[str, Any]:
+    def hear(self, due: str) -> dict[str, Any]:
         while True:
             match unpack_message(self.wire.receive()):
                 # Under whichever seq: a failed episode_start is reported under its own.
                 case {"type": "error", "payload": dict(payload), "seq": int()}:
                     raise WireError(str(payload.get("error", payload)))
+                case {"type": "refractal.waiting"}:  # for another client's episode to end
+                    self.wire.deadline = time.monotonic() + self.wire.timeout
                 case {"type": str(kind), "payload": dict(payload), "seq": int(seq)}:
                     if (kind, seq) == (due, self._seq):
                         return payload
