@@ -270,13 +270,13 @@ class _Signals:
         if self._sees:
             lanes = np.array([*self._episodes], np.intp)
             values = stack([*map(self._value, self._episodes)], as_array=True)
-            _raise_any(self._effect.see_batch(values, lanes, np.isin(lanes, opened)) or ())
+            _rows(self._effect.see_batch(values, lanes, np.isin(lanes, opened)) or ())
         old, contexts = [*map(self._value, opened)], [self._contexts[lane] for lane in opened]
-        new = self._effect.transform_batch(stack(old, as_array=True), np.array(opened), contexts)
-        _raise_any(new)
+        batch = stack(old, as_array=True)
+        new = _rows(self._effect.transform_batch(batch, np.array(opened), contexts))
         _require(len(new) == len(opened), "transform_batch must give a row for each lane")
         self._steps = {lane: step + 1 for lane, step in self._steps.items()}
-        each = zip(opened, old, copy.deepcopy(new), strict=True)
+        each = zip(opened, old, new, strict=True)
         return {lane: before if after is None else after for lane, before, after in each}
 
 
@@ -284,10 +284,14 @@ def _form(value: Any) -> object:
     return "text" if isinstance(value, str) else (np.asarray(value).dtype, np.shape(value))
 
 
-def _raise_any(answers: Iterable[Any]) -> None:
+def _rows(answers: Iterable[Any]) -> list[Any]:
+    """Each is copied as it comes, since an effect may write the next into the same array."""
+    rows = []
     for answer in answers:
         if isinstance(answer, BaseException):
             raise answer
+        rows.append(copy.deepcopy(answer))
+    return rows
 
 
 def _write(effect: WorldEffect, context: EffectContext) -> tuple[list[Any], list[Any], list[Any]]:

@@ -29,7 +29,7 @@ def lanes_are_independent(lab: Lab) -> None:
     order of `lanes` or a mask, or a pose includes its lane's origin.
     """
     lab.reset()
-    if (lab.adapters[0] if lab.adapters else lab.worlds).max_envs == 1:
+    if lab.worlds.max_envs == 1:
         raise Inapplicable("max_envs is 1")
     alone = _poses(lab, 0)
     try:
