@@ -108,7 +108,8 @@ class _Frictions:
         for geoms in np.array_split(leaders, len(leaders) // 64 + 1):
             contacts = Contacts(model, geoms.tolist())
             slides = contacts.has_friction.astype(float)
-            for most, values in zip(found, (1.0, slides, slides * contacts.sliding), strict=True):
+            rows = np.ones_like(slides), slides, slides * contacts.sliding
+            for most, values in zip(found, rows, strict=True):
                 np.maximum.at(most, contacts.first, values)
                 np.maximum.at(most, contacts.second, values)
         self._most = found[:, leaders[kinds.ravel()]]

@@ -1,4 +1,6 @@
-"""What programs may rely on. A line of the stored list may gain optional arguments, and no more."""
+"""What the manual has shown still works. To break a line of documented.txt, give users the
+upgrade step in the changelog and delete the line.
+"""
 
 import importlib
 import inspect
@@ -13,7 +15,7 @@ from refractal.plugins import KINDS
 from refractal.results.rows import COLUMNS, RECEIPT
 from refractal.run.preparing import make_run
 
-PINNED = set((Path(__file__).parent / "stored" / "surface.txt").read_text("utf-8").splitlines())
+DOCUMENTED = set((Path(__file__).parent / "documented.txt").read_text("utf-8").splitlines())
 PACKAGES = ("refractal", "refractal.testing", "refractal_mujoco", "refractal_stats")
 
 
@@ -96,5 +98,12 @@ def surface():
     return {*names, *constructors(), *run_options(), *hooks(), *declarations(), *columns()}
 
 
-def test_nothing_that_is_listed_is_lost():
-    assert PINNED - surface() - set(members()) == set()
+def test_nothing_that_the_manual_has_shown_is_lost():
+    assert DOCUMENTED - surface() - set(members()) == set()
+
+
+def test_only_what_the_manual_shows_is_promised():
+    pages = (Path(__file__).parents[2] / "docs").glob("*.md")
+    words = set(re.findall(r"\w+", " ".join(page.read_text("utf-8") for page in pages)))
+    names = {re.findall(r"\w+", each.partition("(")[0])[-1] for each in DOCUMENTED}
+    assert names - words == set()
