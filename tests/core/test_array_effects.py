@@ -193,3 +193,21 @@ def test_an_extractor_that_reuses_its_dict_gives_each_lane_its_own_metrics():
     trials = [Trial(params=f'{{"puck.x": {x}}}') for x in (0, 0.25, 0.5)]
     outcomes = run_episodes(rails(3), Setup(scene=scene, task=task, policy=Recorder(0)), trials)
     assert [outcome.metrics["x"] for outcome in outcomes] == [0, 0.25, 0.5]
+
+
+class OneBuffer(Logged):
+    """All its worlds observe into one array."""
+
+    out = np.zeros(16)
+
+    def observe(self):
+        observation = super().observe()
+        states = observation["states"]
+        return observation | {"states": np.add(states, 0, out=self.out[: len(states)])}
+
+
+@pytest.mark.parametrize("perturbations", [[], [at(0, "reword_instruction", text="Go.")]])
+def test_worlds_that_observe_into_one_array_each_show_their_own_state(perturbations):
+    worlds, policy = Lifted([rail(OneBuffer) for _ in range(3)]), Recorder()
+    play_all(worlds, [perturbations] * 3, policy, params=lambda seed: {"puck.x": seed / 4})
+    assert [policy.pucks(seed)[0] for seed in range(3)] == [0, 0.25, 0.5]

@@ -13,9 +13,8 @@ from refractal.api.policy import Episode, as_array
 from refractal.api.simulator import BatchAdapter
 from refractal.errors import FAULTS, RefractalError, did_you_mean
 from refractal.loop.asking import lift_policy
-from refractal.loop.frames import Frames
+from refractal.loop.frames import Frames, copied, reader_of
 from refractal.loop.lanes import Lanes
-from refractal.loop.lift import reader_of
 from refractal.loop.signals import Signals
 from refractal.loop.trial import Setup
 
@@ -72,20 +71,13 @@ class Observer:
         self._read = reader_of(worlds, lanes, self._finish)
 
     def observe(self, asked: Indices) -> Frames:
-        """Of the lanes that are still live afterwards."""
-        frames = self._read(asked)
-        if not self.signals.lanes:
-            return frames
-        rows = {n: row for row, n in enumerate(frames.lanes.tolist()) if n in self.signals.lanes}
-        sent = self.signals.pass_on({lane: frames.row(row) for lane, row in rows.items()})
-        edited = {rows[lane]: observation for lane, observation in sent.items()}
-        return frames.edited(edited, self._lanes.live[frames.lanes]) if rows else frames
+        frames, signals = self._read(asked), self.signals
+        return frames.passed_through(signals, self._lanes.live) if signals.lanes else frames
 
     def watch(self, unasked: Indices) -> None:
         """Show the effects that need every frame one that the policy does not get."""
         if len(unasked):
-            frames = self._read(unasked)
-            seen = {lane: frames.row(row) for row, lane in enumerate(frames.lanes.tolist())}
+            seen = {lane: copied(row) for lane, row in self._read(unasked).rows}
             self.signals.pass_on(seen, is_sent=False)
 
     def _finish(self, observation: Observation, rows: int | None) -> Observation:
@@ -129,9 +121,9 @@ class Actor:
                 observer.watch(np.flatnonzero(signals.watched & queued))
                 asking = lanes.indices
             asking = asking[self._empty_at[asking] <= lanes.tick]
-        if len(asking) and len((frames := observer.observe(asking)).lanes):
+        if len(asking):
             may_reword = observer.scene_instructs or bool(signals.lanes)
-            for asked, answers in self.policy.ask(frames, may_reword):
+            for asked, answers in self.policy.ask(asking, observer.observe(asking), may_reword):
                 self._accept(asked, answers)
         if self._queue is not None:
             playing = np.flatnonzero(lanes.live & (self._empty_at > lanes.tick))

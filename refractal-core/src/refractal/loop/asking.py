@@ -32,8 +32,11 @@ class LanePolicy(ABC):
         self.manager.begin()
 
     @abstractmethod
-    def ask(self, frames: Frames, may_reword: bool) -> Unchecked:
-        """An answer that is plainly one action may go straight into the actions instead."""
+    def ask(self, asking: Indices, frames: Frames, may_reword: bool) -> Unchecked:
+        """`frames` lacks those of `asking` that have just failed.
+
+        An answer that is plainly one action may go straight into the actions instead.
+        """
 
     @abstractmethod
     def misshapen(self, answers: Any, count: int) -> str:
@@ -41,10 +44,10 @@ class LanePolicy(ABC):
 
 
 class _EachLane(LanePolicy):
-    def ask(self, frames: Frames, may_reword: bool) -> Unchecked:
+    def ask(self, asking: Indices, frames: Frames, may_reword: bool) -> Unchecked:
         lanes, unchecked = self._lanes, []
-        for row, lane in enumerate(frames.lanes.tolist()):
-            episode, observation = self.episodes[lane], frames.row(row)
+        for lane, observation in frames.rows:
+            episode = self.episodes[lane]
             episode.step = lanes.tick - lanes.began.item(lane)
             episode.instruction = observation["task_description"]
             try:
@@ -56,7 +59,7 @@ class _EachLane(LanePolicy):
             if action.shape == self._shape and action.dtype.kind == "f":
                 self._actions[lane] = action
             else:
-                unchecked.append((frames.lanes[row : row + 1], [copy_of(answer)]))
+                unchecked.append((np.array([lane]), [copy_of(answer)]))
         return unchecked
 
     def misshapen(self, answers: Any, count: int) -> str:
@@ -65,17 +68,20 @@ class _EachLane(LanePolicy):
 
 
 class _Together(LanePolicy):
-    def ask(self, frames: Frames, may_reword: bool) -> Unchecked:
-        lanes, asked, culprit = self._lanes, frames.lanes, "observe"
+    def ask(self, asking: Indices, frames: Frames, may_reword: bool) -> Unchecked:
+        lanes, culprit = self._lanes, "observe"
         try:
-            observations, culprit = frames.columns(), "policy"
+            asked, observations = frames.columns()
+            if not len(asked):
+                return ()
+            culprit = "policy"
             texts = observations["task_description"]
             for lane, text in zip(asked.tolist(), texts, strict=True) if may_reword else ():
                 self.episodes[lane].instruction = text
             episodes = Episodes(self.episodes, asked.copy(), lanes.tick - lanes.began[asked])
             return [(asked, self._policy.act_batch(observations, episodes))]
         except FAULTS as error:
-            lanes.fail_all(culprit, error, asked)
+            lanes.fail_all(culprit, error, asking)
             return ()
 
     def misshapen(self, answers: Any, count: int) -> str:

@@ -14,11 +14,8 @@ from refractal.api.observation import Floats, Indices, Mask, Observation, stack
 from refractal.api.simulator import Adapter, BatchAdapter, BatchReport, Simulator, Start
 from refractal.api.world import World, Worlds
 from refractal.errors import FAULTS, RefractalError, refusing_faults
-from refractal.loop.frames import Columns, Frames, Rows
 from refractal.loop.lanes import Lanes
 
-# Completes an observation, or a batch of this many, as the checkpoint wants it.
-Finish = Callable[[Observation, int | None], Observation]
 # What single-form code gives for each lane; an exception among them is that lane's. Each is made
 # only when it is asked for, since the code may write the next one into the same array or dict.
 Answers = Iterator[Any]
@@ -101,31 +98,6 @@ def reset_first_lane(worlds: BatchAdapter, start: Start) -> None:
         worlds.adapters[0].reset(start)
     else:
         worlds.reset_batch(np.zeros(1, np.intp), [start])
-
-
-def reader_of(worlds: BatchAdapter, lanes: Lanes, finish: Finish) -> Callable[[Indices], Frames]:
-    """How a loop with these lanes observes. A lane that cannot be observed fails."""
-
-    def together(asked: Indices) -> Frames:
-        try:
-            return Columns(asked, finish(worlds.observe_batch(asked), len(asked)))
-        except FAULTS as error:
-            lanes.fail_all("observe", error, asked)
-            return Rows(asked[:0], [])
-
-    def each(asked: Indices) -> Frames:
-        rows = []
-        for lane in asked.tolist():
-            try:
-                rows.append(finish(adapters[lane].observe(), None))
-            except FAULTS as error:
-                lanes.fail(lane, "observe", error)
-        return Rows(asked if len(rows) == len(asked) else asked[lanes.live[asked]], rows)
-
-    if not isinstance(worlds, Lifted):
-        return together
-    worlds.lanes, adapters = lanes, worlds.adapters
-    return each
 
 
 def as_bool(answer: Any) -> bool:
