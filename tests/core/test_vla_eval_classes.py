@@ -5,6 +5,7 @@ import importlib
 import sys
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,8 +16,10 @@ from vla_eval.connection import Connection
 from vla_eval.model_servers.predict import PredictModelServer
 from vla_eval.runners.sync_runner import SyncEpisodeRunner
 
-from refractal import CatalogError, Start
+from refractal import CatalogError, Episode, Episodes, Interface, Start, pack_message
 from refractal.builtin.bridges.benchmarks import wrap_benchmark
+from refractal.builtin.bridges.model_server import ModelServerPolicy
+from refractal.builtin.bridges.vla_eval import VlaEvalSession
 
 LIFT = {"task_name": "lift", "test_num": 3, "skip_expert_check": True, "fast_init": False}
 # The class, its arguments, a task's name, and the length of an action.
@@ -182,3 +185,43 @@ def test_a_class_that_would_draw_from_the_systems_entropy_is_refused(toy, provid
     toy.scene["external"] = {"provider": f"vla_eval.benchmarks.{provider}"}
     with pytest.raises(CatalogError, match="would give each checkpoint other starts"):
         toy.build()
+
+
+class Refilling(PredictModelServer):
+    """Writes each action into one array, which is harmless where each is sent off at once."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.action = np.zeros(1)
+
+    async def on_observation(self, obs, ctx):
+        if obs["states"][0] < 0:
+            sys.exit("no such state")
+        self.action[:] = obs["states"]
+        await ctx.send_action({"actions": self.action})
+
+
+def answers_of_refilling(*states):
+    lanes = np.arange(len(states))
+    episodes = Episodes([Episode(rng=np.random.default_rng(0)) for _ in lanes], lanes, 0 * lanes)
+    with closing(ModelServerPolicy(Refilling, "", {}, Interface())) as policy:
+        return policy.act_batch({"states": np.array(states)[:, None]}, episodes)
+
+
+def test_a_model_server_that_refills_one_array_gives_each_lane_its_own_action():
+    assert np.array(answers_of_refilling(1.0, 2.0, 3.0)).tolist() == [[1.0], [2.0], [3.0]]
+
+
+def test_a_model_server_that_exits_costs_only_that_lanes_episode():
+    failed, answered = answers_of_refilling(-1.0, 2.0)
+    assert isinstance(failed, SystemExit)
+    assert answered.tolist() == [2.0]
+
+
+def test_waiting_for_another_clients_episode_does_not_count_against_the_timeout():
+    frames = [("refractal.waiting", {}, 0), ("action", {"actions": [0.5]}, 1)]
+    packed = (pack_message({"type": t, "payload": p, "seq": seq}) for t, p, seq in frames)
+    wire = SimpleNamespace(timeout=60, deadline=0, send=len, receive=packed.__next__)
+    (session := VlaEvalSession(wire, {})).send({"states": np.zeros(1)})
+    assert session.receive() == [0.5]
+    assert wire.deadline >= 60

@@ -1,6 +1,7 @@
 """A vla-eval `ModelServer` class as a policy, with no socket in between."""
 
 import asyncio
+import copy
 import inspect
 import logging
 import uuid
@@ -45,7 +46,8 @@ class _Context(SessionContext):  # type: ignore[misc,unused-ignore]
         return not self.observed
 
     async def send_action(self, action: Any) -> None:
-        self.sent.append(action)
+        # A socket would have it at once, so the server may write its next into the same array.
+        self.sent.append(copy.deepcopy(action))
 
 
 def _construct(cls: Any, path: str, arguments: Mapping[str, Any]) -> Any:
