@@ -211,3 +211,22 @@ def test_worlds_that_observe_into_one_array_each_show_their_own_state(perturbati
     worlds, policy = Lifted([rail(OneBuffer) for _ in range(3)]), Recorder()
     play_all(worlds, [perturbations] * 3, policy, params=lambda seed: {"puck.x": seed / 4})
     assert [policy.pucks(seed)[0] for seed in range(3)] == [0, 0.25, 0.5]
+
+
+class Blind(Logged):
+    def observe(self):
+        if self.get_body_pose("puck")[0] > 0.4:
+            raise OSError("no frame")
+        return super().observe()
+
+
+@pytest.mark.parametrize("policy", [Recorder, BatchRecorder])
+@pytest.mark.parametrize("perturbations", [[], [at(0, "reword_instruction", text="Go.")]])
+@pytest.mark.parametrize("blind", [(1,), (0, 1, 2)])
+def test_a_world_that_cannot_be_observed_fails_alone(policy, perturbations, blind):
+    worlds = Lifted([rail(Blind) for _ in range(3)])
+    starts = [{"puck.x": 0.5 * (seed in blind)} for seed in range(3)]
+    outcomes = play_all(worlds, [perturbations] * 3, policy(speed=0), params=starts.__getitem__)
+    found = [str(outcome.ending.detail).startswith("observe: OSError") for outcome in outcomes]
+    assert found == [seed in blind for seed in range(3)]
+    assert [outcome.errored for outcome in outcomes] == found

@@ -119,7 +119,8 @@ class SignalEffect(Effect):
     The value is a field, one camera's image, or one entry of the action. Write `transform`, and the
     effect is made anew for each value in each episode. Or write `transform_batch`, and one effect
     serves all lanes that have the same perturbations. Either is made several times, so that each
-    effect can be judged without the others: depend only on what you are given.
+    effect can be judged without the others: depend only on what you are given. An effect that
+    writes `see` without `see_batch` is made anew for each episode too.
     """
 
     # Whether to be shown the value of every step, which for images means rendering every frame.
