@@ -209,8 +209,8 @@ def test_a_plugin_s_effect_may_need_a_primitive_of_its_own(toy, install_plugin):
     install_plugin("tilting", TILTING)
     perturb(toy, "tilt", "puck")
     toy.write()
-    with pytest.raises(RefractalError, match="installed after `refractal build`"):
-        refractal.make_plan(toy.root)
+    with pytest.raises(RefractalError, match="has no attribute 'tilt'"):
+        refractal.run_plan(refractal.make_plan(toy.root), jobs=1)
     assert "lacks tilt" in refusal(toy)
     tilts = "class Tilts(Rail):\n    def tilt(self):\n        self.angle = 1.0\n"
     toy.file("adapters.py", ADAPTERS + tilts)

@@ -157,9 +157,9 @@ def _checked(
 
 
 def _check_effect(effect: Effect, capabilities: Capabilities) -> None:
-    if missing := [name for name in effect.primitives if name not in capabilities["primitives"]]:
-        if not set(missing) <= set(capabilities.get("lacks", missing)):
-            raise RefractalError("it was installed after `refractal build`; run that again")
+    absent = [name for name in effect.primitives if name not in capabilities["primitives"]]
+    # One that `build` did not know to ask about is left to the check before the run.
+    if missing := [name for name in absent if name in capabilities.get("lacks", absent)]:
         raise RefractalError(f"the scene's adapter lacks {' and '.join(missing)}")
     if isinstance(effect, WorldEffect) and not capabilities["reported"]:
         raise RefractalError("the scene's adapter has no scene_capabilities to say what it can do")
