@@ -13,8 +13,9 @@ from toy_catalog import cli, same_rows
 
 import refractal
 from refractal import RefractalError
-from refractal.results.folder import WritableResults, open_store, write_manifest
+from refractal.results.folder import WritableResults, write_manifest
 from refractal.results.manifest import Stopping
+from refractal.results.store import open_store
 
 ROWS = pl.DataFrame(
     {"episode_id": ["1", "2"], "checkpoint_id": ["a", "b"], "success": [True, False]}

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from toy_catalog import POLICY, cli, read_rows, same_rows
 
 import refractal
-from refractal.results.folder import WritableResults, open_store
+from refractal.results.folder import WritableResults
 from refractal.results.rows import PART_COLUMNS, frame_of
+from refractal.results.store import open_store
 
 FLAKY = """
 from pathlib import Path

@@ -15,7 +15,8 @@ from click.testing import CliRunner
 import refractal
 from refractal import RefractalError
 from refractal.cli.main import main
-from refractal.results.folder import WritableResults, open_store
+from refractal.results.folder import WritableResults
+from refractal.results.store import open_store
 from refractal_stats import write_report
 
 MARK = "import os\nopen(os.environ['MARKER'], 'a').write({} + '\\n')\n"

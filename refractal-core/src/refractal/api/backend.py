@@ -6,7 +6,7 @@ which is given a `Deployment`. Either is called once for each round of a run.
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar, Protocol
 
 import attrs
@@ -71,7 +71,7 @@ class PlanOutline(Protocol):
 
 
 @attrs.frozen(kw_only=True)
-class _Given(ABC):
+class _Given:
     plan: PlanOutline
     location: str
     workers: tuple[Worker, ...]
@@ -79,6 +79,7 @@ class _Given(ABC):
     stop: threading.Event
 
 
+@attrs.frozen(kw_only=True)
 class Job(_Given):
     """Workers to run on this machine. The servers are up, and the check before the run has passed.
 
@@ -86,7 +87,8 @@ class Job(_Given):
     once they have ended or `stop` is set. `location` is the folder of the results of `plan`.
     """
 
-    @abstractmethod
+    _run_worker: Callable[[Worker], None]
+
     def run_here(self, worker: Worker) -> None:
         """Run one of `workers` until it has ended or `stop` is set. Threads may call this at once.
 
@@ -96,10 +98,11 @@ class Job(_Given):
 
         If the run cannot go on, this sets `stop`, and raises a `RefractalError` for a refusal.
         """
+        self._run_worker(worker)
 
 
 @attrs.frozen(kw_only=True)
-class Deployment(_Given):
+class Deployment(_Given, ABC):
     """Workers to run on other machines, with the servers that must be started for them.
 
     The backend runs the `refractal` command for each of `servers` and `workers`, with at most

@@ -199,13 +199,9 @@ def reserve_servers(
             f"the policy servers reserve {asked} = {sum(sizes)} MB of VRAM, but {profile.id} has"
             f" {has}; vram_mb is 8192 unless given, and a policy that needs no GPU takes vram_mb: 0"
         )
-    return Machine(
-        profile,
-        tuple(
-            Server(checkpoint=checkpoint.id, device=device, vram_mb=checkpoint.vram_mb)
-            for checkpoint, device in zip(wanted, devices, strict=True)
-        ),
-    )
+    placed = zip(wanted, devices, strict=True)
+    servers = (Server(checkpoint=c.id, device=device, vram_mb=c.vram_mb) for c, device in placed)
+    return Machine(profile, tuple(servers))
 
 
 def _pack(sizes: Sequence[int], free: dict[str, int], tries: Iterator[int]) -> list[str] | None:
@@ -238,9 +234,8 @@ def place(scenes: Sequence[Demand], machine: Machine, pack_below_startup_sec: fl
     queues = _seat(scenes, machine)
     _add_workers(queues, machine)
     split = {demand: demand.split(sum(demand in queue for queue in queues)) for demand in scenes}
-    copies = _copies(
-        queues, machine, {demand for demand in scenes if any(len(s) > 1 for s in split[demand])}
-    )
+    several_tasks = {demand for demand in scenes if any(len(own) > 1 for own in split[demand])}
+    copies = _copies(queues, machine, several_tasks)
     devices = machine.devices_for([*map(_times, map(_need, queues), copies)]) or []
     extra = (machine.profile.max_workers or len(scenes) + len(queues)) - len(queues)
     workers: list[Worker] = []
@@ -274,7 +269,7 @@ def _need(queue: Queue) -> Need:
 
 
 def _times(need: Need, copies: int) -> Need:
-    """Processes that take turns assignments their cores."""
+    """Processes that take turns share their cores."""
     return Need(need.cores, need.memory_mb * copies, need.vram_mb * copies)
 
 

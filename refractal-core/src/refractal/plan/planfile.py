@@ -12,7 +12,7 @@ from refractal.build.fingerprints import identify_again
 from refractal.catalog.identity import task_sources
 from refractal.catalog.modules import local_sources
 from refractal.errors import RefractalError
-from refractal.formats import changes
+from refractal.formats import Change, changes
 from refractal.plan.model import Plan, PlannedCheckpoint, PlannedScene
 from refractal.plan.work import identify
 
@@ -109,41 +109,36 @@ def refuse_changed_scene(plan: Plan, planned: PlannedScene) -> None:
     _refuse(plan, _changed_scene(plan.root, planned))
 
 
-def _refuse(plan: Plan, changed: Iterator[str]) -> None:
+def _refuse(plan: Plan, changed: Iterator[Change]) -> None:
     if not plan.locked:
         raise RefractalError(
             f"this plan was made without build.lock, so it only sizes a run; {REPLAN}"
         )
     if not any((plan.root / name).is_file() for name in plan.catalog_files):
         raise RefractalError(f"the plan's catalog is not at {plan.root}; name it with --catalog")
-    if found := list(dict.fromkeys(changed)):
+    if found := list(dict.fromkeys(map(str, changed))):
         listing = "".join(f"\n  {change}" for change in found)
         raise RefractalError(f"files have changed since the plan was made; {REPLAN}:{listing}")
 
 
-def _changed_policy(root: Path, planned: PlannedCheckpoint) -> Iterator[str]:
+def _changed_policy(root: Path, planned: PlannedCheckpoint) -> Iterator[Change]:
     now = local_sources(root, [planned.checkpoint.server])
-    yield from map(str, changes(planned.sources, now, ("sources",)))
+    yield from changes(planned.sources, now, ("sources",))
 
 
-def _changed_scene(root: Path, planned: PlannedScene) -> Iterator[str]:
+def _changed_scene(root: Path, planned: PlannedScene) -> Iterator[Change]:
     scene, identity = planned.scene, planned.facts.identity
-    now = identify_again(root, scene, identity)
-    yield from map(str, changes(identity, now, ("scenes", scene.id)))
+    yield from changes(identity, identify_again(root, scene, identity), ("scenes", scene.id))
 
 
-def _changed_files(plan: Plan) -> Iterator[str]:
+def _changed_files(plan: Plan) -> Iterator[Change]:
     root, experiment = plan.root, plan.experiment
     for checkpoint in experiment.checkpoints:
         yield from _changed_policy(root, checkpoint)
-    sources = []
     for planned in experiment.scenes.values():
         yield from _changed_scene(root, planned)
-        extractors = (metric.extractor for metric in planned.scene.metrics)
-        sources.append((planned.metric_sources, local_sources(root, extractors)))
+        now = local_sources(root, (metric.extractor for metric in planned.scene.metrics))
+        yield from changes(planned.metric_sources, now, ("sources",))
     for name, task in experiment.tasks.items():
-        sources.append(
-            (task.sources, task_sources(root, task.task, experiment.scene_of(name).scene))
-        )
-    for before, after in sources:
-        yield from map(str, changes(before, after, ("sources",)))
+        now = task_sources(root, task.task, experiment.scene_of(name).scene)
+        yield from changes(task.sources, now, ("sources",))

@@ -13,12 +13,12 @@ from refractal.catalog.modules import catalog_path
 from refractal.errors import RefractalError
 from refractal.hashing import files_under
 from refractal.plan.model import Plan
-from refractal.plan.planfile import decode_plan, encode_plan, load_plan, refuse_changed_files
+from refractal.plan.planfile import encode_plan, load_plan, refuse_changed_files
 from refractal.results.conditions import recorded_providers
-from refractal.results.folder import open_store, write_manifest
+from refractal.results.folder import read_plan, write_manifest
 from refractal.results.ledger import Ledger, changed_inside
 from refractal.results.manifest import MANIFEST, PLAN, manifest_of
-from refractal.results.store import Directory, Store
+from refractal.results.store import Directory, Store, open_store
 
 _COPY = "catalog"
 
@@ -71,10 +71,13 @@ def _remember(store: Store, plan: Plan, began_here: bool) -> None:
 
 def copied_plan(store: Store, plan: Plan, weights_of: Callable[[str], bool] | None = None) -> Plan:
     """`plan` with the results' copy of its catalog, which is fetched if it is in a bucket."""
-    copied = attrs.evolve(plan, catalog_dir=str((store / _COPY).disk.resolve()))
+    copy = store / _COPY
+    copied = attrs.evolve(plan, catalog_dir=str(copy.disk.resolve()))
     if not isinstance(store, Directory):
         files = {*plan.catalog_files, *_inside(copied, _hashed_files(copied))}
-        _fetch(store, files, _weights(copied, weights_of) if weights_of else [])
+        weights = tuple(f"{name}/" for name in _weights(copied, weights_of)) if weights_of else ()
+        names = (name.removeprefix(f"{_COPY}/") for name in store.names(_COPY))
+        copy.fetch([name for name in names if name in files or f"{name}/".startswith(weights)])
     return copied
 
 
@@ -92,12 +95,11 @@ def open_plan(
     if isinstance(store, Directory) and not store.root.is_dir():
         return load_plan(source, catalog=catalog)
     store = store.parent if store.name == PLAN else store
-    if (content := store.read(PLAN)) is None:
+    if (plan := read_plan(store)) is None:
         raise RefractalError(
             f"{store}: no plan here; give RESULTS/PLAN_ID, or a plan file, which"
             " `refractal plan CATALOG -o FILE` writes"
         )
-    plan = decode_plan(content, store / PLAN, store.disk)
     if store.name != plan.plan_id and len(store.name) == len(plan.plan_id):
         raise RefractalError(f"{store}: holds another plan, {plan.plan_id[:12]}")
     # A folder that merely has a plan.json in it, such as the catalog, is no place for results.
@@ -112,14 +114,10 @@ def open_plan(
     with suppress(RefractalError):  # the copy lacks files from outside the catalog's folder
         refuse_changed_files(copied)
         is_whole = all((copied.root / name).exists() for name in _weights(copied, weights_of))
-        if is_whole and _has_what_was_loaded(store, copied, weights_of):
+        unwanted = {c.hash for c in plan.experiment.checkpoints if not weights_of(c.checkpoint.id)}
+        if is_whole and not changed_inside(Ledger(store).read(), copied.root, unwanted):
             return copied
     return plan
-
-
-def _has_what_was_loaded(store: Store, copied: Plan, weights_of: Callable[[str], bool]) -> bool:
-    others = {c.hash for c in copied.experiment.checkpoints if not weights_of(c.checkpoint.id)}
-    return not changed_inside(Ledger(store).read(), copied.root, others)
 
 
 def refuse_files_left_behind(plan: Plan, weights_of: Callable[[str], bool]) -> None:
@@ -141,21 +139,13 @@ def refuse_files_left_behind(plan: Plan, weights_of: Callable[[str], bool]) -> N
             )
 
 
-def _fetch(store: Store, files: set[str], weights: list[str]) -> None:
-    under = tuple(f"{name}/" for name in weights)
-    names = (name.removeprefix(f"{_COPY}/") for name in store.names(_COPY))
-    (store / _COPY).fetch([n for n in names if n in files or f"{n}/".startswith(under)])
-
-
 def _weights(plan: Plan, wanted: Callable[[str], bool]) -> list[str]:
-    return _inside(
-        plan,
-        (
-            catalog_path(plan.root, each.checkpoint.path)
-            for each in plan.experiment.checkpoints
-            if wanted(each.checkpoint.id) and (each.weights or "").startswith("sha256:")
-        ),
+    paths = (
+        catalog_path(plan.root, each.checkpoint.path)
+        for each in plan.experiment.checkpoints
+        if wanted(each.checkpoint.id) and (each.weights or "").startswith("sha256:")
     )
+    return _inside(plan, paths)
 
 
 def _inside(plan: Plan, paths: Iterable[Path]) -> list[str]:
@@ -170,11 +160,8 @@ def _hashed_files(plan: Plan) -> Iterator[Path]:
     names += [name for each in experiment.scenario_sets for name in each.sources]
     for planned in experiment.scenes.values():
         identity = planned.facts.identity
-        names += [
-            *identity.get("assets", ()),
-            *identity.get("sources", ()),
-            *planned.metric_sources,
-        ]
+        names += [*identity.get("assets", ()), *identity.get("sources", ())]
+        names += planned.metric_sources
         folder = model_folder(plan.root, planned.scene)
         yield from (folder / name for name in identity.get("model", ()))
     yield from (plan.root / name for name in names)

@@ -25,7 +25,6 @@ from obstore.exceptions import BaseError, GenericError
 from obstore.store import from_url
 
 from refractal.errors import RefractalError, StorageError
-from refractal.results.store import Store
 
 INSTANCE_CREDENTIALS = "REFRACTAL_INSTANCE_CREDENTIALS"
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
@@ -112,6 +111,9 @@ _PATIENCE_SEC = 300.0
 _DOWNLOADS = 16
 # obstore allows a request 30 s in all, so a large file comes in pieces.
 _PIECE = 8 * 2**20
+# Requests are retried here and not in obstore, which would hold Ctrl-C back meanwhile.
+_BACKOFF = {"init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=1), "base": 2}
+_ONCE: Any = {"max_retries": 1, "retry_timeout": timedelta(seconds=10), "backoff": _BACKOFF}
 _expecting_outages = threading.Event()
 
 
@@ -125,10 +127,8 @@ class _Link:
 
     def __init__(self, url: str) -> None:
         require_credentials(url)
-        # Retried here and not in obstore, which would hold Ctrl-C back meanwhile.
-        once: Any = {"max_retries": 1, "retry_timeout": timedelta(seconds=10), "backoff": _BACKOFF}
         try:
-            self.client = from_url(url, retry_config=once)
+            self.client = from_url(url, retry_config=_ONCE)
         except BaseError as error:
             raise RefractalError(f"{url}: {_cause(error)}") from None
         self.mirror = Path(tempfile.mkdtemp(prefix="refractal-"))
@@ -138,11 +138,6 @@ class _Link:
         self.has_answered = False
 
 
-_BACKOFF = {
-    "init_backoff": timedelta(seconds=0.1),
-    "max_backoff": timedelta(seconds=1),
-    "base": 2,
-}
 _link = cache(_Link)
 
 
@@ -154,14 +149,16 @@ def _cause(error: BaseException) -> str:
 
 
 @attrs.frozen
-class Bucket(Store):
+class Bucket:
+    """It has the members of a `Directory`, which says what they do."""
+
     url: str
     prefix: tuple[str, ...]
 
     def __str__(self) -> str:
         return "/".join((self.url, *self.prefix))
 
-    def __truediv__(self, name: str) -> Store:
+    def __truediv__(self, name: str) -> "Bucket":
         return Bucket(self.url, (*self.prefix, *name.split("/")))
 
     @property
@@ -169,7 +166,7 @@ class Bucket(Store):
         return self.prefix[-1] if self.prefix else ""
 
     @property
-    def parent(self) -> Store:
+    def parent(self) -> "Bucket":
         return Bucket(self.url, self.prefix[:-1])
 
     @property

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import metadata
 from typing import Any
@@ -18,11 +18,12 @@ from refractal.hashing import digest
 from refractal.plan.model import Experiment, Plan
 from refractal.plugins import Plugins
 from refractal.results.manifest import FORMAT_VERSION
-from refractal.results.seals import decode_sealed, encode_sealed
+from refractal.results.seals import encode_sealed, read_record
 from refractal.results.store import Store
 from refractal.serving.likeness import Likeness
 
 CONDITIONS = "conditions.json"
+SERVERS = "servers"
 _CORE = "refractal-core"
 
 
@@ -36,16 +37,15 @@ def observe_conditions(
     plan: Plan, workers: Sequence[Worker], plugins: Plugins, providers: Mapping[str, str]
 ) -> Conditions:
     """`workers` are those that run on this machine. With none, only Refractal's version counts."""
-    return Conditions(
-        scenes={
-            name: {"metrics": formats.to_data(s.scene.metrics), "sources": s.metric_sources}
-            | ({"provider": _subclass(plan, providers[name])} if name in providers else {})
-            for name, s in plan.experiment.scenes.items()
-        },
-        versions=_versions(plan, workers, plugins, providers)
-        if workers
-        else {_CORE: metadata.version(_CORE)},
-    )
+    scenes: dict[str, Any] = {
+        name: {"metrics": formats.to_data(each.scene.metrics), "sources": each.metric_sources}
+        for name, each in plan.experiment.scenes.items()
+    }
+    for name, target in providers.items():
+        scenes[name]["provider"] = {"class": target, "sources": local_sources(plan.root, [target])}
+    if not workers:
+        return Conditions(scenes=scenes, versions={_CORE: metadata.version(_CORE)})
+    return Conditions(scenes=scenes, versions=_versions(plan, workers, plugins, providers))
 
 
 def _versions(
@@ -54,11 +54,7 @@ def _versions(
     experiment = plan.experiment
     scenes = {each.scene for worker in workers for each in worker.assignments}
     engines = [plugins.require("engines", experiment.scenes[name].scene.engine) for name in scenes]
-    targets = [
-        *_import_strings(experiment),
-        *providers.values(),
-        *(engine.target for engine in engines),
-    ]
+    targets = [*_import_strings(experiment), *providers.values(), *(e.target for e in engines)]
     owners = {p.package: [p.distribution] for p in plugins.all if p.distribution}
     owners["numpy"] = ["numpy"]
     packages = installed_packages(plan.root, targets) | {"refractal", "numpy"}
@@ -84,17 +80,6 @@ def _version(name: str) -> str:
     return f"{package.version} ({digest(files)[:8]})"
 
 
-def with_renderers(conditions: Conditions, renderers: Iterable[str]) -> Conditions:
-    """Only an open scene knows what draws it."""
-    names = ", ".join(sorted(set(renderers)))
-    versions = conditions.versions | ({"renderer": names} if names else {})
-    return attrs.evolve(conditions, versions=versions)
-
-
-def _subclass(plan: Plan, target: str) -> dict[str, Any]:
-    return {"class": target, "sources": local_sources(plan.root, [target])}
-
-
 def recorded_providers(store: Store) -> dict[str, str]:
     """What `--provider` was when these results were last added to."""
     scenes = conditions.scenes if (conditions := read_conditions(store)) else {}
@@ -111,28 +96,30 @@ def _import_strings(experiment: Experiment) -> Iterator[str | None]:
 
 
 def read_conditions(store: Store) -> Conditions | None:
-    if (content := store.read(CONDITIONS)) is None:
-        return None
     remedy = "run again with --allow-changes to rewrite it"
-    return formats.decode(content, Conditions, FORMAT_VERSION, store / CONDITIONS, remedy)
+    return read_record(store, CONDITIONS, Conditions, remedy)
 
 
-def differences(before: Conditions, after: Conditions) -> str:
-    """An indented line for each, or nothing. A package that one side lacks ran other episodes."""
-    packages = sorted(before.versions.keys() & after.versions.keys())
-    sides = (
+def refuse_changed_conditions(
+    store: Store, now: Conditions, reused: Mapping[str, str] | None = None
+) -> None:
+    """If `store` is another plan's, `reused` has the present id of each scene taken from it."""
+    if (earlier := read_conditions(store)) is None:
+        return
+    # A package that one side lacks ran other episodes.
+    packages = sorted(earlier.versions.keys() & now.versions.keys())
+    before, after = (
         {"scenes": side.scenes, "versions": {name: side.versions[name] for name in packages}}
-        for side in (before, after)
+        for side in (earlier, now)
     )
-    first, second = sides
-    return "".join(f"\n  {each}" for each in changes(first, second))
-
-
-def refuse_changed_conditions(store: Store, now: Conditions) -> None:
-    if (earlier := read_conditions(store)) and (listing := differences(earlier, now)):
+    remedy = "Go on all the same with --allow-changes, or start afresh with -o NEW_FOLDER"
+    if reused:
+        before["scenes"] = {new: earlier.scenes.get(old) for old, new in reused.items()}
+        after["scenes"] = {new: now.scenes.get(new) for new in reused.values()}
+        remedy = "Reuse them all the same with --allow-changes, or leave out --reuse"
+    if listing := "".join(f"\n  {each}" for each in changes(before, after)):
         raise RefractalError(
-            f"the episodes in {store} ran under other conditions:{listing}\nGo on all the"
-            " same with --allow-changes, or start afresh with -o NEW_FOLDER."
+            f"the episodes in {store} ran under other conditions:{listing}\n{remedy}."
         )
 
 
@@ -145,15 +132,12 @@ def record_conditions(store: Store, now: Conditions) -> None:
         store.write(CONDITIONS, formats.encode(merged, FORMAT_VERSION))
 
 
-SERVERS = "servers"
-
-
 def read_likenesses(store: Store, plan: Plan, served: Collection[str]) -> dict[str, Likeness]:
     remedy = "the server cannot be recognised without it, so start afresh with -o NEW_FOLDER"
     return {
-        checkpoint: decode_sealed(content, Likeness, store / name, remedy)
+        checkpoint: likeness
         for checkpoint, name in _names(plan).items()
-        if checkpoint in served and (content := store.read(name)) is not None
+        if checkpoint in served and (likeness := read_record(store, name, Likeness, remedy))
     }
 
 

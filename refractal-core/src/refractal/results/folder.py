@@ -10,40 +10,16 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.request import url2pathname
 
 import polars as pl
 
-from refractal.errors import RefractalError, StorageError, did_you_mean
+from refractal.errors import RefractalError, StorageError
 from refractal.plan.model import Plan
 from refractal.plan.planfile import decode_plan
 from refractal.results import seals
-from refractal.results.bucket import CREDENTIALS, Bucket
 from refractal.results.manifest import MANIFEST, PLAN, STOPPING, Manifest, Stopping
 from refractal.results.rows import COLUMNS, PART_COLUMNS, counted, in_batches, in_order
-from refractal.results.store import Directory, Store
-
-
-def open_store(location: str | Path, base: Path = Path()) -> Store:
-    """A relative path is taken from `base`."""
-    # `Path` drops one of a URI's two slashes.
-    if not (found := re.fullmatch(r"([A-Za-z][\w+]+):/(/?)(.*)", str(location), re.DOTALL)):
-        return Directory((base / Path(location).expanduser()).resolve())
-    scheme, rest = found[1].lower(), found[3]
-    if scheme == "file":
-        return Directory((base / url2pathname(rest if found[2] else f"/{rest}")).resolve())
-    if scheme not in CREDENTIALS:
-        hint = did_you_mean(scheme, [*CREDENTIALS, "file"])
-        raise RefractalError(f"results cannot be kept at {scheme}://{hint}")
-    bucket, *folders = rest.split("/")
-    # The location is not shown, as it may hold a secret.
-    if not re.fullmatch(r"[\w.-]+", bucket) or "?" in rest or {".", ".."} & set(folders):
-        raise RefractalError(
-            f"write a bucket as {scheme}://BUCKET/FOLDER, with no login, port, query or dots;"
-            " credentials and the endpoint come from the environment"
-        )
-    return Bucket(f"{scheme}://{bucket}", tuple(filter(None, folders)))
-
+from refractal.results.store import Store, open_store
 
 EPISODES = "episodes.parquet"
 # Parquet metadata of `episodes.parquet`: the parts that it already holds.
@@ -66,10 +42,7 @@ class Results:
     @property
     def plan(self) -> Plan | None:
         """Imported results have none."""
-        content = self._store.read(PLAN)
-        return (
-            None if content is None else decode_plan(content, self._store / PLAN, self._store.disk)
-        )
+        return read_plan(self._store)
 
     def attach(self, name: str, content: bytes) -> str:
         """Keep a file of your own, such as a report, beside the episodes. Returns its location."""
@@ -81,10 +54,8 @@ class Results:
     @property
     def stopping(self) -> Stopping | None:
         """The rule and its progress, if these results are of `run --until-decided`."""
-        if (content := self._store.read(STOPPING)) is None:
-            return None
         remedy = "delete it and run the plan again with --until-decided"
-        return seals.decode_sealed(content, Stopping, self._store / STOPPING, remedy)
+        return seals.read_record(self._store, STOPPING, Stopping, remedy)
 
     def episodes(self, columns: Sequence[str | pl.Expr] | None = None) -> pl.DataFrame:
         """The row that counts for each episode attempted so far, finished run or not.
@@ -206,19 +177,16 @@ class WritableResults(Results):
         with self._reading(names):
             return counted(self._scan(names, PART_COLUMNS).filter(where))
 
-    def follow(self, columns: Sequence[str | pl.Expr]) -> Iterator[pl.DataFrame]:
-        """Each `next` gives the attempts that were published since the one before."""
+    def follow(self, columns: Sequence[str | pl.Expr]) -> Iterator[pl.DataFrame | None]:
+        """All the attempts so far, and then each time those published since, or None."""
         seen: set[str] = set()
-        nothing = self._scan([]).select(columns).collect()
         while True:
-            parts = self._parts()
+            parts, attempts = self._parts(), None
             names = [part for part in parts if part not in seen] if seen else self._sources(parts)
+            if names or not seen:
+                with self._reading(names):
+                    attempts = self._scan(names).select(columns).collect(engine="streaming")
             seen.update([EPISODES, *parts])
-            if not names:
-                yield nothing
-                continue
-            with self._reading(names):
-                attempts = self._scan(names).select(columns).collect(engine="streaming")
             yield attempts
 
     def gather(self) -> None:
@@ -252,12 +220,14 @@ def write_manifest(store: Store, manifest: Manifest) -> None:
     store.write(MANIFEST, seals.encode_sealed(manifest, all_sealed=sealed))
 
 
+def read_plan(store: Store) -> Plan | None:
+    content = store.read(PLAN)
+    return None if content is None else decode_plan(content, store / PLAN, store.disk)
+
+
 def read_manifest(store: Store) -> Manifest | None:
-    content = store.read(MANIFEST)
-    if content is None:
-        return None
     remedy = "delete it and run the plan again, or import the files again, to rewrite it"
-    return seals.decode_sealed(content, Manifest, store / MANIFEST, remedy)
+    return seals.read_record(store, MANIFEST, Manifest, remedy)
 
 
 def find_results(location: str | Path, plan_id: str | None = None) -> list[Results]:

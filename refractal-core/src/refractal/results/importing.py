@@ -15,11 +15,11 @@ from refractal.results.folder import (
     Results,
     WritableResults,
     open_results,
-    open_store,
     write_manifest,
 )
 from refractal.results.manifest import MANIFEST, Manifest
 from refractal.results.rows import COLUMNS
+from refractal.results.store import open_store
 
 _REQUIRED = ("episode_id", "unit_id", "checkpoint_id", "task_id", "scenario_hash", "seed")
 _SLOT = ("task_id", "scenario_hash", "seed")

@@ -12,7 +12,7 @@ from refractal.hashing import digest_text
 from refractal.isolation.files import ABSENT, digest_of, listing_of
 from refractal.isolation.loaded import ANSWERS, IMPORT, Loaded
 from refractal.isolation.tracing import Tracer
-from refractal.results.seals import decode_sealed, encode_sealed
+from refractal.results.seals import encode_sealed, read_record
 from refractal.results.store import Store
 
 FOLDER = "loaded"
@@ -31,8 +31,9 @@ class Ledger:
         remedy = "the episodes cannot be vouched for without it, so start afresh with -o NEW_FOLDER"
         for name in self._store.names(FOLDER):
             if name.endswith(".json") and name not in self._read:
-                content, place = self._store.read(name) or b"", self._store / name
-                self._loaded |= decode_sealed(content, Loaded, place, remedy)
+                if (record := read_record(self._store, name, Loaded, remedy)) is None:
+                    raise RefractalError(f"{self._store / name}: cannot be read; {remedy}")
+                self._loaded |= record
                 self._read.add(name)
         return self._loaded
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -14,16 +14,8 @@ from refractal.isolation.files import ABSENT
 from refractal.isolation.loaded import ANSWERS, Loaded
 from refractal.plan.model import Plan
 from refractal.plan.work import Work
-from refractal.results.conditions import (
-    CONDITIONS,
-    SERVERS,
-    Conditions,
-    differences,
-    read_conditions,
-    read_likenesses,
-    record_likenesses,
-)
-from refractal.results.folder import EPISODES, WritableResults, find_results, open_store, parts_in
+from refractal.results.conditions import CONDITIONS, SERVERS, read_likenesses, record_likenesses
+from refractal.results.folder import EPISODES, WritableResults, find_results, parts_in
 from refractal.results.ledger import (
     FOLDER,
     OWNERS,
@@ -35,7 +27,7 @@ from refractal.results.ledger import (
 )
 from refractal.results.manifest import MANIFEST, PLAN, STOPPING, manifest_of
 from refractal.results.rows import COLUMNS, PART_COLUMNS
-from refractal.results.store import Store
+from refractal.results.store import Store, open_store
 from refractal.serving.likeness import Likeness
 
 log = logging.getLogger(__name__)
@@ -48,82 +40,28 @@ _LABELS = ["scene_id", "task_id", "scenario_set", "unit_id", "perturbation_level
 Changed = Mapping[str, set[str]]
 
 
-@attrs.frozen
+@attrs.define
 class Reused:
     """Episodes, with the record of their files and of their servers.
 
     `sources` has the results that they come from, each with the new ids of its scenes.
+    `likenesses`, by checkpoint, also has those of the servers that played the episodes here.
     """
 
-    rows: pl.DataFrame = attrs.Factory(pl.DataFrame)
+    rows: pl.DataFrame = attrs.Factory(lambda: pl.DataFrame(schema=PART_COLUMNS))
     loaded: Loaded = attrs.Factory(Loaded)
     likenesses: dict[str, Likeness] = attrs.Factory(dict)
     sources: list[tuple[Store, dict[str, str]]] = attrs.Factory(list)
 
-    def refuse_other_conditions(self, now: Conditions) -> None:
-        for store, scenes in self.sources:
-            if (earlier := read_conditions(store)) is None:
-                continue
-            before = {new: earlier.scenes.get(old) for old, new in scenes.items()}
-            after = {new: now.scenes.get(new) for new in scenes.values()}
-            sides = attrs.evolve(earlier, scenes=before), attrs.evolve(now, scenes=after)
-            if listing := differences(*sides):
-                raise RefractalError(
-                    f"the episodes in {store} ran under other conditions:{listing}\nReuse them all"
-                    " the same with --allow-changes, or leave out --reuse."
-                )
 
-
-def _find_reusable(
-    work: Work,
-    locations: Iterable[str | Path],
-    have: pl.DataFrame,
-    likenesses: dict[str, Likeness],
-    served: Collection[str],
-    elsewhere: Collection[str],
-) -> Reused:
-    """The episodes with a verdict there whose files are still the same, less the ids in `have`.
-
-    `likenesses` are those known so far of the servers of the checkpoints in `served`.
-    """
-    plan, loaded, sources = work.plan, Loaded(), []
-    planned = pl.DataFrame(
-        (work.columns(task, scenario) for _, task, scenario, _ in work.scenarios()),
-        schema={name: COLUMNS[name] for name in (*_SAME, *_LABELS)},
-    )
+def _wanted(plan: Plan) -> tuple[pl.Expr, pl.LazyFrame]:
+    """The plan's checkpoints and seeds as a test of rows, and its scenarios with their labels."""
     arms = [f"{each.hash}{each.checkpoint.id}" for each in plan.experiment.checkpoints]
-    seeds = plan.experiment.seed_range
+    seeds, work = plan.experiment.seed_range, Work(plan)
     wanted = (pl.col("checkpoint_hash") + pl.col("checkpoint_id")).is_in(arms)
     wanted &= pl.col("seed").is_between(seeds.start, seeds.stop, closed="left")
-    found = [pl.DataFrame(schema=PART_COLUMNS)]
-    for source in (each for location in locations for each in find_results(location)):
-        store = open_store(source.location)
-        theirs, answers = Ledger(store).read(), read_likenesses(store, plan, served)
-        stale = changed_on_disk(theirs, plan.root, elsewhere)
-        # Only one likeness of a server can be compared with it.
-        unsure = [name for name, each in answers.items() if likenesses.get(name, each) != each]
-        stands = ~played_by(stale) & ~pl.col("checkpoint_id").is_in(unsure)
-        rows = (
-            WritableResults(store, source.manifest)
-            .with_actions(wanted & stands)
-            .filter(pl.col("success").is_not_null())
-            .join(have.lazy(), on="episode_id", how="anti")
-            .join(planned.lazy(), on=_SAME, suffix="_now")
-            .collect()
-        )
-        if len(rows):
-            sources.append((store, dict(rows.select("scene_id", "scene_id_now").unique().rows())))
-        relabelled = rows.with_columns(
-            *(pl.col(f"{name}_now").alias(name) for name in _LABELS),
-            pl.col("reused_from").fill_null(source.manifest.plan_id),
-        )
-        found.append(relabelled.select(list(PART_COLUMNS)))
-        have = pl.concat([have, rows.select("episode_id")])
-        loaded |= theirs.of({owner for column in OWNERS for owner in rows[column].unique()})
-        likenesses = likenesses | {
-            name: each for name, each in answers.items() if name in rows["checkpoint_id"]
-        }
-    return Reused(pl.concat(found), loaded, likenesses, sources)
+    scenarios = (work.columns(task, scenario) for _, task, scenario, _ in work.scenarios())
+    return wanted, pl.LazyFrame(scenarios, {name: COLUMNS[name] for name in (*_SAME, *_LABELS)})
 
 
 class Resumption:
@@ -151,24 +89,43 @@ class Resumption:
         self.stale = changed_on_disk(self._ledger.read(), plan.root, self._elsewhere, is_remote)
         self._refuse_if_part(self.stale)
         # A server that has played nothing yet may still be replaced.
-        known = served if self._results.has_attempts() else ()
-        self._likenesses = read_likenesses(store, plan, known)
+        self._known = read_likenesses(store, plan, served if self._results.has_attempts() else ())
         self.reused = self._reusable()
 
-    @property
-    def likenesses(self) -> dict[str, Likeness]:
-        """How the servers answered that played these episodes, by checkpoint."""
-        return self._likenesses | self.reused.likenesses
-
     def _reusable(self) -> Reused:
+        """Those with a verdict there and none that stands here, whose files are still the same."""
+        plan, found = self._plan, Reused(likenesses=dict(self._known))
         if not self._reuse:
-            return Reused()
+            return found
+        wanted, planned = _wanted(plan)
         stands = pl.col("success").is_not_null() & ~played_by(self.stale)
         have = self._results.episodes(["episode_id", stands]).filter("success").drop("success")
-        work = Work(self._plan)
-        return _find_reusable(
-            work, self._reuse, have, self._likenesses, self._served, self._elsewhere
-        )
+        for source in (each for location in self._reuse for each in find_results(location)):
+            store = open_store(source.location)
+            theirs, answers = Ledger(store).read(), read_likenesses(store, plan, self._served)
+            stale = changed_on_disk(theirs, plan.root, self._elsewhere)
+            # Only one likeness of a server can be compared with it.
+            unsure = [n for n, each in answers.items() if found.likenesses.get(n, each) != each]
+            rows = (
+                WritableResults(store, source.manifest)
+                .with_actions(wanted & ~played_by(stale) & ~pl.col("checkpoint_id").is_in(unsure))
+                .filter(pl.col("success").is_not_null())
+                .join(have.lazy(), on="episode_id", how="anti")
+                .join(planned, on=_SAME, suffix="_now")
+                .collect()
+            )
+            if scenes := dict(rows.select("scene_id", "scene_id_now").unique().rows()):
+                found.sources.append((store, scenes))
+            relabelled = rows.with_columns(
+                *(pl.col(f"{name}_now").alias(name) for name in _LABELS),
+                pl.col("reused_from").fill_null(source.manifest.plan_id),
+            )
+            found.rows = pl.concat([found.rows, relabelled.select(list(PART_COLUMNS))])
+            found.loaded |= theirs.of({each for name in OWNERS for each in rows[name].unique()})
+            played = rows["checkpoint_id"]
+            found.likenesses |= {name: each for name, each in answers.items() if name in played}
+            have = pl.concat([have, rows.select("episode_id")])
+        return found
 
     def note_servers(self, loaded: Loaded) -> None:
         """Compare what the servers have loaded now with what is behind their episodes."""
@@ -198,11 +155,12 @@ class Resumption:
 
     def unrecognised(self, loaded: Loaded) -> list[str]:
         """The checkpoints that are known neither by their weights nor by their answers."""
+        likenesses = self.reused.likenesses
         answered = {owner for owner, name, _ in loaded.read if name.startswith(ANSWERS)}
         return [
             each.checkpoint.id
             for each in self._plan.experiment.checkpoints
-            if not (each.weights or each.hash in answered or each.checkpoint.id in self.likenesses)
+            if not (each.weights or each.hash in answered or each.checkpoint.id in likenesses)
         ]
 
     def conclude(self) -> None:

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, TypeVar
 from refractal import formats
 from refractal.errors import RefractalError
 from refractal.results.manifest import FORMAT_VERSION
+from refractal.results.store import Store
 
 T = TypeVar("T")
 
@@ -81,11 +82,14 @@ def encode_sealed(value: object, *, all_sealed: bool = False) -> bytes:
     return formats.encode(data | {_FIELD: _digest_of_data(data)}, FORMAT_VERSION)
 
 
-def decode_sealed(content: bytes, cls: type[T], place: object, remedy: str) -> T:
-    value = formats.decode(content, cls, FORMAT_VERSION, place, remedy)
+def read_record(store: Store, name: str, cls: type[T], remedy: str) -> T | None:
+    """One of the JSON files beside the episodes, or None if it is not there."""
+    if (content := store.read(name)) is None:
+        return None
+    value = formats.decode(content, cls, FORMAT_VERSION, store / name, remedy)
     data = json.loads(content)
     if _FIELD in data and data.pop(_FIELD) != _digest_of_data(data):
-        raise RefractalError(f"{place}: {MISMATCH}; {remedy}")
+        raise RefractalError(f"{store / name}: {MISMATCH}; {remedy}")
     return value
 
 

@@ -137,22 +137,18 @@ def reporting(results: WritableResults, report: Callable[[Status], None]) -> Ite
     finished = threading.Event()
 
     def follow() -> None:
-        known = None
-        for news in results.follow(_COMPACT):
-            if known is None or len(news):
-                known = counted(
-                    pl.concat([news] if known is None else [known, news]).lazy()
-                ).collect(engine="streaming")
-                report(_summarise(results, known.iter_slices(100_000) if len(known) else [known]))
-            # However large the run grows, watching it takes a small share of one core.
-            if finished.wait(max(0.25, len(known) / 100_000)):
-                return
-
-    def follow_while_readable() -> None:
+        known = pl.DataFrame()
         with suppress(RefractalError):  # the run itself reports that, when it reads at its end
-            follow()
+            for news in results.follow(_COMPACT):
+                if news is not None:
+                    attempts = pl.concat([known, news]) if len(known) else news
+                    known = counted(attempts.lazy()).collect(engine="streaming")
+                    report(_summarise(results, [*known.iter_slices(100_000)] or [known]))
+                # However large the run grows, watching it takes a small share of one core.
+                if finished.wait(max(0.25, len(known) / 100_000)):
+                    return
 
-    thread = threading.Thread(target=follow_while_readable, daemon=True)
+    thread = threading.Thread(target=follow, daemon=True)
     thread.start()
     try:
         yield

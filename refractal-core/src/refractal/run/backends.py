@@ -1,10 +1,17 @@
-"""The one contract between a run and its backend, into which both kinds are converted."""
+"""The one contract between a run and its backend, into which both kinds are converted.
+
+A `Supervisor` wraps a function backend, and a `Remote` wraps a `RemoteBackend`. Both have:
+
+- `check`, which gets ready to run with some options, or refuses, before anything is stored;
+- `play`, which returns once the workers of one round have ended, or the run is stopped;
+- `close`, which is called once at the end, however the run ended.
+"""
 
 import inspect
 import logging
 from collections.abc import Mapping
 from importlib import metadata
-from typing import Any, Protocol
+from typing import Any
 
 import attrs
 
@@ -27,24 +34,9 @@ _ONLY_GPU = "cuda:0"
 _SERVER_START_SEC = 900
 
 
-class Backend(Protocol):
-    """A `Supervisor` around a function backend, or a `Remote` around a `RemoteBackend`."""
-
-    is_remote: bool
-
-    def check(self, run: Run, options: Options) -> Preflight:
-        """Get ready to run with `options`, or refuse. Called once, before anything is stored."""
-
-    def play(self, work: Work) -> None:
-        """Return once the workers of this round have ended, or the run is stopped."""
-
-    def close(self) -> None:
-        """Called once at the end, however the run ended."""
-
-
 def load_backend(
     plugins: Plugins, name: str, options: Mapping[str, str], images: Mapping[str, str]
-) -> Backend:
+) -> "Supervisor | Remote":
     target: Any = plugins.load("backends", name)
     is_remote = isinstance(target, type) and issubclass(target, RemoteBackend)
     if images and not (is_remote and target.file_name):
@@ -61,8 +53,6 @@ def load_backend(
 
 class Remote:
     """Each worker is a `refractal run --worker`, which checks and supervises itself."""
-
-    is_remote = True
 
     def __init__(self, backend: RemoteBackend, images: Mapping[str, str]) -> None:
         self.backend, self._images = backend, images

@@ -23,19 +23,20 @@ from refractal.results.conditions import (
     observe_conditions,
     record_conditions,
     refuse_changed_conditions,
-    with_renderers,
 )
-from refractal.results.folder import WritableResults, open_store, read_manifest
+from refractal.results.folder import WritableResults, read_manifest
 from refractal.results.manifest import grouping_of, manifest_of
 from refractal.results.resuming import Resumption
 from refractal.results.status import WorkResults, status_of
-from refractal.results.store import Directory, Store
+from refractal.results.store import Directory, Store, open_store
 from refractal.serving.address import api_key, parse_address
 from refractal.serving.dialing import Patience
 from refractal.worker.preflight import ask_servers
 from refractal.worker.process import Options, Preflight, Process, Served
 
 log = logging.getLogger(__name__)
+
+Sources = Sequence[tuple[Store, Mapping[str, str]]]
 
 
 @attrs.frozen(kw_only=True)
@@ -183,24 +184,22 @@ def prepare(
     Also returns whether there is anything to play.
     """
     conditions, served = _conditions(run), run.options.servers.keys()
-    _refuse_other_conditions(run, conditions)
     resumption = Resumption(
         run.store, run.plan, served, reuse, is_part=run.is_part, is_remote=run.is_remote
     )
-    if not run.allow_changes:
-        resumption.reused.refuse_other_conditions(conditions)
+    _refuse_other_conditions(run, conditions, resumption.reused.sources)
     plays = _has_to_play(run, resumption, until_decided)
     _verify_weights(run, of_loaded=run.is_remote or not plays)
-    found = Preflight(likenesses=resumption.likenesses)
+    found = Preflight(likenesses=resumption.reused.likenesses)
     # A remote backend may have servers to remove, left by a run that was interrupted.
     if plays or run.is_remote:
         versions = canonical(conditions.versions)
         found = check(run, attrs.evolve(run.options, versions=versions, found=found))
-    conditions = with_renderers(conditions, found.renderers.values())
+    # Only an open scene knows what draws it.
+    if renderer := ", ".join(sorted(set(found.renderers.values()))):
+        conditions = attrs.evolve(conditions, versions=conditions.versions | {"renderer": renderer})
     # A worker checks before any row too, and as late as can be.
-    _refuse_other_conditions(run, conditions, before_any_row=run.is_part)
-    if not run.allow_changes:
-        resumption.reused.refuse_other_conditions(conditions)
+    _refuse_other_conditions(run, conditions, resumption.reused.sources, run.is_part)
     resumption.set_aside(resumption.stale)
     record_conditions(run.store, conditions)
     archive(run.store, run.plan, lambda name: run.is_remote and run.loads(name), plays=not reuse)
@@ -225,9 +224,15 @@ def _conditions(run: Run) -> Conditions:
     return observe_conditions(run.plan, here, run.plugins, run.options.providers)
 
 
-def _refuse_other_conditions(run: Run, now: Conditions, before_any_row: bool = False) -> None:
-    if not run.allow_changes and (before_any_row or run.results.has_attempts()):
+def _refuse_other_conditions(
+    run: Run, now: Conditions, sources: Sources = (), before_any_row: bool = False
+) -> None:
+    if run.allow_changes:
+        return
+    if before_any_row or run.results.has_attempts():
         refuse_changed_conditions(run.store, now)
+    for store, scenes in sources:
+        refuse_changed_conditions(store, now, scenes)
 
 
 def _has_to_play(run: Run, resumption: Resumption, until_decided: bool) -> bool:
@@ -239,7 +244,7 @@ def _has_to_play(run: Run, resumption: Resumption, until_decided: bool) -> bool:
         return False
     # An old verdict must never stand for a new model.
     patience = attrs.evolve(run.options.patience, server_sec=0)
-    found = Preflight(likenesses=resumption.likenesses)
+    found = Preflight(likenesses=resumption.reused.likenesses)
     options = attrs.evolve(run.options, patience=patience, found=found)
     resumption.note_servers(ask_servers(Process(run.plan, run.plugins, options)))
     # Only its answers can show whether a checkpoint with no pinned weights is still the same.

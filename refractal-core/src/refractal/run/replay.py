@@ -21,8 +21,9 @@ from refractal.loop.loop import run_episodes
 from refractal.loop.trial import Outcome, Setup, Trial
 from refractal.plugins import Plugins
 from refractal.results.conditions import recorded_providers
-from refractal.results.folder import Results, WritableResults, open_store
+from refractal.results.folder import Results, WritableResults
 from refractal.results.rows import unpack_actions
+from refractal.results.store import open_store
 from refractal.run.trusting import plan_to_replay
 from refractal.worker.process import Options, Process
 from refractal.worker.recording import Row, state_digest

@@ -1,4 +1,4 @@
-"""Which work is played when: all at once, or with `--until-decided` in rounds that are judged."""
+"""`run --until-decided`: the plan's units in rounds, each judged by a stopping rule."""
 
 import logging
 import math
@@ -17,26 +17,6 @@ log = logging.getLogger(__name__)
 
 RULE = "anytime"
 _SMALLEST_ROUND = 10
-
-# Runs what is left of some work, and returns when it has ended or the run is stopped.
-Play = Callable[[Work], None]
-
-
-class OneRound:
-    """All the work at once, which makes a whole plan a fixed design again."""
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        if run.is_part and not run.work.is_chosen and run.results.stopping:
-            raise RefractalError(
-                f"the results in {run.store} were run until decided, and one worker cannot end"
-                " that; run the whole plan, with or without --until-decided"
-            )
-
-    def run(self, play: Play) -> None:
-        if not self._run.is_part:
-            self._run.results.record_stopping(None)
-        play(self._run.work)
 
 
 class UntilDecided:
@@ -60,8 +40,8 @@ class UntilDecided:
                 " it, or start afresh with -o NEW_FOLDER"
             )
 
-    def run(self, play: Play) -> None:
-        """A round that `play` leaves open ends this."""
+    def run(self, play: Callable[[Work], None]) -> None:
+        """`play` runs what is left of a round. One that it leaves open ends this."""
         results, order = self._results, sorted(self._episodes)
         if not ((record := results.stopping) or status_of(results).total.left):
             log.info("The whole plan has been run, so there is nothing to stop early.")

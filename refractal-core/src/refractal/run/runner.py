@@ -20,7 +20,7 @@ from refractal.results.folder import open_results
 from refractal.results.status import Status, left_of, reporting, status_of
 from refractal.run.backends import Remote, load_backend
 from refractal.run.preparing import Run, make_run, prepare, prepare_rendered
-from refractal.run.rounds import OneRound, UntilDecided
+from refractal.run.rounds import UntilDecided
 
 
 def run_plan(
@@ -65,8 +65,13 @@ def run_plan(
     if workers:
         expect_outages()
     options |= {"workers": workers, "last_unit": last_unit}
-    run = make_run(plan, results, plugins, stop, target.is_remote, True, **options)
-    rounds = UntilDecided(run, margin) if until_decided else OneRound(run)
+    run = make_run(plan, results, plugins, stop, isinstance(target, Remote), True, **options)
+    rounds = UntilDecided(run, margin) if until_decided else None
+    if run.is_part and not run.work.is_chosen and run.results.stopping:
+        raise RefractalError(
+            f"the results in {run.store} were run until decided, and one worker cannot end that;"
+            " run the whole plan, with or without --until-decided"
+        )
     with closing(target):
         reuse = [reuse] if isinstance(reuse, str | Path) else reuse
         resumption, plays = prepare(run, target.check, reuse, until_decided)
@@ -76,7 +81,12 @@ def run_plan(
                 target.play(left)
 
         with _following(run, on_progress):
-            rounds.run(play)
+            if rounds:
+                rounds.run(play)
+            else:
+                if not run.is_part:
+                    run.results.record_stopping(None)  # the whole plan is a fixed design again
+                play(run.work)
     resumption.conclude()
     return _gather(run, on_progress)
 

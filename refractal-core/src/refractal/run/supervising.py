@@ -1,5 +1,6 @@
 """Running workers on this machine, for any function backend, through crashes and hangs."""
 
+import itertools
 import json
 import logging
 import os
@@ -16,7 +17,7 @@ from typing import NoReturn
 import attrs
 
 from refractal import formats
-from refractal.api.backend import Job, Worker
+from refractal.api.backend import Job
 from refractal.errors import Halted, RefractalError, refusing_faults
 from refractal.isolation.loaded import Loaded
 from refractal.plan.planfile import save_plan
@@ -35,18 +36,6 @@ _FIRST_PATIENCE_SEC = 5.0
 # Deaths in a row, with no episode finished between them, after which a process is not replaced.
 _FRUITLESS_DEATHS = 6
 
-# The checkpoints of one process.
-_Group = tuple[str, ...]
-_Deaths = dict[str, list[str]]
-
-
-@attrs.frozen(kw_only=True)
-class _Job(Job):
-    _run_worker: Callable[[Worker], None]
-
-    def run_here(self, worker: Worker) -> None:
-        self._run_worker(worker)
-
 
 class Supervisor:
     """Starts the servers, checks before the run, and gives the backend `function` its jobs.
@@ -55,13 +44,12 @@ class Supervisor:
     out to be no place for their code.
     """
 
-    is_remote = False
-
     def __init__(self, function: Callable[[Job], None]) -> None:
         self._function, self._stack = function, ExitStack()
         self._here: Process | None = None
         self._one_at_a_time = threading.Lock()
-        self._apart: list[_WorkerProcesses] = []
+        # The processes of each worker that is running, by the thread that watches them.
+        self._apart: dict[int, list[_Supervised]] = {}
         self._failures: list[BaseException] = []
 
     def check(self, run: Run, options: Options) -> Preflight:
@@ -131,7 +119,7 @@ class Supervisor:
 
     def play(self, work: Work) -> None:
         run, is_urgent = self._run, False
-        job = _Job(
+        job = Job(
             plan=run.plan,
             location=str(run.store),
             workers=work.workers,
@@ -157,8 +145,8 @@ class Supervisor:
             while self._apart and not is_urgent:
                 time.sleep(0.02)
         finally:
-            for child in [child for each in self._apart[:] for child in each.children]:
-                child.kill()
+            for each in itertools.chain(*self._apart.copy().values()):
+                each.child.kill()
 
     def _run_worker(self, work: Work) -> None:
         with self._one_at_a_time if self._run.jobs == 1 else nullcontext():
@@ -184,23 +172,29 @@ class Supervisor:
         return self._here is not None
 
     def _run_apart(self, work: Work) -> None:
-        groups, wake = _groups(work, self._options), threading.Event()
-        orders = {"work": work.texts, "location": str(self._run.store), "turns": len(groups) > 1}
-
-        def spawn(group: _Group, deaths: _Deaths) -> Child:
-            own = {"checkpoints": group, "deaths": deaths, **orders}
-            return Child("work", self._plan_path, self._options, {}, wake, **own)
-
-        self._apart.append(processes := _WorkerProcesses(work, groups, spawn, self._halt))
+        """Where the plan has no room for all its processes, each starts when the last has ended."""
+        (worker,), stop, wake = work.workers, self._run.stop, threading.Event()
+        waiting = _groups(work, self._options)
+        is_concurrent = work.plan.experiment.execution_mode == "concurrent"
+        room = len(waiting) if is_concurrent else worker.copies
+        orders = {"work": work.texts, "location": str(self._run.store), "turns": len(waiting) > 1}
+        start = partial(Child, "work", self._plan_path, self._options, {}, wake, **orders)
+        running = self._apart[threading.get_ident()] = []
         try:
-            while not self._run.stop.is_set() and processes.go_on(self._run.stop):
-                wake.wait(0.02)
-                wake.clear()
+            while (waiting or running) and not stop.is_set():
+                running[:] = [each for each in running if each.goes_on(self._halt)]
+                while waiting and len(running) < room and not stop.is_set():
+                    spawn = partial(start, checkpoints=waiting.pop(0))
+                    running.append(_Supervised(worker.id, spawn))
+                _give_turns([each.child for each in running])
+                if running:
+                    wake.wait(0.02)
+                    wake.clear()
         finally:
             try:
-                stop_all(processes.children)
+                stop_all(each.child for each in running)
             finally:
-                self._apart.remove(processes)
+                del self._apart[threading.get_ident()]
 
     def _halt(self, reason: str) -> None:
         if reason and not self._run.stop.is_set():
@@ -211,8 +205,8 @@ class Supervisor:
         self._stack.close()
 
 
-def _groups(work: Work, options: Options) -> list[_Group]:
-    """A served checkpoint brings no code, so it joins the first process."""
+def _groups(work: Work, options: Options) -> list[tuple[str, ...]]:
+    """The checkpoints of each process. A served one brings no code, so it joins the first."""
     others = [name for name in work.checkpoints if name not in options.servers][1:]
     first = tuple(name for name in work.checkpoints if name not in others)
     return [first, *((name,) for name in others)]
@@ -221,11 +215,11 @@ def _groups(work: Work, options: Options) -> list[_Group]:
 class _Supervised:
     """A process that is replaced when it dies. The new one is told which episodes ran."""
 
-    def __init__(self, name: str, spawn: Callable[[_Deaths], Child]) -> None:
+    def __init__(self, name: str, spawn: Callable[..., Child]) -> None:
         self._name, self._spawn = name, spawn
-        self._deaths: _Deaths = {}
+        self._deaths: dict[str, list[str]] = {}
         self._fruitless = 0
-        self.child = spawn(self._deaths)
+        self.child = spawn(deaths=self._deaths)
 
     def goes_on(self, halt: Callable[[str], None]) -> bool:
         child = self.child
@@ -244,42 +238,18 @@ class _Supervised:
             log.warning("%s %s, and finishes no episode; giving up on it", self._name, death)
             return False
         log.warning("%s %s; replacing it", self._name, death)
-        self.child = self._spawn(self._deaths)
+        self.child = self._spawn(deaths=self._deaths)
         return True
 
 
-class _WorkerProcesses:
-    """Where the plan has no room for all their simulators, each starts when the last has ended."""
-
-    def __init__(
-        self,
-        work: Work,
-        groups: Sequence[_Group],
-        spawn: Callable[[_Group, _Deaths], Child],
-        halt: Callable[[str], None],
-    ) -> None:
-        (self._worker,), self._spawn, self._halt = work.workers, spawn, halt
-        self._waiting = list(groups)
-        self._running: list[_Supervised] = []
-        is_concurrent = work.plan.experiment.execution_mode == "concurrent"
-        self._room = len(groups) if is_concurrent else self._worker.copies
-
-    @property
-    def children(self) -> list[Child]:
-        return [each.child for each in self._running]
-
-    def go_on(self, stop: threading.Event) -> bool:
-        self._running = [each for each in self._running if each.goes_on(self._halt)]
-        while self._waiting and len(self._running) < self._room and not stop.is_set():
-            spawn = partial(self._spawn, self._waiting.pop(0))
-            self._running.append(_Supervised(self._worker.id, spawn))
-        turns = [child.turn for child in self.children if "done" not in child.news]
-        if turns and None not in turns:
-            first = min(filter(None, turns))
-            for child in self.children:
-                if child.turn == first:
-                    child.give_turn()
-        return bool(self._running)
+def _give_turns(children: Sequence[Child]) -> None:
+    """Once all of a worker's processes wait, those go on whose place is the least."""
+    turns = [child.turn for child in children if "done" not in child.news]
+    if turns and None not in turns:
+        first = min(filter(None, turns))
+        for child in children:
+            if child.turn == first:
+                child.give_turn()
 
 
 def _usable_cores() -> int:

@@ -98,7 +98,7 @@ def _work(
     plan: Plan, parent: Parent, work: Any, location: str, deaths: Any, **holding: Any
 ) -> None:
     from refractal.results.bucket import expect_outages
-    from refractal.results.folder import open_store
+    from refractal.results.store import open_store
     from refractal.worker.worker import run_worker
 
     expect_outages()

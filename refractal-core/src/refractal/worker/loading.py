@@ -3,9 +3,8 @@
 import functools
 import importlib
 import inspect
-import itertools
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -166,19 +165,6 @@ class PinnedFiles:
                 verify_weights(root, planned.checkpoint, planned.weights)
                 self._weights_read |= {each[1:] for each in own}
         return attrs.evolve(loaded, read=frozenset(left))
-
-
-def collisions(tracer: Tracer, policies: Mapping[str, Any], hashes: list[str]) -> Iterator[str]:
-    """`policies` are those that this process has loaded, and `hashes` theirs."""
-    yield from tracer.collisions
-    for first, second in itertools.combinations(map(tracer.traces.__getitem__, hashes), 2):
-        for name in first.settings.keys() & second.settings.keys():
-            if first.settings[name] != second.settings[name]:
-                yield f"{first.label} and {second.label} both change {name}"
-    keepers = {name: each for name, each in policies.items() if isinstance(each, Keeper)}
-    for (one, keeper), (other, later) in itertools.combinations(keepers.items(), 2):
-        if keeper.shares_state_with(later):
-            yield f"checkpoints {one} and {other} keep state in one module or class"
 
 
 def refuse_changed_tasks(planned: PlannedScene, worlds: BatchAdapter) -> None:

@@ -19,7 +19,7 @@ from refractal.isolation.loaded import Loaded
 from refractal.loop.loop import run_episodes
 from refractal.loop.opening import open_scene, rehearse
 from refractal.loop.trial import Setup, Trial
-from refractal.plan.model import Plan, PlannedCheckpoint, PlannedSet
+from refractal.plan.model import Plan
 from refractal.plan.work import Work
 from refractal.plugins import Plugins
 from refractal.serving.dialing import Unreachable
@@ -89,18 +89,14 @@ def _rehearse_scene(
                 rehearse(worlds, setup, scenario_set.rows, at_once)
             except RefractalError as error:
                 process.loaded()  # another's module may be the cause
-                raise RefractalError(f"{_who(checkpoint, task, scenario_set)}: {error}") from error
+                where = f"task {task} on set {scenario_set.definition.id}"
+                raise RefractalError(f"checkpoint {name} cannot run {where}: {error}") from error
             if isinstance(setup.policy, ServedPolicy):
                 refuse_unsent(setup, worlds, setup.policy.wants, name)
                 _warn_of_server(name, setup.policy)
             if setup.interface.cameras != () and worlds.drawn_by:
                 renderers[assignment.scene] = worlds.drawn_by
     return renderers
-
-
-def _who(checkpoint: PlannedCheckpoint, task: str, scenario_set: PlannedSet) -> str:
-    name, set_id = checkpoint.checkpoint.id, scenario_set.definition.id
-    return f"checkpoint {name} cannot run task {task} on set {set_id}"
 
 
 def _warn_of_server(name: str, policy: ServedPolicy) -> None:
@@ -139,18 +135,13 @@ def _trace(
     """The state, observation and verdict of a few steps, and the scene's tolerance."""
     experiment = plan.experiment
     scene, task = experiment.scene_of(task_id).scene, experiment.tasks[task_id].task
-    setup = Setup(
-        scene=scene,
-        task=task,
-        policy=None,
-        interface=experiment.checkpoints[0].checkpoint.interface,
-    )
+    brief = attrs.evolve(task, max_steps=_COMPARED_STEPS)
+    interface = experiment.checkpoints[0].checkpoint.interface
     trace: list[Any] = []
     with closing(open_scene(scene, plan.root, plugins, Placement(), subclass)) as worlds:
-        player = _Tracer(worlds, trace)
-        brief = attrs.evolve(task, max_steps=_COMPARED_STEPS)
+        setup = Setup(scene=scene, task=brief, policy=_Tracer(worlds, trace), interface=interface)
         trial = Trial(params=experiment.sets_of(task_id)[0].rows[0])
-        (outcome,) = run_episodes(worlds, attrs.evolve(setup, task=brief, policy=player), [trial])
+        (outcome,) = run_episodes(worlds, setup, [trial])
     if outcome.errored:
         raise RefractalError(str(outcome.ending.detail))
     return [*trace, (outcome.final_state, outcome.ending.cause)], worlds.tolerance

@@ -1,5 +1,6 @@
 """One process: what it is told, and the simulators and policies that it opens from the plan."""
 
+import itertools
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -30,7 +31,6 @@ from refractal.serving.likeness import Likeness
 from refractal.serving.requests import granted
 from refractal.worker.loading import (
     PinnedFiles,
-    collisions,
     load_checkpoint,
     refuse_changed_tasks,
     refuse_default_budgets,
@@ -79,11 +79,6 @@ class Options:
     device: str | None = None
     found: Preflight = attrs.Factory(Preflight)
 
-    def elsewhere(self, plan: Plan) -> set[str]:
-        """The hashes of the checkpoints whose files may be on another machine."""
-        named = {name for name, served in self.servers.items() if not served.is_own}
-        return {each.hash for each in plan.experiment.checkpoints if each.checkpoint.id in named}
-
 
 @attrs.define
 class Parent:
@@ -110,7 +105,7 @@ class Parent:
 class Process:
     """One process's simulators and policies. Each policy is loaded once, when first wanted.
 
-    It plays the checkpoints whose ids are in `checkpoints`, or else all.
+    `checkpoints` has the ids of those whose episodes it plays.
     """
 
     def __init__(
@@ -123,9 +118,7 @@ class Process:
     ) -> None:
         self.plan, self.plugins = plan, plugins
         self.options, self.parent = options or Options(), parent or Parent()
-        self.checkpoints = [*map(plan.experiment.checkpoint, checkpoints)] or [
-            *plan.experiment.checkpoints
-        ]
+        self.checkpoints = [*map(plan.experiment.checkpoint, checkpoints)]
         self.tracer = Tracer(plan.root)
         self._pinned = PinnedFiles(plan, self.tracer, self.options.providers)
         self.policies: dict[str, Keeper | ServedPolicy] = {}
@@ -141,7 +134,9 @@ class Process:
 
     @property
     def elsewhere(self) -> set[str]:
-        return self.options.elsewhere(self.plan)
+        """The hashes of the checkpoints whose files may be on another machine."""
+        named = (name for name, served in self.options.servers.items() if not served.is_own)
+        return {self.plan.experiment.checkpoint(name).hash for name in named}
 
     def scene_trace(self, scene: str) -> Trace:
         """A file that an episode opens may be kept for later tasks, so it counts here."""
@@ -168,7 +163,16 @@ class Process:
     def _collisions(self) -> Iterator[str]:
         policies = self.policies.copy()
         hashes = {self.plan.experiment.checkpoint(name).hash for name in policies}
-        return collisions(self.tracer, policies, sorted(hashes))
+        yield from self.tracer.collisions
+        traces = [self.tracer.traces[each] for each in sorted(hashes)]
+        for first, second in itertools.combinations(traces, 2):
+            for name in first.settings.keys() & second.settings.keys():
+                if first.settings[name] != second.settings[name]:
+                    yield f"{first.label} and {second.label} both change {name}"
+        keepers = {name: each for name, each in policies.items() if isinstance(each, Keeper)}
+        for (one, keeper), (other, later) in itertools.combinations(keepers.items(), 2):
+            if keeper.shares_state_with(later):
+                yield f"checkpoints {one} and {other} keep state in one module or class"
 
     def give_way(self, cause: str | None = None) -> bool:
         """Leave the work to new processes, if code has collided here or there is another cause."""
@@ -224,10 +228,8 @@ class Process:
     def setup(self, task_id: str, planned: PlannedCheckpoint, worlds: BatchAdapter) -> Setup:
         name = planned.checkpoint.id
         with telling(None):
-            is_served = name in self.options.servers
-            policy = (
-                self.client(planned, worlds.action_spec.size) if is_served else self.load(planned)
-            )
+            is_served, size = name in self.options.servers, worlds.action_spec.size
+            policy = self.client(planned, size) if is_served else self.load(planned)
         setup = self.setup_for(task_id, planned, policy)
         if isinstance(policy, ServedPolicy) and policy.wants:
             return granted(setup, worlds, policy.wants, name)

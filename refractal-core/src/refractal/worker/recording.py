@@ -112,13 +112,12 @@ class Recorder:
 
     def publish(self) -> None:
         with self._publishing, telling(None):
-            self._publish()
+            with self._lock:
+                rows = self._rows[:]
+            if rows:
+                self._publish(rows)
 
-    def _publish(self) -> None:
-        with self._lock:
-            rows = self._rows[:]
-        if not rows:
-            return
+    def _publish(self, rows: list[Row]) -> None:
         self._vouch()
         frame = frame_of(rows)
         self._results.publish(self._writer, frame)

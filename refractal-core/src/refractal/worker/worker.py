@@ -198,11 +198,10 @@ def run_worker(process: Process, work: Work, store: Store, deaths: Deaths) -> No
 def _in_turn(run: _WorkerRun, assignments: Sequence[Assignment], suspects: bool = False) -> None:
     with closing(_Batch(run, suspects)) as batch:
         for assignment in assignments:
+            turn = run.worker.assignments.index(assignment)
             for checkpoint in run.process.checkpoints:
                 order = run.process.plan.experiment.checkpoints.index(checkpoint)
-                run.process.parent.await_turn(
-                    int(suspects), run.worker.assignments.index(assignment), order
-                )
+                run.process.parent.await_turn(int(suspects), turn, order)
                 batch.play(assignment, checkpoint)
 
 

@@ -9,9 +9,9 @@ from refractal.errors import RefractalError
 from refractal.plan.explain import explain_plans
 from refractal.plan.model import Plan
 from refractal.plan.planfile import load_plan
-from refractal.results.folder import open_results, open_store
+from refractal.results.folder import open_results
 from refractal.results.manifest import PLAN
-from refractal.results.store import Directory
+from refractal.results.store import Directory, open_store
 
 
 @click.command("explain")
