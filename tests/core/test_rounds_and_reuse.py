@@ -159,3 +159,13 @@ def test_eval_judges_a_whole_run_at_a_margin(toy, margin, verdict):
     assert (answer["stopping"], answer["status"]["done"]) == (None, 40)
     report = Path(answer["analyses"]["report"]["path"]).read_text(encoding="utf-8")
     assert answer["sentence"] in report
+
+
+def test_a_stopped_run_does_not_make_chosen_episodes_that_are_left_complete(wide):
+    wide.rows(until_decided=True)
+    stop, choices = threading.Event(), ['{"checkpoints": ["new"]}']
+    stop.set()
+    status = refractal.run_plan(wide.plan(), choices=choices, jobs=1, stop=stop)
+    assert status.total.left
+    assert not status.complete
+    assert refractal.read_status(wide.results).complete

@@ -88,7 +88,8 @@ class Status:
 
 def _summarise(results: Results, batches: Iterable[pl.DataFrame]) -> Status:
     """`batches` have one row for each episode, with `STATUS_COLUMNS`."""
-    manifest, stopping = results.manifest, results.stopping
+    # A decision ends the run of a whole plan, and completes no episodes asked for besides.
+    stopping = None if isinstance(results, WorkResults) else results.stopping
     alike = pl.concat(batch.group_by(STATUS_COLUMNS).len("count") for batch in batches)
     success, count = pl.col("success"), pl.col("count")
     counts = alike.group_by("checkpoint_id").agg(
@@ -100,7 +101,7 @@ def _summarise(results: Results, batches: Iterable[pl.DataFrame]) -> Status:
     nothing = {"done": 0, "successes": 0, "errors": 0}
     messages = alike.drop_nulls("error").group_by(pl.col("error").cast(pl.String)).agg(count.sum())
     return Status(
-        plan_id=manifest.plan_id,
+        plan_id=results.manifest.plan_id,
         location=results.location,
         checkpoints={
             c: Tally(planned=n, **by_id.get(c, nothing)) for c, n in results._planned.items()
