@@ -2,7 +2,9 @@
 
 import os
 import random
+import sys
 import threading
+import types
 from collections import Counter
 
 import polars as pl
@@ -259,3 +261,21 @@ def test_a_full_disk_stops_the_run_and_loses_no_published_row(toy, tmp_path):
     assert rows.filter(pl.col("episode_id").is_in(published["episode_id"].implode())).equals(
         published
     )
+
+
+@pytest.mark.parametrize("backend", ["in-turn", "threads"])
+def test_a_function_backend_and_an_observer_need_no_installing_with_one_job(
+    toy, tmp_path, monkeypatch, backend
+):
+    module, seen = types.ModuleType("toy_backends"), []
+    exec(FUNCTION_BACKENDS, vars(module))
+    monkeypatch.setitem(sys.modules, "toy_backends", module)
+
+    @refractal.hookimpl
+    def refractal_episodes_finished(episodes):
+        seen.extend(episodes["episode_id"])
+
+    module.refractal_episodes_finished = refractal_episodes_finished
+    rows = toy.rows(backend=backend, jobs=1, plugins=refractal.Plugins(notebook=module))
+    assert same_rows(rows, toy.rows(tmp_path / "local"))
+    assert sorted(seen) == sorted(rows["episode_id"])
