@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import threading
 
 import duckdb
 import pandas as pd
@@ -393,6 +394,18 @@ def test_weights_that_hold_the_catalog_are_refused_and_absent_ones_are_recorded(
     assert refractal.open_results(toy.results).manifest.unpinned == ("new",)
     toy.rows()
     assert "nothing pins the weights of new" in caplog.text
+    caplog.clear()
+    toy.rows(toy.results.with_name("second"), reuse=[toy.results])
+    assert "nothing pins the weights of new" in caplog.text
+
+
+def test_a_worker_that_cannot_go_on_sets_the_callers_stop(toy):
+    plan, stop = toy.plan(), threading.Event()
+    (toy.results / plan.plan_id).mkdir(parents=True)
+    (toy.results / plan.plan_id / "parts").write_text("a file, where a folder is wanted")
+    with pytest.raises(refractal.RefractalError, match="cannot be written"):
+        refractal.run_plan(plan, jobs=1, stop=stop)
+    assert stop.is_set()
 
 
 def test_a_file_given_as_the_results_folder_is_refused(plan_file):
