@@ -254,11 +254,11 @@ def place(scenes: Sequence[Demand], machine: Machine, pack_below_startup_sec: fl
             assignments = split[demand].pop(0)
             turns[-1].append((demand, assignments))
             work_sec += demand.shape.startup_sec + demand.stepping_seconds(assignments)
-        for index, portions in enumerate(turns):
-            after = workers[-1].id if index else None
-            workers.append(
-                _worker(f"worker-{len(workers)}", portions, first_core, device, after, count)
-            )
+        after = None
+        for portions in turns:
+            name = f"worker-{len(workers)}"
+            workers.append(_worker(name, portions, first_core, device, after, count))
+            after = name
         wall_clock_sec = max(wall_clock_sec, sum(w.seconds for w in workers[-len(turns) :]))
         first_core += _need(queue).cores
     return Layout(tuple(workers), round(work_sec, 3), round(wall_clock_sec, 3))

@@ -67,27 +67,20 @@ def _is_whole(plan: Plan) -> bool:
         if reached[task] != start:
             return False
         reached[task] = stop
-    each = plan.experiment.episodes_per_scenario
-    episodes = sum(counts.values()) * each
-    if (plan_id, counts, episodes) != (plan.plan_id, reached, plan.episode_count):
-        return False
-    return _workers_are_whole(plan, each)
+    episodes = sum(counts.values()) * plan.experiment.episodes_per_scenario
+    is_same = (plan_id, counts, episodes) == (plan.plan_id, reached, plan.episode_count)
+    return is_same and _workers_are_whole(plan)
 
 
-def _workers_are_whole(plan: Plan, episodes_a_scenario: int) -> bool:
+def _workers_are_whole(plan: Plan) -> bool:
+    experiment = plan.experiment
     earlier: set[str | None] = {None}
     for worker in plan.workers:
-        assignments = worker.assignments
-        if (
-            worker.id in earlier
-            or worker.after not in earlier
-            or worker.episode_count
-            != sum(a.stop - a.start for a in assignments) * episodes_a_scenario
-            or any(
-                a.envs < 1 or a.scene != plan.experiment.tasks[a.task].task.scene
-                for a in assignments
-            )
-        ):
+        own = worker.assignments
+        episodes = sum(a.stop - a.start for a in own) * experiment.episodes_per_scenario
+        if worker.id in earlier or worker.after not in earlier or worker.episode_count != episodes:
+            return False
+        if any(a.envs < 1 or a.scene != experiment.tasks[a.task].task.scene for a in own):
             return False
         earlier.add(worker.id)
     return True

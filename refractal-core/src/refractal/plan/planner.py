@@ -127,11 +127,9 @@ def _machine(catalog: Catalog, profile: HardwareProfile, scenes: list[Demand]) -
         raise CatalogError([catalog.at(("run", "checkpoints"), str(error))]) from error
     by_id = {scene.id: scene for scene in catalog.scenes}
     problems = [
-        catalog.about(
-            by_id[demand.scene], "resource_shape", f"one worker of {demand.scene} {shortfall}"
-        )
+        catalog.about(by_id[demand.scene], "resource_shape", f"one worker of {demand.scene} {lack}")
         for demand in scenes
-        for shortfall in machine.shortfalls(demand)
+        for lack in machine.shortfalls(demand)
     ]
     if problems:
         raise CatalogError(problems)
@@ -270,10 +268,8 @@ def _unreachable(catalog: Catalog, experiment: Experiment) -> Iterator[str]:
             held = arguments.get("for_steps")
             is_built_in = str(predicate).startswith("refractal.predicates:")
             if is_built_in and isinstance(held, int | float) and held > task.max_steps:
-                message = (
-                    f"for_steps is {held} and max_steps {task.max_steps}, so it can never hold"
-                )
-                yield catalog.at((*where, "predicate_args"), f"{message}; raise max_steps")
+                never = f"for_steps is {held} and max_steps {task.max_steps}, so it can never hold"
+                yield catalog.at((*where, "predicate_args"), f"{never}; raise max_steps")
 
 
 def _overlap(experiment: Experiment, first: str, second: str) -> bool:
@@ -294,9 +290,8 @@ def _doubts(catalog: Catalog, experiment: Experiment) -> Iterator[str]:
     for task in catalog.tasks:
         if task.id not in experiment.tasks:
             if not catalog.run.scenario_sets:
-                yield catalog.about(
-                    task, "id", f"no scenario set has {task.id}, so it will not run"
-                )
+                message = f"no scenario set has {task.id}, so it will not run"
+                yield catalog.about(task, "id", message)
             continue
         if oddity := _unseen_in(task.instruction):
             message = f"it has {oddity}, which a policy reads as other text; retype it if not meant"
@@ -305,10 +300,8 @@ def _doubts(catalog: Catalog, experiment: Experiment) -> Iterator[str]:
             yield catalog.about(task, "predicate", "with no success rule, every episode will fail")
         for index, phase in enumerate(task.phases):
             if not phase.predicate:
-                where = (*catalog.where(task), "phases", index)
-                yield catalog.at(
-                    where, f"{phase.name} has no predicate, so its outcome will be null"
-                )
+                message = f"{phase.name} has no predicate, so its outcome will be null"
+                yield catalog.at((*catalog.where(task), "phases", index), message)
     first: dict[str, str] = {}
     for planned in experiment.checkpoints:
         if (twin := first.setdefault(planned.hash, planned.checkpoint.id)) != planned.checkpoint.id:

@@ -3,7 +3,7 @@
 import itertools
 import json
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
@@ -141,15 +141,13 @@ class _Refusals:
     """
 
     def __init__(self) -> None:
-        self._refused: Counter[str] = Counter()
+        self._reasons: dict[str, list[str | None]] = defaultdict(list)
         self._proven: set[str] = set()
-        self._reasons: dict[str, str | None] = {}
 
     def note(self, outcome: Outcome) -> None:
         perturbations = outcome.trial.tag["perturbations"]
         if outcome.ending.cause == "refused":
-            self._refused[perturbations] += 1
-            self._reasons[perturbations] = outcome.ending.detail
+            self._reasons[perturbations].append(outcome.ending.detail)
         elif not outcome.errored and all(
             receipt["status"] == "fired"
             for receipt in outcome.receipts
@@ -159,13 +157,13 @@ class _Refusals:
 
     def check(self, trial: Trial) -> Trial:
         tag = trial.tag
-        key = tag["perturbations"]
-        if key not in self._proven and self._refused[key] >= HOPELESS:
+        reasons = self._reasons[tag["perturbations"]]
+        if len(reasons) >= HOPELESS and tag["perturbations"] not in self._proven:
             raise RefractalError(
-                f"stopped early, as {self._refused[key]} episodes in a row were refused, of set"
+                f"stopped early, as {len(reasons)} episodes in a row were refused, of set"
                 f" {tag['scenario_set']}, task {tag['task_id']} and checkpoint"
-                f" {tag['checkpoint_id']}: {self._reasons[key]}\nFix the catalog, or run again to"
-                " try the next ones."
+                f" {tag['checkpoint_id']}: {reasons[-1]}\nFix the catalog, or run again to try the"
+                " next ones."
             )
         return trial
 
