@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 from refractal.api.effect import WorldEffect
 from refractal.api.observation import Floats
 from refractal.api.policy import Episode
+from refractal.api.world import Films
 from refractal.catalog.modules import importing_from
 from refractal.catalog.schema import Perturbation
 from refractal.errors import FAULTS, RefractalError, describe
+from refractal.loop.lift import world_of
 from refractal.loop.loop import run_episodes
 from refractal.loop.trial import Outcome, Setup, Trial
 from refractal.plugins import Plugins
@@ -96,7 +98,7 @@ def replay_episode(
         closing(process.open(worker, attrs.evolve(assignment, envs=width), replays=True)) as worlds,
     ):
         film = _Film(
-            worlds.lane(lane), camera, image_size, None if render else "none were asked for"
+            world_of(worlds, lane), camera, image_size, None if render else "none were asked for"
         )
         actions = unpack_actions(row["actions"], worlds.action_spec.size)
         if row["failure_reason"] == "invalid_action":
@@ -141,7 +143,7 @@ def _find(results: Results, prefix: str) -> Row:
 
 class _Film:
     def __init__(
-        self, world: Any, camera: str | None, size: tuple[int, int], reason: str | None
+        self, world: Films, camera: str | None, size: tuple[int, int], reason: str | None
     ) -> None:
         self._world, self._camera, self._size = world, camera, size
         self._shot = -1

@@ -142,11 +142,11 @@ class Ray(RemoteBackend):
     def _serve(self, deployment: Deployment, server: Server) -> bool:
         """False if the run was stopped meanwhile."""
         self._env.setdefault(deployment.token_variable(server), secrets.token_urlsafe())
-        host: Any = ray.remote(_ServerActor).options(**_needs(deployment, server)).remote()
-        self._stack.callback(lambda: ray.wait([host.close.remote()], timeout=_GRACE_SEC))
-        if (address := _await(host.address.remote(), deployment)) is not None:
+        actor: Any = ray.remote(_ServerActor).options(**_needs(deployment, server)).remote()
+        self._stack.callback(lambda: ray.wait([actor.close.remote()], timeout=_GRACE_SEC))
+        if (address := _await(actor.address.remote(), deployment)) is not None:
             arguments = deployment.server_arguments(server, address, 0)
-            if url := _await(host.serve.remote(arguments, self._env), deployment):
+            if url := _await(actor.serve.remote(arguments, self._env), deployment):
                 self._urls[server.checkpoint] = url
             elif not deployment.stop.is_set():
                 raise RefractalError(f"the server of {server.checkpoint} ended while it started")
